@@ -1,0 +1,83 @@
+"""The CPU as a backend."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.cpu import binning, gradients, predict
+from gpuboost.backends.cpu.accumulate import TILE_WIDTH
+from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
+from gpuboost.backends.cpu.team import Team, count_threads
+from gpuboost.backends.interface import Backend, Budget, Stages
+from gpuboost.backends.keys import missing_key
+from gpuboost.backends.layout import Array, Loss, Page, Rules
+from gpuboost.backends.packing import PackedTrees
+
+CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+    is_asynchronous = False
+    # Zeroed memory costs nothing until it is written, so histograms take only what the trees use.
+    budget = Budget(histogram_bytes=2**31, row_list_bytes=2**27, max_jobs=2**15, sort_cells=2**17)
+
+    def __init__(self, n_jobs: int | None, n_cells: int) -> None:
+        self._team = Team(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
+
+    def __exit__(self, *exception: object) -> None:
+        self._team.close()
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return aligned_zeros(shape, dtype)
+
+    def upload(self, array: Array) -> np.ndarray:
+        return to_host(array)
+
+    def download(self, array: np.ndarray, record: np.dtype | None = None) -> np.ndarray:
+        return array.copy()
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        if min(self._team.size, len(items)) <= 1:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(self._team.size) as pool:
+            return list(pool.map(function, items))
+
+    def tile_width(self, n_features: int, max_bins: int) -> int:
+        return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
+
+    def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        missing = missing_key(cuts.dtype)
+        ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
+        ranges[:, 0], ranges[:, 1] = missing, -missing
+        scratch = aligned_zeros((self._team.size, 2, binning.BLOCK_ROWS), cuts.dtype)
+        self._team.run(binning.bin_table, binning.flatten(to_host(table)), cuts, offsets, page, ranges, scratch)
+        return np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
+
+    def predict(self, table: Array, trees: PackedTrees) -> np.ndarray:
+        flat = binning.flatten(to_host(table))
+        scores = np.empty((trees.n_outputs, flat.n_rows))
+        block_rows = min(flat.n_rows, predict.BLOCK_ROWS)
+        keys = np.empty((self._team.size, trees.n_used_features, block_rows), flat.bits.dtype)
+        leaves = np.empty((self._team.size, block_rows), np.uint32)
+        self._team.run(predict.predict, flat, trees, scores, keys, leaves)
+        return scores
+
+    def probabilities(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
+        n_outputs, n_rows = scores.shape
+        out = np.empty((n_rows, max(n_outputs, 2)))
+        scratch = np.empty((self._team.size, n_outputs + 2, min(n_rows, gradients.BLOCK_ROWS)))
+        self._team.run(gradients.compute_probabilities, loss.value, scores, out, scratch)
+        return out
+
+    def log(self, values: np.ndarray) -> np.ndarray:
+        out = np.empty_like(values)
+        gradients.compute_logs(values, out)
+        return out
+
+    def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> Stages:
+        return CpuStages(self._team, rules, page, stats_shape, max_bins)

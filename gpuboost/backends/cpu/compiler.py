@@ -1,0 +1,88 @@
+"""How this backend's loops are compiled, and the machine operations that Numba has no name for."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# An unsigned index spares the test for a negative one.
+at = np.uint64
+
+# The loops allocate nothing, so they do without reference counts, which all threads would contend for.
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), Path(__file__).parent.with_name("layout.py")])
+_SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep the result on disk."""
+    # Numba names its cache files after the function, and would miss a change in a file that it calls into.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    dispatcher = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def internal(function: Callable[..., Any]) -> Any:
+    """Compile a function that only other compiled functions call."""
+    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function into each of its compiled callers."""
+    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def element_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """The address of an element of a contiguous array, by its flat index."""
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, flat_index: Any) -> Any:
+    """Start to load an element into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(element_pointer(context, builder, array, *arguments), cgutils.voidptr_t)
+        int32 = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, int32, int32, int32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        for_reading, into_every_cache, as_data = int32(0), int32(3), int32(1)
+        builder.call(function, [pointer, for_reading, into_every_cache, as_data])
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def atomic_add(_: Any, array: Any, flat_index: Any, amount: Any) -> Any:
+    """Add to an element of an integer array, and return what it held before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, array, *arguments[:2])
+        return builder.atomic_rmw("add", pointer, arguments[2], "seq_cst")
+
+    return array.dtype(array, types.int64, array.dtype), generate
+
+
+@intrinsic
+def atomic_add_field(_: Any, record: Any, name: Any, amount: Any) -> Any:
+    """Add to an integer field of a record, and return what it held before."""
+    if not isinstance(name, types.StringLiteral):
+        return None
+    field = record.typeof(name.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        offset = record.offset(name.literal_value)
+        pointer = cgutils.get_record_member(builder, arguments[0], offset, context.get_data_type(field))
+        return builder.atomic_rmw("add", pointer, arguments[2], "seq_cst")
+
+    return field(record, name, field), generate

@@ -1,0 +1,107 @@
+"""Gradients of the losses, and their links. The twin of kernels/gradients.cu."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.arithmetic import exp, log, sigmoid_pair
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.layout import Loss, Targets
+
+BLOCK_ROWS = 2048
+_SMALLEST_STAT = 2.0**-100  # well above the subnormals, which a GPU would flush and a CPU would not
+_LARGEST_STAT = 2.0**127
+_LOGISTIC, _SOFTMAX = Loss.LOGISTIC.value, Loss.SOFTMAX.value
+
+
+@inlined
+def _to_stat(value: float) -> np.float32:
+    return np.float32(0.0 if abs(value) < _SMALLEST_STAT else min(max(value, -_LARGEST_STAT), _LARGEST_STAT))
+
+
+@internal
+def _softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> None:
+    """Put the class probabilities of a block of rows in the first rows of `out`, which has two to spare."""
+    n_classes = len(scores)
+    top, total = out[n_classes], out[n_classes + 1]
+    for i in range(n_rows):
+        top[i], total[i] = -np.inf, 0.0
+    for k in range(n_classes):
+        for i in range(n_rows):
+            top[i] = max(top[i], scores[k, at(begin + i)])
+    for k in range(n_classes):
+        for i in range(n_rows):
+            out[k, i] = exp(scores[k, at(begin + i)] - top[i])
+            total[i] += out[k, i]
+    for k in range(n_classes):
+        for i in range(n_rows):
+            out[k, i] /= total[i]
+
+
+@internal
+def _gradient_block(
+    task: int, worker: int, loss: int, targets: Targets, stats: np.ndarray, scratch: np.ndarray
+) -> None:
+    begin = task * BLOCK_ROWS
+    labels = targets.labels[begin : begin + BLOCK_ROWS]
+    weights = targets.weights[begin : begin + BLOCK_ROWS]
+    n_outputs, n_rows = len(stats), len(labels)
+    if loss == _SOFTMAX:
+        _softmax(targets.scores, begin, n_rows, scratch[worker])
+    gradients, hessians = scratch[worker, n_outputs], scratch[worker, n_outputs + 1]
+
+    for k in range(n_outputs):
+        scores = targets.scores[k, begin:]
+        if loss == _SOFTMAX:
+            for i in range(n_rows):
+                p = scratch[worker, k, i]
+                gradients[i], hessians[i] = p - (1.0 if labels[i] == k else 0.0), 2.0 * p * (1.0 - p)
+        elif loss == _LOGISTIC:
+            for i in range(n_rows):
+                q, p = sigmoid_pair(scores[i])
+                gradients[i], hessians[i] = p - labels[i], p * q
+        else:
+            for i in range(n_rows):
+                gradients[i], hessians[i] = scores[i] - labels[i], 1.0
+        for i in range(len(weights)):
+            gradients[i] *= weights[i]
+            hessians[i] *= weights[i]
+        pairs = stats[k, 2 * begin :]
+        for i in range(n_rows):
+            pairs[at(2 * i)], pairs[at(2 * i + 1)] = _to_stat(gradients[i]), _to_stat(hessians[i])
+
+
+@compiled
+def compute_gradients(
+    board: np.ndarray, loss: int, targets: Targets, stats: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Fill `stats`, (n_outputs, 2 * n_rows). `scratch` is (n_workers, n_outputs + 2, BLOCK_ROWS)."""
+    parallel_for(board, -(-len(targets.labels) // BLOCK_ROWS), _gradient_block, (loss, targets, stats, scratch))
+
+
+@internal
+def _probability_block(
+    task: int, worker: int, loss: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray
+) -> None:
+    begin = task * BLOCK_ROWS
+    n_rows, block = min(BLOCK_ROWS, len(out) - begin), scratch[worker]
+    if loss == _SOFTMAX:
+        _softmax(scores, begin, n_rows, block)
+    else:
+        for i in range(n_rows):
+            block[0, i], block[1, i] = sigmoid_pair(scores[0, at(begin + i)])
+    for k in range(out.shape[1]):
+        for i in range(n_rows):
+            out[at(begin + i), k] = block[k, i]
+
+
+@compiled
+def compute_probabilities(
+    board: np.ndarray, loss: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray
+) -> None:
+    parallel_for(board, -(-len(out) // BLOCK_ROWS), _probability_block, (loss, scores, out, scratch))
+
+
+@compiled
+def compute_logs(values: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i] = log(values[i])

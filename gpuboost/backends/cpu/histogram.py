@@ -1,0 +1,82 @@
+"""Histograms of large nodes, each shared among the threads. The twin of kernels/histogram.cu.
+
+Where all rows are at hand, a small node is left to the thread that scans it (see split.py), so that its
+histogram never leaves that core's cache.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.accumulate import Accumulator, accumulate, accumulator_of, choose_columns, move_sums
+from gpuboost.backends.cpu.compiler import compiled, internal
+from gpuboost.backends.cpu.jobs import count_jobs, job_at, place_segments
+from gpuboost.backends.cpu.team import lock, parallel_for, team_size, unlock
+from gpuboost.backends.layout import Forest, Level, Page, Rows, Rules, Search
+
+
+class Step(NamedTuple):
+    """Everything that the stages of one level work on."""
+
+    page: Page
+    rows: Rows
+    forest: Forest
+    search: Search
+    level: Level
+    rules: Rules
+    accumulators: Accumulator  # with a leading axis for the worker
+
+
+@internal
+def _build_share(task: int, worker: int, board: np.ndarray, step: Step, n_shares: int) -> None:
+    """Build one tile's histograms from an equal share of the rows of all jobs."""
+    page, rows, forest, search, level, rules, accumulators = step
+    accumulator, n_jobs = accumulator_of(worker, accumulators), count_jobs(level)
+    tile, share, starts = task // n_shares, task % n_shares, rows.work_starts
+    begin, end = starts[n_jobs] * share // n_shares, starts[n_jobs] * (share + 1) // n_shares
+    for index in range(n_jobs):
+        first, last = max(begin, starts[index]), min(end, starts[index + 1])
+        if first >= last:
+            continue
+        job = job_at(index, forest, level, rules)
+        tree = forest.trees[job.tree]
+        n_columns = choose_columns(accumulator, tile, search.n_features, tree, rules)
+        if n_columns == 0:
+            continue
+        shift = rows.segments[level.depth % 2, job.slot].begin - starts[index]
+        own_rows = rows.lists[level.depth % 2, first + shift : last + shift]
+        is_wide = accumulate(accumulator, n_columns, page.tiles[tile], rows.stats[job.tree], tree, own_rows)
+        lock(board, index + tile)
+        for i in range(n_columns):
+            feature = tile * page.tiles.shape[2] + accumulator.columns[i]
+            cells = search.built[index, search.offsets[feature] : search.offsets[feature + 1]]
+            if is_wide:
+                move_sums(accumulator.wide[i], cells)
+            else:
+                move_sums(accumulator.narrow[i], cells)
+        unlock(board, index + tile)
+
+
+@compiled
+def build_histograms(board: np.ndarray, step: Step, min_share_rows: int) -> None:
+    """Add the large jobs to `search.built`. Those left out have no length in `rows.work_starts`."""
+    page, rows, forest, _, level, rules, _ = step
+    place_segments(page.n_rows, rows, forest, level)
+    n_jobs, n_tiles, n_threads = count_jobs(level), len(page.tiles), team_size(board)
+
+    starts, total = rows.work_starts, 0
+    for index in range(n_jobs):
+        job = job_at(index, forest, level, rules)
+        segment = rows.segments[level.depth % 2, job.slot]
+        starts[index + 1] = segment.end - segment.begin if job.is_needed else 0
+        total += starts[index + 1]
+    # A job is small if one thread can take a whole tile of it without keeping the others waiting.
+    small = total if n_threads == 1 else max(min_share_rows, total * n_tiles // (8 * n_threads))
+    if level.depth == 0 or not level.has_all_rows:
+        small = 0
+    for index in range(n_jobs):
+        starts[index + 1] = starts[index] + (starts[index + 1] if starts[index + 1] > small else 0)
+
+    if starts[n_jobs]:
+        n_shares = max(1, min(-(-2 * n_threads // n_tiles), starts[n_jobs] // min_share_rows))
+        parallel_for(board, n_tiles * n_shares, _build_share, (board, step, n_shares))

@@ -1,0 +1,74 @@
+"""Sending rows to the children of their nodes. The twin of kernels/partition.cu.
+
+A task takes a fixed stretch of the row list. For each node there it sorts the rows into two buffers, then
+claims room for them: left rows fill the node's segment from the front, right rows from the back.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cpu.compiler import at, atomic_add_field, compiled, inlined, internal, prefetch
+from gpuboost.backends.cpu.jobs import first_node
+from gpuboost.backends.cpu.predict import goes_right
+from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.layout import Forest, Level, Rows
+
+_ROWS_AHEAD = 64
+
+
+@inlined
+def _separate(rows: np.ndarray, column: np.ndarray, route: Any, left: np.ndarray, right: np.ndarray) -> int:
+    """Copy each row to `left` or `right`, without a branch. Returns how many went right."""
+    first_right, span, n_right = route.first_right, route.span, 0
+    for i in range(len(rows)):
+        prefetch(column, rows[at(min(i + _ROWS_AHEAD, len(rows) - 1))])
+        row = rows[i]
+        left[at(i - n_right)] = right[at(n_right)] = row
+        n_right += goes_right(column[row], first_right, span)
+    return n_right
+
+
+@internal
+def _partition_stretch(
+    task: int, worker: int, columns: np.ndarray, rows: Rows, forest: Forest, level: Level, buffers: np.ndarray
+) -> None:
+    left, right = buffers[0, worker], buffers[1, worker]
+    begin, end = task * len(left), (task + 1) * len(left)
+    source, target = rows.lists[level.depth % 2], rows.lists[1 - level.depth % 2]
+    segments = rows.segments[level.depth % 2]
+
+    first_slot, above = 0, level.n_slots
+    while first_slot < above:
+        middle = (first_slot + above) // 2
+        if segments[middle].end <= begin:
+            first_slot = middle + 1
+        else:
+            above = middle
+
+    for slot in range(first_slot, level.n_slots):
+        segment, index = segments[slot], first_node(forest, level.depth) + slot
+        if segment.begin >= end:
+            break
+        route = forest.routes[index]
+        if route.span == 0:
+            continue
+        own_rows = source[max(begin, segment.begin) : min(end, segment.end)]
+        n_right = _separate(own_rows, columns[route.feature], route, left, right)
+        n_left = len(own_rows) - n_right
+        moved = np.int64(atomic_add_field(segment, "moved", n_left + (n_right << 32)))
+        atomic_add_field(forest.nodes[index], "left_surplus", n_left - n_right)
+        first_left, first_right = segment.begin + (moved & 0xFFFFFFFF), segment.end - (moved >> 32) - n_right
+        for i in range(n_left):
+            target[at(first_left + i)] = left[i]
+        for i in range(n_right):
+            target[at(first_right + i)] = right[i]
+
+
+@compiled
+def partition(
+    board: np.ndarray, columns: np.ndarray, rows: Rows, forest: Forest, level: Level, buffers: np.ndarray
+) -> None:
+    """`buffers` is (2, n_workers, rows per task)."""
+    n_tasks = -(-rows.segments[level.depth % 2, level.n_slots - 1].end // buffers.shape[2])
+    parallel_for(board, n_tasks, _partition_stretch, (columns, rows, forest, level, buffers))

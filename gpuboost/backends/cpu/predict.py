@@ -1,0 +1,88 @@
+"""Walking rows down trees, by bin during training and by key afterwards. The twin of kernels/predict.cu."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.binning import Table, read_keys
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.layout import Forest
+from gpuboost.backends.packing import PackedTrees
+
+BLOCK_ROWS = 256
+_TASK_ROWS = 16 * BLOCK_ROWS
+
+
+@inlined
+def goes_right(key: int, first_right: int, span: int) -> bool:
+    return np.uint64(np.int64(key) - np.int64(first_right)) < np.uint64(span)
+
+
+@inlined
+def _walk(routes: np.ndarray, root: int, depth: int, keys: np.ndarray, begin: int, nodes: np.ndarray) -> None:
+    """Put in `nodes` the leaves of the rows from `begin` on. `keys` is (n_features, n_rows).
+
+    All rows take a step together, so that none waits for its own last load. A leaf leads to itself.
+    """
+    route = routes[root]
+    column, left, first_right, span = keys[route.feature, begin:], route.left, route.first_right, route.span
+    for i in range(len(nodes)):
+        nodes[i] = left + goes_right(column[i], first_right, span)
+    for _ in range(1, depth):
+        for i in range(len(nodes)):
+            route = routes[nodes[i]]
+            key = keys[at(route.feature), at(begin + i)]
+            nodes[i] = route.left + goes_right(key, route.first_right, route.span)
+
+
+@internal
+def _update_rows(
+    task: int, worker: int, columns: np.ndarray, scores: np.ndarray, forest: Forest, scratch: np.ndarray
+) -> None:
+    n_rows = scores.shape[1]
+    for begin in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, n_rows), BLOCK_ROWS):
+        leaves = scratch[worker, : min(BLOCK_ROWS, n_rows - begin)]
+        for output in range(forest.n_outputs):
+            tree = forest.trees[output]
+            _walk(forest.routes, tree.root, tree.depth, columns, begin, leaves)
+            for i in range(len(leaves)):
+                scores[output, at(begin + i)] += forest.nodes[leaves[i]].value
+
+
+@compiled
+def update_scores(
+    board: np.ndarray, columns: np.ndarray, scores: np.ndarray, forest: Forest, scratch: np.ndarray
+) -> None:
+    """`scratch` is (n_workers, BLOCK_ROWS) uint32."""
+    parallel_for(board, -(-scores.shape[1] // _TASK_ROWS), _update_rows, (columns, scores, forest, scratch))
+
+
+@internal
+def _predict_block(
+    task: int,
+    worker: int,
+    table: Table,
+    trees: PackedTrees,
+    scores: np.ndarray,
+    keys: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    begin = task * BLOCK_ROWS
+    leaves = scratch[worker, : min(BLOCK_ROWS, table.n_rows - begin)]
+    for i in range(trees.n_used_features):
+        read_keys(table, begin, trees.features[i], keys[worker, i, : len(leaves)])
+    for output in range(trees.n_outputs):
+        totals = scores[output, begin:]
+        for i in range(len(leaves)):
+            totals[i] = trees.base_scores[output]
+        for tree in range(output, len(trees.roots), trees.n_outputs):
+            _walk(trees.routes, trees.roots[tree], trees.depths[tree], keys[worker], 0, leaves)
+            for i in range(len(leaves)):
+                totals[i] += trees.values[leaves[i]]
+
+
+@compiled
+def predict(
+    board: np.ndarray, table: Table, trees: PackedTrees, scores: np.ndarray, keys: np.ndarray, scratch: np.ndarray
+) -> None:
+    """`keys` is (n_workers, n_used_features, rows in a block), and `scratch` as for `update_scores`."""
+    parallel_for(board, -(-table.n_rows // BLOCK_ROWS), _predict_block, (table, trees, scores, keys, scratch))

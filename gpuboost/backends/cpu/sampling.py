@@ -1,0 +1,100 @@
+"""Which rows and features a tree sees. The twin of kernels/sampling.cu and kernels/random.cuh."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, internal
+from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.layout import Rules
+
+_ROW_STREAM, _TREE_STREAM, _LEVEL_STREAM, _NODE_STREAM = 2, 3, 4, 5  # 0 and 1 lead to a node's children
+_SHUFFLE_ROUNDS = 8
+_EVERY_ROW = 2**32
+
+
+@inlined
+def mix(key: int, counter: int) -> np.uint64:
+    """Output `counter` of the SplitMix64 generator seeded with `key`."""
+    z = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@inlined
+def _below(random: np.uint64, limit: int) -> int:
+    return np.int64(((random >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+
+
+@internal
+def _draw(place: int, n: int, n_drawn: int, key: np.uint64) -> int:
+    """Where item `place` of `n` lands in a keyed shuffle, if that is among the first `n_drawn`; else -1.
+
+    Swap-or-not shuffling needs no table, so each feature can be asked about on its own.
+    """
+    if place < 0 or n_drawn == n:
+        return place
+    for turn in range(_SHUFFLE_ROUNDS):
+        random = mix(key, turn)
+        partner = _below(random, n) - place
+        partner += n if partner < 0 else 0
+        if mix(random, max(place, partner)) & np.uint64(1):
+            place = partner
+    place = (place + _below(mix(key, _SHUFFLE_ROUNDS), n)) % n
+    return place if place < n_drawn else -1
+
+
+@inlined
+def place_in_tree(feature: int, n_features: int, tree_key: np.uint64, rules: Rules) -> int:
+    """The feature's place among those that the tree may use, or -1."""
+    return _draw(feature, n_features, rules.features_per_tree, mix(tree_key, _TREE_STREAM))
+
+
+@inlined
+def node_may_use(place: int, depth: int, tree_key: np.uint64, node_key: np.uint64, rules: Rules) -> bool:
+    """Whether the feature at `place` in the tree's sample is also in the level's and in the node's."""
+    level_key = mix(mix(tree_key, _LEVEL_STREAM), depth)
+    place = _draw(place, rules.features_per_tree, rules.features_per_level, level_key)
+    return _draw(place, rules.features_per_level, rules.features_per_node, mix(node_key, _NODE_STREAM)) >= 0
+
+
+@internal
+def _sample_chunk(
+    task: int,
+    worker: int,
+    trees: np.ndarray,
+    lists: np.ndarray,
+    n_sampled: np.ndarray,
+    first_row: int,
+    threshold: int,
+    buffers: np.ndarray,
+) -> None:
+    slot, chunk = task % len(trees), buffers.shape[1]
+    begin = task // len(trees) * chunk
+    end = min(begin + chunk, lists.shape[1])
+    if threshold == _EVERY_ROW:
+        for row in range(begin, end):
+            lists[slot, at(row)] = row
+        atomic_add(n_sampled, slot, end - begin)
+        return
+    key, n_kept = mix(trees[slot].key, _ROW_STREAM), 0
+    for row in range(begin, end):
+        buffers[worker, at(n_kept)] = row
+        n_kept += np.int64(mix(key, first_row + row) >> np.uint64(32)) < threshold
+    first = atomic_add(n_sampled, slot, n_kept)
+    for i in range(n_kept):
+        lists[slot, at(first + i)] = buffers[worker, at(i)]
+
+
+@compiled
+def sample_rows(
+    board: np.ndarray,
+    trees: np.ndarray,
+    lists: np.ndarray,
+    n_sampled: np.ndarray,
+    first_row: int,
+    threshold: int,
+    buffers: np.ndarray,
+) -> None:
+    """Fill the start of each tree's row of `lists`, and count the entries in `n_sampled`."""
+    n_tasks = len(trees) * -(-lists.shape[1] // buffers.shape[1])
+    parallel_for(board, n_tasks, _sample_chunk, (trees, lists, n_sampled, first_row, threshold, buffers))

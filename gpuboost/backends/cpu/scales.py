@@ -1,0 +1,74 @@
+"""The fixed-point scale of each statistic. The twin of kernels/scales.cu; docs/design.md gives the rule."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.arithmetic import power_of_two
+from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, internal
+from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.layout import N_EXPONENTS, Forest
+
+N_TALLIES = 4  # neighbouring rows count in different tallies, so that none waits for the one before
+_CHUNK_ROWS = 32768
+_EXPONENT_BIAS = 126  # a float32 with exponent field e is below 2 ** (e - 126)
+
+
+@internal
+def _count_chunk(task: int, worker: int, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray) -> None:
+    n_outputs, n_stats = len(bits), bits.shape[2]
+    tree, begin = task % n_outputs, task // n_outputs * _CHUNK_ROWS
+    chunk, tallies = bits[tree, begin : begin + _CHUNK_ROWS], scratch[worker]
+    for stat in range(n_stats):
+        n_whole = len(chunk) // N_TALLIES
+        for group in range(n_whole):
+            for i in range(N_TALLIES):
+                tallies[at(i * N_EXPONENTS + ((chunk[at(group * N_TALLIES + i), stat] >> 23) & 255))] += 1
+        for row in range(n_whole * N_TALLIES, len(chunk)):
+            tallies[(chunk[row, stat] >> 23) & 255] += 1
+        for i in range(N_TALLIES * N_EXPONENTS):
+            if tallies[i]:
+                atomic_add(magnitudes[tree, stat], i % N_EXPONENTS, tallies[i])
+                tallies[i] = 0
+
+
+@compiled
+def count_magnitudes(board: np.ndarray, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray) -> None:
+    """`bits` is the statistics viewed as int32. `scratch` is (n_workers, N_TALLIES * N_EXPONENTS) zeros."""
+    parallel_for(board, len(bits) * -(-bits.shape[1] // _CHUNK_ROWS), _count_chunk, (bits, magnitudes, scratch))
+
+
+@inlined
+def _bit_length(n: int) -> int:
+    length = 0
+    while n >> length:
+        length += 1
+    return length
+
+
+@inlined
+def _choose_shift(counts: np.ndarray) -> int:
+    n_rows = 0
+    for exponent in range(1, N_EXPONENTS):  # exponent 0 holds the zeros
+        n_rows += counts[exponent]
+    seen = low = high = heaviest = 0
+    for exponent in range(1, N_EXPONENTS):
+        low += 16 * seen < n_rows
+        high += 16 * seen < 15 * n_rows
+        if counts[exponent]:
+            heaviest = max(heaviest, exponent + _bit_length(counts[exponent]))
+        seen += counts[exponent]
+    wanted = max(max(32 - _bit_length(n_rows), 16) - high, 6 - low)
+    overflow_limit = 62 - 8 - heaviest  # 8 bits for adding up the totals of 256 exponents
+    return min(max(min(wanted, overflow_limit) + _EXPONENT_BIAS, -126), 126)
+
+
+@compiled
+def choose_scales(forest: Forest) -> None:
+    for index in range(forest.n_outputs):
+        tree = forest.trees[index]
+        for stat in range(forest.magnitudes.shape[1]):
+            counts = forest.magnitudes[index, stat]
+            shift = _choose_shift(counts)
+            tree.scale[stat], tree.unit[stat] = power_of_two(shift), power_of_two(-shift)
+            for exponent in range(N_EXPONENTS):
+                counts[exponent] = 0
+    forest.cursor[0].n_rounds += 1

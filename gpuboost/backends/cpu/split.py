@@ -1,0 +1,121 @@
+"""The best split of each node within each tile of features. The twin of kernels/split.cu.
+
+Histograms are scanned and kept as running sums, one statistic after the other. A sibling's running sums
+are then a plain subtraction, and the loop over a feature's thresholds becomes vector instructions.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of, choose_columns
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.criterion import Criterion, can_split, criterion_of, split_score
+from gpuboost.backends.cpu.histogram import Step
+from gpuboost.backends.cpu.jobs import NO_SIBLING, count_jobs, job_at
+from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree
+from gpuboost.backends.cpu.team import parallel_for
+
+
+@inlined
+def _take_running_sums(cells: np.ndarray, sums: np.ndarray) -> None:
+    """Fill `sums` with the running gradients, then the running hessians, of `cells`, and zero those."""
+    n_cells, flat = len(sums) // 2, cells.flat
+    gradient = hessian = 0
+    for cell in range(n_cells):
+        gradient += flat[at(2 * cell)]
+        hessian += flat[at(2 * cell + 1)]
+        sums[at(cell)], sums[at(n_cells + cell)] = gradient, hessian
+    for i in range(len(sums)):
+        flat[i] = 0
+
+
+@internal
+def _scan_feature(
+    sums: np.ndarray, feature: int, zero_bin: int, criterion: Criterion, scores: np.ndarray, best: Any
+) -> None:
+    """Replace `best` if a split of this feature scores higher. Ties go to the lowest bin."""
+    n_cells = len(sums) // 2
+    gradients, hessians, last = sums[:n_cells], sums[n_cells:], n_cells - 2
+    total = gradients[last + 1], hessians[last + 1]
+    missing = total[0] - gradients[last], total[1] - hessians[last]
+    has_missing = missing[0] != 0 or missing[1] != 0
+
+    for missing_left in range(1 + has_missing):
+        extra = missing[0] * missing_left, missing[1] * missing_left
+        # Missing against present is one split: at the last bin, with the missing on the right.
+        first, stop = 0, last + (has_missing and not missing_left)
+        if has_missing:
+            while first < last and hessians[first] == 0:
+                first += 1
+        top, present = 0, hessians[last]
+        for bin_ in range(first, stop):
+            hessian = hessians[at(bin_)]
+            score = split_score((gradients[at(bin_)] + extra[0], hessian + extra[1]), total, criterion)
+            # The bits of non-negative floats are in their order, and an integer maximum vectorises.
+            bits = np.float64(score).view(np.int64) if (hessian < present) | (bin_ == last) else 0
+            scores[at(bin_)] = bits
+            top = max(top, bits)
+
+        score = np.int64(top).view(np.float64)
+        if top == 0 or score < best.score:
+            continue
+        bin_ = first
+        while scores[bin_] != top:
+            bin_ += 1
+        if score > best.score or (best.feature == feature and bin_ < best.bin):
+            best.score, best.feature, best.bin = score, feature, bin_
+            best.missing_left = missing_left if has_missing else zero_bin <= bin_
+            best.left_sums[0], best.left_sums[1] = gradients[bin_] + extra[0], hessians[bin_] + extra[1]
+
+
+@internal
+def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
+    page, rows, forest, search, level, rules, accumulators = step
+    index, tile = task // len(page.tiles), task % len(page.tiles)
+    job = job_at(index, forest, level, rules)
+    if not job.is_needed:
+        return
+    tree, accumulator = forest.trees[job.tree], accumulator_of(worker, accumulators)
+    criterion = criterion_of(tree, rules)
+    n_columns = choose_columns(accumulator, tile, search.n_features, tree, rules)
+    is_built = not level.has_all_rows or rows.work_starts[index + 1] > rows.work_starts[index]
+    is_wide = False
+    if n_columns and not is_built:
+        segment = rows.segments[level.depth % 2, job.slot]
+        own_rows = rows.lists[level.depth % 2, segment.begin : segment.end]
+        is_wide = accumulate(accumulator, n_columns, page.tiles[tile], rows.stats[job.tree], tree, own_rows)
+
+    kept, kept_above = search.kept[level.depth % 2], search.kept[1 - level.depth % 2]
+    n_sides = 1 if job.sibling_slot == NO_SIBLING else 2
+    for side in range(n_sides):
+        search.candidates[(job.slot ^ side) - level.first_slot, tile].score = 0.0
+    for i in range(n_columns):
+        feature = tile * page.tiles.shape[2] + accumulator.columns[i]
+        begin, end = search.offsets[feature], search.offsets[feature + 1]
+        place = place_in_tree(feature, search.n_features, tree.key, rules)
+        sums = kept[job.slot, 2 * begin : 2 * end] if level.keeps else scratch[worker, 0, : 2 * (end - begin)]
+        if is_built or is_wide:
+            _take_running_sums(search.built[index, begin:end] if is_built else accumulator.wide[i], sums)
+        else:
+            _take_running_sums(accumulator.narrow[i], sums)
+
+        for side in range(n_sides):
+            slot = job.slot ^ side
+            node = forest.nodes[job.node - job.slot + slot]
+            if not can_split(node, criterion):
+                continue
+            if side:
+                parent, built = kept_above[node.parent_slot, 2 * begin : 2 * end], sums
+                sums = kept[slot, 2 * begin : 2 * end] if level.keeps else scratch[worker, 1, : len(built)]
+                for j in range(len(sums)):
+                    sums[j] = parent[j] - built[j]
+            if node_may_use(place, level.depth, tree.key, node.key, rules):
+                best = search.candidates[slot - level.first_slot, tile]
+                _scan_feature(sums, feature, search.zero_bins[feature], criterion, scratch[worker, 2], best)
+
+
+@compiled
+def find_splits(board: np.ndarray, step: Step, scratch: np.ndarray) -> None:
+    """Fill `search.candidates`. `scratch` is (n_workers, 3, 2 * max_bins) int64."""
+    parallel_for(board, count_jobs(step.level) * len(step.page.tiles), _scan_tile, (step, scratch))

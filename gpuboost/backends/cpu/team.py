@@ -1,0 +1,192 @@
+"""Threads that share the tasks of a compiled loop.
+
+A level of a small tree takes microseconds, less than waking a sleeping thread, so helpers wait inside
+compiled code and nap only when no work has come for a while. Numba's own thread pools are no use here:
+one aborts when two threads enter it, and another does not survive a fork.
+
+A task belongs to whichever thread claims it first. A loop never waits for a helper that has not turned up.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import joblib
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuboost.backends.cpu.compiler import atomic_add, compiled, element_pointer, inlined, internal
+
+# Places on the board, the int64 array that a team shares. Those written often have a cache line each.
+_TICKET = 0  # the number of tasks in the high half, the next one to claim in the low half
+_ENTRY, _ARGUMENTS, _CLOSED, _SIZE = 1, 2, 3, 4
+_FINISHED, _FAILED = 8, 9
+_NAPS = 16
+_LOCKS, _N_LOCKS = 24, 64
+
+_TURNS_BEFORE_NAP = 4000
+_yield_processor = types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+)
+_TASK_ENTRY = ir.FunctionType(cgutils.int32_t, [ir.IntType(64)] * 3)  # (arguments, task, worker) -> failed
+
+
+@cache
+def _usable_cores() -> int:
+    return int(joblib.cpu_count())  # honours affinity and container quotas
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Threads for `n_jobs`: None, 0 and -1 mean every core, -2 all but one, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, _usable_cores())
+    # joblib sets this variable in its workers, so that a parallel grid search does not overload the machine.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(int(limit), _usable_cores()) if limit.isdigit() else _usable_cores()
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+class Team:
+    """The calling thread and `size - 1` helpers, which start when they are first needed."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._board = np.zeros(_LOCKS + _N_LOCKS, np.int64)
+        self._board[_SIZE] = size
+        self._helpers: list[threading.Thread] = []
+        self._alarm = threading.Semaphore(0)
+        self._n_woken = 0
+
+    def run(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Call a compiled `function(board, *arguments)`, which may pass the board to `parallel_for`."""
+        while len(self._helpers) + 1 < self.size:
+            helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
+            helper.start()
+            self._helpers.append(helper)
+        if n_asleep := self._board.item(_NAPS) - self._n_woken:
+            self._n_woken += n_asleep
+            self._alarm.release(n_asleep)
+        function(self._board, *arguments)
+        if self._board.item(_FAILED):
+            raise RuntimeError(f"A task of {function.__name__} raised an exception")
+
+    def close(self) -> None:
+        self._board[_CLOSED] = 1
+        self._alarm.release(self.size)
+        for helper in self._helpers:
+            helper.join()
+
+    def _help(self, worker: int) -> None:
+        while not self._board[_CLOSED]:
+            _serve(self._board, worker)
+            self._alarm.acquire()
+
+
+@intrinsic
+def _load(_: Any, board: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(element_pointer(context, builder, board, *arguments), "acquire", 8)
+
+    return types.int64(board, types.int64), generate
+
+
+@intrinsic
+def _exchange(_: Any, board: Any, place: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, board, *arguments[:2])
+        return builder.atomic_rmw("xchg", pointer, arguments[2], "seq_cst")
+
+    return types.int64(board, types.int64, types.int64), generate
+
+
+@intrinsic
+def _call_task(_: Any, entry: Any, arguments: Any, task: Any, worker: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.call(builder.inttoptr(values[0], _TASK_ENTRY.as_pointer()), values[1:])
+
+    return types.int32(*[types.int64] * 4), generate
+
+
+@inlined
+def _work(board: np.ndarray, worker: int) -> bool:
+    """Run tasks until all are claimed. Returns whether this thread got any."""
+    worked = False
+    ticket = _load(board, _TICKET)
+    while ticket & 0xFFFFFFFF < ticket >> 32:
+        ticket = atomic_add(board, _TICKET, 1)
+        task = ticket & 0xFFFFFFFF
+        if task < ticket >> 32:
+            # The loop cannot end while this task is unfinished, so its entry and arguments stay valid.
+            if _call_task(board[_ENTRY], board[_ARGUMENTS], task, worker):
+                board[_FAILED] = 1
+            atomic_add(board, _FINISHED, 1)
+            worked = True
+    return worked
+
+
+@compiled
+def _serve(board: np.ndarray, worker: int) -> None:
+    idle_turns = 0
+    while idle_turns < _TURNS_BEFORE_NAP and not _load(board, _CLOSED):
+        idle_turns = 0 if _work(board, worker) else idle_turns + 1
+        _yield_processor()
+    atomic_add(board, _NAPS, 1)
+
+
+@internal
+def _lead(board: np.ndarray, n_tasks: int, entry: int, arguments: int) -> None:
+    board[_ENTRY], board[_ARGUMENTS], board[_FINISHED] = entry, arguments, 0
+    _exchange(board, _TICKET, n_tasks << 32)
+    _work(board, 0)
+    while _load(board, _FINISHED) < n_tasks:
+        _yield_processor()
+
+
+@intrinsic
+def parallel_for(typing: Any, board: Any, n_tasks: Any, body: Any, arguments: Any) -> Any:
+    """Run `body(task, worker, *arguments)` for each task below `n_tasks`, on the team that owns `board`."""
+    int64 = types.int64
+    body_types = typing.resolve_function_type(body, (int64, int64, *map(types.unliteral, arguments)), {}).args
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        task_code = body.dispatcher.overloads[body_types]
+        lead_code = _lead.get_compile_result(types.void(board, int64, int64, int64))
+        context.add_linking_libs([task_code.library, lead_code.library])
+        on_stack = cgutils.alloca_once_value(builder, values[3])
+
+        entry = ir.Function(builder.module, _TASK_ENTRY, builder.module.get_unique_name("task_entry"))
+        entry.linkage = "internal"
+        inner = ir.IRBuilder(entry.append_basic_block())
+        address, task, worker = entry.args
+        unpacked = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, on_stack.type)))
+        status, _ = context.call_internal_no_propagate(
+            inner, task_code.fndesc, task_code.signature, [task, worker, *unpacked]
+        )
+        inner.ret(inner.zext(status.is_error, cgutils.int32_t))
+
+        addresses = [builder.ptrtoint(pointer, ir.IntType(64)) for pointer in (entry, on_stack)]
+        context.call_internal(builder, lead_code.fndesc, lead_code.signature, [*values[:2], *addresses])
+
+    return types.void(board, int64, body, arguments), generate
+
+
+@inlined
+def team_size(board: np.ndarray) -> int:
+    return board[_SIZE]
+
+
+@inlined
+def lock(board: np.ndarray, name: int) -> None:
+    while _exchange(board, _LOCKS + name % _N_LOCKS, 1):
+        _yield_processor()
+
+
+@inlined
+def unlock(board: np.ndarray, name: int) -> None:
+    _exchange(board, _LOCKS + name % _N_LOCKS, 0)

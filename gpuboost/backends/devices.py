@@ -1,0 +1,102 @@
+"""Choosing the device that a call runs on."""
+
+import ctypes
+import os
+import re
+import sys
+import warnings
+from functools import cache
+
+from gpuboost.backends.cpu import CpuBackend
+from gpuboost.backends.interface import Backend
+
+_DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")
+
+
+class DeviceUnavailableError(RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
+@cache
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA version that the NVIDIA driver supports, or None if there is no driver."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return (version.value // 1000, version.value % 1000 // 10) if version.value else None
+
+
+@cache
+def cuda_obstacle(ordinal: int | None) -> str | None:
+    """Why a GPU (None is the current one) cannot be used and what would help, or None if it can."""
+    version = driver_version()
+    if version is None:
+        return "no NVIDIA driver was found. Install one, or start the container with `--gpus all`."
+    if version[0] < 12:
+        return f"the NVIDIA driver supports CUDA {version[0]}.{version[1]}. Update it to one for CUDA 12 or 13."
+    remedy = f'pip install "cupy-cuda{min(version[0], 13)}x[ctk]"'
+    try:
+        from gpuboost.backends.cuda.backend import check_device
+        from gpuboost.backends.cuda.runtime import count_devices
+    except Exception as error:  # a broken CuPy can raise anything at import
+        return f"CuPy cannot be imported ({type(error).__name__}: {error}). Run: {remedy}"
+    try:
+        if ordinal is not None and ordinal >= count_devices():
+            return f"only {count_devices()} GPU(s) are visible, numbered from 0."
+        check_device(ordinal)
+    except Exception as error:
+        return (
+            f"CuPy cannot run a kernel ({type(error).__name__}: {error}). Check that `nvidia-smi` lists a "
+            f"GPU and that CUDA_VISIBLE_DEVICES does not hide it. The CuPy for this driver is: {remedy}"
+        )
+    return None
+
+
+@cache
+def _warn_once(obstacle: str) -> None:
+    message = f"gpuboost is running on the CPU because {obstacle}\nPass device='cpu' to silence this warning."
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _parse(device: str | None) -> tuple[str, int | None]:
+    """The kind of device ("auto", "cpu" or "cuda"), and the GPU's number if one is named."""
+    source = "device"
+    if device is None or device == "auto":
+        source, device = "GPUBOOST_DEVICE", os.environ.get("GPUBOOST_DEVICE") or "auto"
+    match = _DEVICE_NAME.fullmatch(device) if isinstance(device, str) else None
+    if match is None:
+        raise ValueError(f"{source} must be 'auto', 'cpu', 'cuda' or 'cuda:N', got {device!r}.")
+    ordinal = None if match["ordinal"] is None else int(match["ordinal"])
+    return (device if device in ("auto", "cpu") else "cuda"), ordinal
+
+
+def _cuda_backend(ordinal: int | None, returns_memory: bool) -> Backend:
+    from gpuboost.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(ordinal, returns_memory)
+
+
+def open_backend(device: str | None, n_jobs: int | None, n_cells: int) -> Backend:
+    """The backend to train on a table of `n_cells` values. Only "auto" falls back to the CPU."""
+    kind, ordinal = _parse(device)
+    if kind != "cpu":
+        obstacle = cuda_obstacle(ordinal)
+        if obstacle is None:
+            return _cuda_backend(ordinal, returns_memory=True)
+        if kind == "cuda":
+            name = kind if ordinal is None else f"{kind}:{ordinal}"
+            raise DeviceUnavailableError(f"device={name!r} cannot be used because {obstacle}")
+        if driver_version() is not None and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            _warn_once(obstacle)
+    return CpuBackend(n_jobs, n_cells)
+
+
+def open_prediction_backend(device: str | None, n_jobs: int | None, n_cells: int, is_small: bool) -> Backend:
+    """The backend to predict on. A model predicts anywhere, so a missing GPU is no error here."""
+    kind, ordinal = _parse(device)
+    if kind == "cpu" or (kind == "auto" and is_small) or cuda_obstacle(ordinal):
+        return CpuBackend(n_jobs, n_cells)
+    return _cuda_backend(ordinal, returns_memory=False)

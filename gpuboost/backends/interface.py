@@ -1,0 +1,127 @@
+"""What a device must be able to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.layout import Array, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
+from gpuboost.backends.packing import PackedTrees
+
+
+class Budget(NamedTuple):
+    """How much a backend takes on at once. No figure here can change a model."""
+
+    histogram_bytes: int
+    row_list_bytes: int
+    max_jobs: int
+    sort_cells: int
+
+
+class Backend(AbstractContextManager["Backend"], ABC):
+    """One device, for the length of a `with` block.
+
+    A table is a 2-D float32 or float64 array, on the host or on a GPU. All other arrays are the backend's
+    own. Every method gives the same bits on every backend.
+    """
+
+    name: str
+    xp: ModuleType  # numpy or cupy
+    budget: Budget
+    is_asynchronous: bool  # reading a result makes the host wait
+
+    @abstractmethod
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """A new array. Unlike `xp.zeros`, it also takes the record types of layout.py."""
+
+    @abstractmethod
+    def upload(self, array: Array) -> Array:
+        """A host or device array as one of this backend's, copied only if it must be."""
+
+    @abstractmethod
+    def download(self, array: Array, record: np.dtype | None = None) -> np.ndarray:
+        """A host copy. An array of records needs their type."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Apply array-level code to each item, at the same time if that helps."""
+
+    @abstractmethod
+    def tile_width(self, n_features: int, max_bins: int) -> int:
+        """How many features a tile of a page should hold."""
+
+    @abstractmethod
+    def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Bin each value as the first cell of its feature whose cut is at least the value's key.
+
+        Returns the lowest and the highest key in each cell, (2, n_cells). Where a cell is empty, the
+        lowest is above the highest.
+        """
+
+    @abstractmethod
+    def predict(self, table: Array, trees: PackedTrees) -> Array:
+        """Raw scores, (n_outputs, n_rows)."""
+
+    @abstractmethod
+    def probabilities(self, loss: Loss, scores: Array) -> Array:
+        """Class probabilities, (n_rows, n_classes), of raw scores."""
+
+    @abstractmethod
+    def log(self, values: Array) -> Array:
+        """The natural logarithm of positive, normal float64 values in a 1-D array."""
+
+    @abstractmethod
+    def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> "Stages":
+        """The steps of growing trees on pages like `page`. `stats_shape` is (n_outputs, n_stats)."""
+
+
+class Stages(ABC):
+    """The steps of a round, in the order that the grower calls them. None waits for the device."""
+
+    features_per_group: int  # how many features share one entry of `Search.candidates`
+
+    @abstractmethod
+    def compute_gradients(self, loss: Loss, targets: Targets, rows: Rows) -> None:
+        """Fill `rows.stats` with weighted gradients and hessians."""
+
+    @abstractmethod
+    def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:
+        """Add the exponents of the page's statistics to `forest.magnitudes`."""
+
+    @abstractmethod
+    def choose_scales(self, forest: Forest) -> None:
+        """Begin a round: give each tree its fixed-point scales."""
+
+    @abstractmethod
+    def open_roots(self, forest: Forest, level: Level) -> None:
+        """Append a root for each tree of the level."""
+
+    @abstractmethod
+    def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
+        """List the rows that each root starts with."""
+
+    @abstractmethod
+    def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
+        """Add the page's rows to `search.built`."""
+
+    @abstractmethod
+    def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
+        """Scan the histograms, and append the children of each node that gains by a split.
+
+        Where `level.has_all_rows`, a backend may have left some histograms to build here, from `page`.
+        """
+
+    @abstractmethod
+    def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
+        """Send the rows of each split node to its children."""
+
+    @abstractmethod
+    def update_scores(self, page: Page, scores: Array, forest: Forest) -> None:
+        """Add the round's trees to the raw scores of a page."""
+
+    def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
+        """A quicker way to repeat `run_round`, which has run once and makes the same calls each time."""
+        return run_round

@@ -1,0 +1,167 @@
+"""The arrays that the stages of both backends work on. kernels/layout.cuh declares the same in C++."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+# A NumPy or a CuPy array, whichever the backend uses.
+Array: TypeAlias = Any
+
+N_EXPONENTS = 256  # of a float32
+
+
+class Loss(IntEnum):
+    """Selects the gradient and link functions inside the backends."""
+
+    SQUARED_ERROR = 0
+    LOGISTIC = 1
+    SOFTMAX = 2
+
+
+def _record(**fields: Any) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+def route_record(key_bytes: int = 4) -> np.dtype:
+    """One step down a tree: go to `left + 1` if `first_right <= key < first_right + span`, else to `left`.
+
+    The key is a bin or an ordered integer (see keys.py). Either way the missing value is the largest, so
+    the span alone says which way it goes. A leaf has no span and is its own left child.
+    """
+    return _record(feature="i4", left="i4", first_right=f"i{key_bytes}", span=f"u{key_bytes}")
+
+
+def node_record(n_stats: int) -> np.dtype:
+    return _record(
+        sums=("i8", (n_stats,)),
+        key="u8",  # a hash of the seed, the tree and the path to the node
+        value="f8",
+        cover="f8",
+        gain="f8",
+        tree="i4",  # within the round
+        round="i4",
+        parent="i4",
+        parent_slot="i4",  # a slot is a node's place in its level
+        left_surplus="i4",  # rows sent left minus rows sent right
+    )
+
+
+def tree_record(n_stats: int) -> np.dtype:
+    return _record(
+        key="u8",
+        unit=("f8", (n_stats,)),  # what a fixed-point 1 is worth
+        scale=("f4", (n_stats,)),  # 1 / unit
+        root="i4",
+        depth="i4",
+    )
+
+
+def candidate_record(n_stats: int) -> np.dtype:
+    """The best split of a node within a group of features. A score of 0 means that there is none."""
+    return _record(left_sums=("i8", (n_stats,)), score="f8", feature="i4", bin="i4", missing_left="i4")
+
+
+# Entry `depth % 2` of `level_start` and `level_end` gives the nodes of the level at that depth.
+CURSOR = _record(n_rounds="i4", n_nodes="i4", level_start=("i4", (2,)), level_end=("i4", (2,)))
+
+# Where a node's rows lie in a row list. `moved` counts those sent left in its low half, right in its high.
+SEGMENT = _record(begin="i4", end="i4", moved="u8")
+
+
+class Rules(NamedTuple):
+    """What decides the shape and the values of a tree."""
+
+    seed: int
+    max_depth: int
+    learning_rate: float
+    reg_lambda: float
+    reg_alpha: float
+    max_step: float  # infinite when leaf weights are not clipped
+    min_child_weight: float
+    gamma: float
+    noise_gain: float  # a gain up to this is taken for rounding noise
+    row_threshold: int  # a row is sampled if its 32-bit hash is below this
+    features_per_tree: int
+    features_per_level: int
+    features_per_node: int
+
+
+class Page(NamedTuple):
+    """Consecutive rows of a binned table, stored twice: for histograms, and for following splits."""
+
+    tiles: Array  # (n_tiles, n_rows, tile_width): a row's bins of neighbouring features lie together
+    columns: Array  # (n_features, n_rows)
+    n_rows: int
+    first_row: int  # in the whole table
+
+
+class Targets(NamedTuple):
+    """What the gradients of a page are computed from."""
+
+    labels: Array  # (n_rows,)
+    weights: Array  # (n_rows,), or empty when all are 1
+    scores: Array  # (n_outputs, n_rows)
+
+
+class Rows(NamedTuple):
+    """The state of one page's rows while trees grow.
+
+    Each level reads one row list and writes the other. A split keeps its children inside its segment:
+
+        lists[0]  |       node 1        |   node 2, a leaf   |
+        lists[1]  |  node 3  |  node 4  |       unused       |
+    """
+
+    stats: Array  # (n_outputs, n_rows, n_stats) float32; whoever adds them up scales and rounds them
+    lists: Array  # (2, trees_at_once * n_rows)
+    segments: Array  # (2, level_capacity)
+    n_sampled: Array  # (trees_at_once,)
+    work_starts: Array  # (n_jobs + 1,) running total of the histogram work of a level's jobs
+    list_length: int
+    level_capacity: int
+
+
+class Forest(NamedTuple):
+    """The trees being grown. Nodes are appended level by level, siblings side by side."""
+
+    cursor: Array  # (1,)
+    trees: Array  # (n_outputs,)
+    nodes: Array
+    routes: Array  # one for each node
+    magnitudes: Array  # (n_outputs, n_stats, N_EXPONENTS) rows counted by exponent; zero between rounds
+    n_outputs: int
+
+
+class Search(NamedTuple):
+    """The histograms of a level. A feature has one cell per value bin and a last one for missing."""
+
+    offsets: Array  # (n_features + 1,) each feature's first cell
+    zero_bins: Array  # (n_features,) the bin that 0.0 falls in
+    built: Array  # (n_jobs, n_cells, n_stats); every page adds to it, and the scan zeroes it again
+    kept: Array  # (2, n_jobs, n_cells * n_stats) running sums of this level and the last, for subtraction
+    candidates: Array  # (2 * n_jobs, n_groups)
+    n_features: int
+    n_cells: int
+    n_jobs: int
+    n_groups: int
+
+
+class Level(NamedTuple):
+    """A run of nodes of one depth, from all the trees that grow together.
+
+    A job builds one histogram. If `subtracts` is set it serves two siblings: the one with fewer rows is
+    built, and the other is their parent less that one.
+    """
+
+    depth: int
+    first_tree: int
+    first_slot: int
+    n_slots: int  # at least as many as exist
+    subtracts: bool
+    keeps: bool  # the next level will subtract from these histograms
+    has_all_rows: bool  # there is one page, so a node may be scanned as soon as it is built
+
+    @property
+    def n_jobs(self) -> int:
+        return self.n_slots // 2 if self.subtracts else self.n_slots

@@ -1,0 +1,129 @@
+"""Sizing and allocating what the grower works on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import (
+    CURSOR,
+    N_EXPONENTS,
+    SEGMENT,
+    Array,
+    Forest,
+    Page,
+    Rows,
+    Search,
+    candidate_record,
+    node_record,
+    route_record,
+    tree_record,
+)
+
+MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a little past the end
+_MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
+_UNREAD_NODES = 2**18
+
+
+class Sizes(NamedTuple):
+    n_outputs: int
+    n_stats: int
+    trees_at_once: int
+    n_jobs: int  # histograms built at once
+    is_fixed: bool  # complete trees fit, so a round can run without asking how many nodes there are
+    level_capacity: int
+    node_capacity: int
+    unread_rounds: int  # that fit in the node array
+
+
+def choose_sizes(backend: Backend, shape: tuple[int, int, int], n_cells: int, max_depth: int) -> Sizes:
+    """Sizes for statistics of `shape` (n_outputs, most rows in a page, n_stats)."""
+    n_outputs, n_rows, n_stats = shape
+    budget = backend.budget
+    bytes_per_job = 3 * 8 * n_cells * n_stats  # one histogram is built and two are kept
+    affordable_jobs = max(1, min(budget.histogram_bytes // bytes_per_job, budget.max_jobs))
+    affordable_lists = min(budget.row_list_bytes // 8, MAX_LIST_LENGTH) // max(n_rows, 1)
+    # The last level has one job for each node of the level above it.
+    jobs_per_tree = 2 ** min(max(max_depth - 2, 0), 32)
+
+    trees_at_once = max(1, min(n_outputs, affordable_jobs // min(jobs_per_tree, 256), affordable_lists))
+    n_jobs = min(trees_at_once * jobs_per_tree, affordable_jobs)
+    is_fixed = backend.is_asynchronous and n_jobs == trees_at_once * jobs_per_tree
+    nodes_per_round = n_outputs * (8 * jobs_per_tree if is_fixed else 1)
+    unread_rounds = min(max(_UNREAD_NODES // nodes_per_round, 1), _MAX_UNREAD_ROUNDS) if is_fixed else 1
+    return Sizes(
+        n_outputs=n_outputs,
+        n_stats=n_stats,
+        trees_at_once=trees_at_once,
+        n_jobs=n_jobs,
+        is_fixed=is_fixed,
+        level_capacity=2 * n_jobs,
+        node_capacity=nodes_per_round * unread_rounds,
+        unread_rounds=unread_rounds,
+    )
+
+
+def new_forest(backend: Backend, sizes: Sizes) -> Forest:
+    return Forest(
+        cursor=backend.zeros((1,), CURSOR),
+        trees=backend.zeros((sizes.n_outputs,), tree_record(sizes.n_stats)),
+        nodes=backend.zeros((sizes.node_capacity,), node_record(sizes.n_stats)),
+        routes=backend.zeros((sizes.node_capacity,), route_record()),
+        magnitudes=backend.zeros((sizes.n_outputs, sizes.n_stats, N_EXPONENTS), np.int64),
+        n_outputs=sizes.n_outputs,
+    )
+
+
+def new_rows(backend: Backend, sizes: Sizes, page: Page) -> Rows:
+    list_length = sizes.trees_at_once * page.n_rows
+    return Rows(
+        stats=backend.zeros((sizes.n_outputs, page.n_rows, sizes.n_stats), np.float32),
+        lists=backend.zeros((2, list_length), np.uint32),
+        segments=backend.zeros((2, sizes.level_capacity), SEGMENT),
+        n_sampled=backend.zeros((sizes.trees_at_once,), np.int32),
+        work_starts=backend.zeros((sizes.n_jobs + 1,), np.int64),
+        list_length=list_length,
+        level_capacity=sizes.level_capacity,
+    )
+
+
+def new_search(
+    backend: Backend, sizes: Sizes, offsets: np.ndarray, zero_bins: np.ndarray, features_per_group: int
+) -> Search:
+    n_features, n_cells = len(zero_bins), int(offsets[-1])
+    n_groups = -(-n_features // features_per_group)
+    return Search(
+        offsets=backend.upload(offsets),
+        zero_bins=backend.upload(zero_bins),
+        built=backend.zeros((sizes.n_jobs, n_cells, sizes.n_stats), np.int64),
+        kept=backend.zeros((2, sizes.n_jobs, n_cells * sizes.n_stats), np.int64),
+        candidates=backend.zeros((2 * sizes.n_jobs, n_groups), candidate_record(sizes.n_stats)),
+        n_features=n_features,
+        n_cells=n_cells,
+        n_jobs=sizes.n_jobs,
+        n_groups=n_groups,
+    )
+
+
+def with_node_capacity(backend: Backend, forest: Forest, n_nodes: int, n_stats: int) -> Forest:
+    """`forest`, moved to larger arrays if it has no room for `n_nodes`."""
+    if n_nodes <= len(forest.nodes):
+        return forest
+
+    def enlarged(array: Array, record: np.dtype) -> Array:
+        larger = backend.zeros((2 * n_nodes,), record)
+        larger[: len(array)] = array
+        return larger
+
+    return forest._replace(
+        nodes=enlarged(forest.nodes, node_record(n_stats)), routes=enlarged(forest.routes, route_record())
+    )
+
+
+def with_level_capacity(backend: Backend, rows: Rows, n_slots: int) -> Rows:
+    """`rows`, with a larger array of segments if it has no room for a level of `n_slots`."""
+    if n_slots <= rows.level_capacity:
+        return rows
+    segments = backend.zeros((2, 2 * n_slots), SEGMENT)
+    segments[:, : rows.level_capacity] = rows.segments
+    return rows._replace(segments=segments, level_capacity=2 * n_slots)

@@ -1,0 +1,76 @@
+"""Choosing where a feature's bins end. Integer operations only, so NumPy and CuPy agree."""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.keys import missing_key, to_keys
+from gpuboost.backends.layout import Array
+
+_MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
+_REFINEMENTS = 4
+
+
+class FeatureCuts(NamedTuple):
+    keys: np.ndarray  # the last key of each value bin but the last
+    is_exact: bool  # each value that was seen has a bin of its own
+
+
+def choose_cuts(backend: Backend, table: Array, features: np.ndarray, n_bins: int) -> list[FeatureCuts]:
+    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`."""
+
+    def for_block(block: np.ndarray) -> list[FeatureCuts]:
+        is_run = block[-1] - block[0] + 1 == len(block)
+        columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
+        keys = to_keys(backend.upload(columns).T, backend.xp)
+        keys.sort(axis=1)
+        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
+        return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
+
+    block_size = max(1, backend.budget.sort_cells // len(table))
+    blocks = [features[first : first + block_size] for first in range(0, len(features), block_size)]
+    return [cuts for block in backend.map(for_block, blocks) for cuts in block]
+
+
+def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int) -> tuple[Array, Array, Array]:
+    """The cuts of all rows of `keys`, how many each row has, and whether those part all its values.
+
+    Each gap between neighbouring values weighs as much as the rows on both sides of it, and a cut falls
+    wherever the running mass passes a multiple of `width`. No gap counts for more than one `width`, so a
+    common value gets one bin to itself, and the bins that it would have filled go to the other values.
+    """
+    n_features, n_rows = keys.shape
+    ends_run = keys != missing_key(keys.dtype)
+    ends_run[:, :-1] &= keys[:, :-1] != keys[:, 1:]
+    ends = xp.flatnonzero(ends_run)
+    feature = ends // n_rows
+    firsts = xp.searchsorted(feature, xp.arange(n_features + 1))
+
+    def running(values: Array) -> tuple[Array, Array]:
+        """The sum before each item (and of all), and each feature's sum."""
+        sums = xp.zeros(len(values) + 1, np.int64)
+        xp.cumsum(values, out=sums[1:])
+        at_firsts = sums[firsts]
+        return sums, at_firsts[1:] - at_firsts[:-1]
+
+    run_lengths = ends + 1 - feature * n_rows
+    run_lengths[1:] = xp.minimum(run_lengths[1:], ends[1:] - ends[:-1])
+    mass = xp.zeros(len(ends), np.int64)
+    mass[:-1] = (run_lengths[:-1] + run_lengths[1:]) * _MASS_PER_ROW * (feature[:-1] == feature[1:])
+
+    is_exact = firsts[1:] - firsts[:-1] <= n_bins
+    width = xp.where(is_exact, 1, running(mass)[1] // n_bins + 1)
+    for _ in range(_REFINEMENTS):
+        is_heavy = mass >= width[feature]
+        if not is_heavy.any():
+            break
+        spare_bins = xp.maximum(n_bins - running(is_heavy)[1], 1)
+        width = running(mass * ~is_heavy)[1] // spare_bins + 1
+
+    widths = width[feature]
+    capped = xp.minimum(mass, widths)
+    sums, totals = running(capped)
+    is_cut = (sums[1:] - sums[firsts][feature]) % widths < capped
+    return keys.ravel()[ends[xp.flatnonzero(is_cut)]], totals // width, is_exact

@@ -1,0 +1,109 @@
+"""The boosting loop."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.grower import Grower, Problem
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import Array, Page, Targets
+from gpuboost.data.binning import Bins, apply_bins, fit_bins
+from gpuboost.model import LEAF, Ensemble
+from gpuboost.training.assembly import assemble
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.evaluation import History
+from gpuboost.training.metrics import METRICS, Outcome
+from gpuboost.training.objectives import Objective
+from gpuboost.training.params import BoostingParams
+
+_STAT_RANGE = (1e-20, 1e30)  # leaves room on both sides within a float32
+
+
+class Evaluation(NamedTuple):
+    datasets: Sequence[Dataset] = ()
+    metrics: Sequence[str] = ()
+    print_every: int = 0  # rounds; 0 is never
+
+
+class _EvalSet(NamedTuple):
+    page: Page
+    scores: Array
+    labels: Array
+    weights: Array | None
+
+
+def boost(
+    backend: Backend, dataset: Dataset, objective: Objective, params: BoostingParams, evaluation: Evaluation
+) -> tuple[Ensemble, History]:
+    """Grow `params.n_estimators` rounds of trees, or fewer if early stopping ends it."""
+    table, labels, weights = dataset
+    weights = objective.training_weights(labels, weights, params.scale_pos_weight)
+    heaviest = _checked_size("The largest weight", 1.0 if weights is None else weights.max(), "the weights")
+    _checked_size("The largest weighted label", heaviest * max(labels.max(), -labels.min()), "y", lowest=0)
+    base_scores = objective.base_scores(backend, labels, weights, params.base_score)
+    gradient_size = objective.gradient_size(labels, base_scores)
+    _checked_size("The largest weighted distance of y from the base score", heaviest * gradient_size, "y")
+    # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
+    rules = params.rules(table.shape[1], noise_gain=1e-6 * float(min(1.0, heaviest * gradient_size**2)))
+
+    bins, page = fit_bins(backend, table, params.max_bin)
+    targets = Targets(
+        backend.upload(labels),
+        backend.upload(np.empty(0) if weights is None else weights),
+        _first_scores(backend, base_scores, page.n_rows),
+    )
+    eval_sets = [_prepare(backend, rows, bins, base_scores) for rows in evaluation.datasets]
+    watched = [(eval_set.page, eval_set.scores) for eval_set in eval_sets]
+    grower = Grower(backend, Problem(objective.loss, [page], [targets], watched, bins.offsets, bins.zero_bins), rules)
+
+    history = History()
+    for index in range(params.n_estimators):
+        grower.grow_round()
+        if not eval_sets:
+            continue
+        history.add_round(index, [_score(backend, objective, rows, evaluation.metrics) for rows in eval_sets])
+        has_stalled = 0 < params.early_stopping_rounds <= index - (history.best_round or 0)
+        is_last = has_stalled or index + 1 == params.n_estimators
+        if evaluation.print_every and (index % evaluation.print_every == 0 or is_last):
+            print(history.describe_round(index), flush=True)
+        if has_stalled:
+            break
+
+    ensemble = assemble(*grower.finish(), bins, base_scores)
+    _warn_if_too_light(ensemble, params.min_child_weight)
+    return ensemble, history
+
+
+def _checked_size(what: str, size: float, remedy: str, lowest: float = _STAT_RANGE[0]) -> float:
+    if size != 0 and not lowest <= size <= _STAT_RANGE[1]:
+        raise ValueError(f"{what} is {size:.3g}, outside [{lowest:g}, {_STAT_RANGE[1]:g}]. Rescale {remedy}.")
+    return float(size)
+
+
+def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Array:
+    scores = backend.zeros((len(base_scores), n_rows), np.float64)
+    scores[...] = backend.upload(base_scores[:, None])
+    return scores
+
+
+def _prepare(backend: Backend, dataset: Dataset, bins: Bins, base_scores: np.ndarray) -> _EvalSet:
+    page = apply_bins(backend, dataset.table, bins)
+    weights = None if dataset.weights is None else backend.upload(dataset.weights)
+    return _EvalSet(page, _first_scores(backend, base_scores, page.n_rows), backend.upload(dataset.labels), weights)
+
+
+def _score(backend: Backend, objective: Objective, rows: _EvalSet, metrics: Sequence[str]) -> dict[str, float]:
+    outcome = Outcome(objective.predictions(backend, rows.scores), rows.labels, rows.weights)
+    return {name: METRICS[name].compute(backend, outcome) for name in metrics}
+
+
+def _warn_if_too_light(ensemble: Ensemble, min_child_weight: float) -> None:
+    if ensemble.n_trees and (ensemble.left == LEAF).all() and ensemble.cover.max() < 2 * min_child_weight:
+        warnings.warn(
+            f"No tree could split: the hessians of all rows add up to {ensemble.cover.max():.3g}, and each "
+            f"child needs min_child_weight={min_child_weight:g}. Lower it, or scale up sample_weight.",
+            UserWarning,
+            stacklevel=5,
+        )
