@@ -36,7 +36,9 @@ def cuda_obstacle(ordinal: int | None) -> str | None:
     if version is None:
         return "no NVIDIA driver was found. Install one, or start the container with `--gpus all`."
     if version[0] < 12:
-        return f"the NVIDIA driver supports CUDA {version[0]}.{version[1]}. Update it to one for CUDA 12 or 13."
+        return (
+            f"the NVIDIA driver supports CUDA {version[0]}.{version[1]}. Update it to one for CUDA 12 or 13."
+        )
     remedy = f'pip install "cupy-cuda{min(version[0], 13)}x[ctk]"'
     try:
         from gpuboost.backends.cuda.backend import check_device

@@ -7,9 +7,18 @@ import numpy as np
 
 from gpuboost.backends import workspace
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import CURSOR, Array, Level, Loss, Page, Rules, Targets, node_record, route_record
-
-N_STATS = 2  # gradient and hessian
+from gpuboost.backends.layout import (
+    CURSOR,
+    N_STATS,
+    Array,
+    Level,
+    Loss,
+    Page,
+    Rules,
+    Targets,
+    node_record,
+    route_record,
+)
 
 
 class Problem(NamedTuple):

@@ -30,8 +30,11 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     name: str
     xp: ModuleType  # numpy or cupy
-    budget: Budget
     is_asynchronous: bool  # reading a result makes the host wait
+
+    @abstractmethod
+    def budget(self) -> Budget:
+        """What the device can afford, given what it holds now."""
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -50,7 +53,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """Apply array-level code to each item, at the same time if that helps."""
 
     @abstractmethod
-    def tile_width(self, n_features: int, max_bins: int) -> int:
+    def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         """How many features a tile of a page should hold."""
 
     @abstractmethod

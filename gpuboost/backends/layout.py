@@ -8,6 +8,7 @@ import numpy as np
 # A NumPy or a CuPy array, whichever the backend uses.
 Array: TypeAlias = Any
 
+N_STATS = 2  # per row, in boosting: gradient and hessian. Scales and histograms work for any number.
 N_EXPONENTS = 256  # of a float32
 
 

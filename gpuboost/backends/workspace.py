@@ -39,7 +39,7 @@ class Sizes(NamedTuple):
 def choose_sizes(backend: Backend, shape: tuple[int, int, int], n_cells: int, max_depth: int) -> Sizes:
     """Sizes for statistics of `shape` (n_outputs, most rows in a page, n_stats)."""
     n_outputs, n_rows, n_stats = shape
-    budget = backend.budget
+    budget = backend.budget()
     bytes_per_job = 3 * 8 * n_cells * n_stats  # one histogram is built and two are kept
     affordable_jobs = max(1, min(budget.histogram_bytes // bytes_per_job, budget.max_jobs))
     affordable_lists = min(budget.row_list_bytes // 8, MAX_LIST_LENGTH) // max(n_rows, 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_values
-from gpuboost.backends.layout import Array, Page
+from gpuboost.backends.layout import N_STATS, Array, Page
 from gpuboost.data.cuts import FeatureCuts, choose_cuts
 
 MIN_SAMPLE_ROWS = 2**15
@@ -44,7 +44,9 @@ def fit_bins(backend: Backend, table: Array, max_bin: int) -> tuple[Bins, Page]:
     missed_values = np.flatnonzero(has_mixed_bin & np.array([feature.is_exact for feature in cuts]))
     if len(missed_values):
         del page
-        for feature, better in zip(missed_values, choose_cuts(backend, table, missed_values, n_bins), strict=True):
+        for feature, better in zip(
+            missed_values, choose_cuts(backend, table, missed_values, n_bins), strict=True
+        ):
             cuts[feature] = better
         offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
 
@@ -68,7 +70,9 @@ def _sample_rows(n_rows: int, n_sampled: int) -> np.ndarray:
     return starts[:-1] + (hashes >> np.uint64(32)).astype(np.int64) % np.diff(starts)
 
 
-def _bin_by_cuts(backend: Backend, table: Array, cuts: list[FeatureCuts]) -> tuple[np.ndarray, Page, np.ndarray]:
+def _bin_by_cuts(
+    backend: Backend, table: Array, cuts: list[FeatureCuts]
+) -> tuple[np.ndarray, Page, np.ndarray]:
     dtype = key_dtype(table.dtype)
     ends = np.array([missing_key(dtype) - 1, missing_key(dtype)], dtype)  # any value, then missing
     offsets = np.cumsum([0] + [len(feature.keys) + len(ends) for feature in cuts])
@@ -79,11 +83,13 @@ def _bin_by_cuts(backend: Backend, table: Array, cuts: list[FeatureCuts]) -> tup
     return offsets, *_new_page(backend, table, keys, offsets)
 
 
-def _new_page(backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> tuple[Page, np.ndarray]:
+def _new_page(
+    backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarray
+) -> tuple[Page, np.ndarray]:
     n_rows, n_features = table.shape
     max_bins = int(np.diff(offsets).max())
     bin_type = np.uint8 if max_bins <= 2**8 else np.uint16
-    width = backend.tile_width(n_features, max_bins)
+    width = backend.tile_width(n_features, max_bins, N_STATS)
     tiles = backend.zeros((-(-n_features // width), n_rows, width), bin_type)
     page = Page(tiles, backend.zeros((n_features, n_rows), bin_type), n_rows, first_row=0)
     return page, backend.fill_page(page, table, cuts, offsets)
@@ -94,4 +100,6 @@ def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     largest = float(np.finfo(np.float32).max)
     middle = np.nan_to_num(low, neginf=-largest) / 2 + np.nan_to_num(high, posinf=largest) / 2
     short = middle.clip(-largest, largest).astype(np.float32).astype(np.float64)
-    return np.select([(low < short) & (short < high), (low <= middle) & (middle < high)], [short, middle], low)
+    return np.select(
+        [(low < short) & (short < high), (low <= middle) & (middle < high)], [short, middle], low
+    )

@@ -29,7 +29,7 @@ def choose_cuts(backend: Backend, table: Array, features: np.ndarray, n_bins: in
         cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
-    block_size = max(1, backend.budget.sort_cells // len(table))
+    block_size = max(1, backend.budget().sort_cells // len(table))
     blocks = [features[first : first + block_size] for first in range(0, len(features), block_size)]
     return [cuts for block in backend.map(for_block, blocks) for cuts in block]
 

@@ -50,12 +50,14 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             table,
             lambda labels, n_rows, name: read_known_classes(labels, n_rows, classes, name),
         )
-        self._fit(table, codes, sample_weight, choose_objective(self.objective, len(classes)), eval_sets, verbose)
+        self._fit(
+            table, codes, sample_weight, choose_objective(self.objective, len(classes)), eval_sets, verbose
+        )
         self.classes_, self.n_classes_ = classes, len(classes)
         return self
 
     def predict_proba(self, X: Any, *, iteration_range: tuple[int, int] | None = None) -> Array:
-        """The probability of each of `classes_`, (n_rows, n_classes), from the rounds in `iteration_range`."""
+        """Probabilities in the order of `classes_`, from the rounds in `iteration_range`."""
         self._check_fitted()
         return self._predict(X, iteration_range, self._objective.predictions)
 
@@ -67,7 +69,9 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted rightly."""
-        return float(accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight)))
+        return float(
+            accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        )
 
     def _likeliest(self, backend: Backend, scores: Array) -> Array:
         codes = (scores[0] > 0).astype("int64") if len(scores) == 1 else scores.argmax(axis=0)

@@ -185,7 +185,9 @@ class XGBModel(BaseEstimator):
             raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_valid, y_valid)].")
         weights = [None] * len(eval_sets) if weights is None else weights
         if len(weights) != len(eval_sets):
-            raise ValueError(f"sample_weight_eval_set has {len(weights)} entries, but eval_set has {len(eval_sets)}.")
+            raise ValueError(
+                f"sample_weight_eval_set has {len(weights)} entries, but eval_set has {len(eval_sets)}."
+            )
         datasets = []
         for index, ((X, y), weight) in enumerate(zip(eval_sets, weights, strict=True)):
             values = read_table(X, f"X of eval_set[{index}]", self._schema_of(table)).values
@@ -205,12 +207,20 @@ class XGBModel(BaseEstimator):
     ) -> None:
         params = BoostingParams.checked(vars(self))
         if params.early_stopping_rounds and not eval_sets:
-            raise ValueError("early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit.")
+            raise ValueError(
+                "early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit."
+            )
         print_every = 1 if verbose is True else check_number("verbose", verbose or 0, "[0, inf)", Integral)
-        evaluation = Evaluation(eval_sets, choose_metrics(self.eval_metric, objective, eval_sets), print_every)
-        dataset = Dataset(table.values, labels, read_weights(sample_weight, len(labels))).without_weightless_rows()
+        evaluation = Evaluation(
+            eval_sets, choose_metrics(self.eval_metric, objective, eval_sets), print_every
+        )
+        dataset = Dataset(
+            table.values, labels, read_weights(sample_weight, len(labels))
+        ).without_weightless_rows()
 
-        with open_backend(self.device, self._checked_n_jobs(), dataset.table.size * objective.n_outputs) as backend:
+        with open_backend(
+            self.device, self._checked_n_jobs(), dataset.table.size * objective.n_outputs
+        ) as backend:
             ensemble, history = boost(backend, dataset, objective, params, evaluation)
 
         # Nothing is assigned before this point, so a fit that fails leaves the earlier model whole.
@@ -224,7 +234,9 @@ class XGBModel(BaseEstimator):
         n_rounds = self.ensemble_.n_rounds
         if iteration_range is None or tuple(iteration_range) == (0, 0):
             return range(n_rounds if self._best is None else self.best_iteration + 1)
-        first, stop = (check_number("iteration_range", end, f"[0, {n_rounds}]", Integral) for end in iteration_range)
+        first, stop = (
+            check_number("iteration_range", end, f"[0, {n_rounds}]", Integral) for end in iteration_range
+        )
         if 0 < stop < first:
             raise ValueError(f"iteration_range must not end before it starts, got {iteration_range!r}.")
         return range(first, stop or n_rounds)

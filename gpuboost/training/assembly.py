@@ -14,7 +14,9 @@ def assemble(nodes: np.ndarray, routes: np.ndarray, bins: Bins, base_scores: np.
     place_in_tree = np.empty(len(order), np.int32)
     place_in_tree[order] = np.arange(len(order)) - tree_starts[trees[order]]
 
-    feature, first_right, span, left = (routes[name][order] for name in ("feature", "first_right", "span", "left"))
+    feature, first_right, span, left = (
+        routes[name][order] for name in ("feature", "first_right", "span", "left")
+    )
     splits = left != order
     first_cell, end_cell = bins.offsets[feature], bins.offsets[feature + 1]
     return Ensemble(

@@ -56,7 +56,9 @@ def boost(
     )
     eval_sets = [_prepare(backend, rows, bins, base_scores) for rows in evaluation.datasets]
     watched = [(eval_set.page, eval_set.scores) for eval_set in eval_sets]
-    grower = Grower(backend, Problem(objective.loss, [page], [targets], watched, bins.offsets, bins.zero_bins), rules)
+    grower = Grower(
+        backend, Problem(objective.loss, [page], [targets], watched, bins.offsets, bins.zero_bins), rules
+    )
 
     history = History()
     for index in range(params.n_estimators):
@@ -91,10 +93,14 @@ def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Arr
 def _prepare(backend: Backend, dataset: Dataset, bins: Bins, base_scores: np.ndarray) -> _EvalSet:
     page = apply_bins(backend, dataset.table, bins)
     weights = None if dataset.weights is None else backend.upload(dataset.weights)
-    return _EvalSet(page, _first_scores(backend, base_scores, page.n_rows), backend.upload(dataset.labels), weights)
+    return _EvalSet(
+        page, _first_scores(backend, base_scores, page.n_rows), backend.upload(dataset.labels), weights
+    )
 
 
-def _score(backend: Backend, objective: Objective, rows: _EvalSet, metrics: Sequence[str]) -> dict[str, float]:
+def _score(
+    backend: Backend, objective: Objective, rows: _EvalSet, metrics: Sequence[str]
+) -> dict[str, float]:
     outcome = Outcome(objective.predictions(backend, rows.scores), rows.labels, rows.weights)
     return {name: METRICS[name].compute(backend, outcome) for name in metrics}
 

@@ -20,7 +20,9 @@ class Objective(ABC):
     n_outputs = 1
 
     @abstractmethod
-    def base_scores(self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
+    def base_scores(
+        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
+    ) -> np.ndarray:
         """The raw scores to start from: those of the user's `base_score`, or else the best constants."""
 
     def gradient_size(self, labels: np.ndarray, base_scores: np.ndarray) -> float:
@@ -43,7 +45,9 @@ class Objective(ABC):
 class SquaredError(Objective):
     name, loss, metrics = "reg:squarederror", Loss.SQUARED_ERROR, ("rmse", "mae")
 
-    def base_scores(self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
+    def base_scores(
+        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
+    ) -> np.ndarray:
         if given is not None:
             return np.array([check_number("base_score", given, "(-inf, inf)")])
         # Measured from the lowest label, the mean of a constant is that constant, with no rounding to fit.
@@ -60,7 +64,9 @@ class SquaredError(Objective):
 class Logistic(Objective):
     name, loss, metrics = "binary:logistic", Loss.LOGISTIC, ("logloss", "error", "auc", "rmse", "mae")
 
-    def base_scores(self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
+    def base_scores(
+        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
+    ) -> np.ndarray:
         if given is None:
             return np.diff(_log_shares(backend, _class_shares(labels, weights, 2)))
         positive = check_number("base_score", given, "(0, 1)")
@@ -73,7 +79,9 @@ class Softmax(Objective):
     def __init__(self, n_classes: int) -> None:
         self.n_outputs = n_classes
 
-    def base_scores(self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
+    def base_scores(
+        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
+    ) -> np.ndarray:
         if given is None:
             logs = _log_shares(backend, _class_shares(labels, weights, self.n_outputs))
             return logs - weighted_mean(logs, None)
@@ -105,7 +113,9 @@ def _log_shares(backend: Backend, shares: np.ndarray) -> np.ndarray:
 
 def choose_objective(name: str | None, n_classes: int | None) -> Objective:
     """The objective called `name`, or the usual one, for `n_classes` classes or (None) for regression."""
-    allowed = ["reg:squarederror"] if n_classes is None else ["binary:logistic", "multi:softprob", "multi:softmax"]
+    allowed = (
+        ["reg:squarederror"] if n_classes is None else ["binary:logistic", "multi:softprob", "multi:softmax"]
+    )
     if name is not None and name not in allowed:
         raise ValueError(f"objective must be one of {allowed}, got {name!r}.")
     if n_classes is None:

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, internal, prefetch
+from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.sampling import place_in_tree
 from gpuboost.backends.layout import Rules
 
@@ -129,10 +129,10 @@ def accumulate(
     largest_narrow = max(_ALWAYS_NARROW, _NARROW_ROOM // max(len(rows), 1))
     room, is_wide = _NARROW_ROOM, False
     for i in range(len(rows)):
-        ahead = np.int64(rows[at(min(i + _ROWS_AHEAD, len(rows) - 1))])
+        ahead = int64(rows[at(min(i + _ROWS_AHEAD, len(rows) - 1))])
         prefetch(bins, ahead * bins.shape[1])
         prefetch(stats, ahead * len(scales))
-        row = np.int64(rows[i])
+        row = int64(rows[i])
         values = _to_fixed_point(stats, row, scales)
         size = 0
         for value in values:

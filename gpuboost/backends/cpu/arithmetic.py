@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import inlined
+from gpuboost.backends.cpu.compiler import inlined, int64
 
 _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06  # a multiple of the first is exact
@@ -12,7 +12,7 @@ _ROUNDER = 6755399441055744.0  # 1.5 * 2**52: adding it leaves the nearest integ
 
 @inlined
 def power_of_two(exponent: int) -> float:
-    return np.int64((exponent + 1023) << 52).view(np.float64)
+    return int64((exponent + 1023) << 52).view(np.float64)
 
 
 @inlined
@@ -33,7 +33,7 @@ def log(x: float) -> float:
     """Within 1e-12 of the logarithm of a positive normal number, relatively."""
     bits = np.float64(x).view(np.int64)
     doublings = (bits - _SQRT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (doublings << 52)).view(np.float64)
+    mantissa = int64(bits - (doublings << 52)).view(np.float64)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     z = s * s
     tail = 1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15)))

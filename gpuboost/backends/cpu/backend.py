@@ -23,14 +23,16 @@ class CpuBackend(Backend):
     name = "cpu"
     xp = np
     is_asynchronous = False
-    # Zeroed memory costs nothing until it is written, so histograms take only what the trees use.
-    budget = Budget(histogram_bytes=2**31, row_list_bytes=2**27, max_jobs=2**15, sort_cells=2**17)
 
     def __init__(self, n_jobs: int | None, n_cells: int) -> None:
         self._team = Team(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
 
     def __exit__(self, *exception: object) -> None:
         self._team.close()
+
+    def budget(self) -> Budget:
+        # Zeroed memory costs nothing until it is written, so histograms take only what the trees use.
+        return Budget(histogram_bytes=2**31, row_list_bytes=2**27, max_jobs=2**15, sort_cells=2**17)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return aligned_zeros(shape, dtype)
@@ -47,7 +49,7 @@ class CpuBackend(Backend):
         with ThreadPoolExecutor(self._team.size) as pool:
             return list(pool.map(function, items))
 
-    def tile_width(self, n_features: int, max_bins: int) -> int:
+    def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -55,7 +57,9 @@ class CpuBackend(Backend):
         ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
         ranges[:, 0], ranges[:, 1] = missing, -missing
         scratch = aligned_zeros((self._team.size, 2, binning.BLOCK_ROWS), cuts.dtype)
-        self._team.run(binning.bin_table, binning.flatten(to_host(table)), cuts, offsets, page, ranges, scratch)
+        self._team.run(
+            binning.bin_table, binning.flatten(to_host(table)), cuts, offsets, page, ranges, scratch
+        )
         return np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
 
     def predict(self, table: Array, trees: PackedTrees) -> np.ndarray:

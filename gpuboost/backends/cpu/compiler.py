@@ -15,6 +15,10 @@ from numba.extending import intrinsic
 # An unsigned index spares the test for a negative one.
 at = np.uint64
 
+# Casts. In compiled code NumPy's integers and Python's are one type, which a type checker cannot know.
+int64: Any = np.int64
+uint64: Any = np.uint64
+
 # The loops allocate nothing, so they do without reference counts, which all threads would contend for.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 

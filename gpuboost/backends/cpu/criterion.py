@@ -22,7 +22,9 @@ class Criterion(NamedTuple):
 @inlined
 def criterion_of(tree: Any, rules: Rules) -> Criterion:
     min_hessian = max(rules.min_child_weight, tree.unit[1])
-    return Criterion(tree.unit[0], tree.unit[1], min_hessian, rules.reg_lambda, rules.reg_alpha, rules.max_step)
+    return Criterion(
+        tree.unit[0], tree.unit[1], min_hessian, rules.reg_lambda, rules.reg_alpha, rules.max_step
+    )
 
 
 @inlined

@@ -75,7 +75,9 @@ def compute_gradients(
     board: np.ndarray, loss: int, targets: Targets, stats: np.ndarray, scratch: np.ndarray
 ) -> None:
     """Fill `stats`, (n_outputs, 2 * n_rows). `scratch` is (n_workers, n_outputs + 2, BLOCK_ROWS)."""
-    parallel_for(board, -(-len(targets.labels) // BLOCK_ROWS), _gradient_block, (loss, targets, stats, scratch))
+    parallel_for(
+        board, -(-len(targets.labels) // BLOCK_ROWS), _gradient_block, (loss, targets, stats, scratch)
+    )
 
 
 @internal

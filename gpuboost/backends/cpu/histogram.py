@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.accumulate import Accumulator, accumulate, accumulator_of, choose_columns, move_sums
+from gpuboost.backends.cpu.accumulate import (
+    Accumulator,
+    accumulate,
+    accumulator_of,
+    choose_columns,
+    move_sums,
+)
 from gpuboost.backends.cpu.compiler import compiled, internal
 from gpuboost.backends.cpu.jobs import count_jobs, job_at, place_segments
 from gpuboost.backends.cpu.team import lock, parallel_for, team_size, unlock

@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuboost.backends.cpu.compiler import inlined, internal
+from gpuboost.backends.cpu.compiler import inlined, int64, internal
 from gpuboost.backends.cpu.criterion import can_split, criterion_of
 from gpuboost.backends.layout import Forest, Level, Rows, Rules
 
@@ -21,7 +19,7 @@ class Job(NamedTuple):
 
 @inlined
 def first_node(forest: Forest, depth: int) -> int:
-    return np.int64(forest.cursor[0].level_start[depth % 2])
+    return int64(forest.cursor[0].level_start[depth % 2])
 
 
 @inlined
@@ -42,7 +40,7 @@ def job_at(index: int, forest: Forest, level: Level, rules: Rules) -> Job:
     is_needed = level.depth == 0 or can_split(node, criterion)
     if level.subtracts:
         is_needed |= can_split(forest.nodes[start + sibling_slot], criterion)
-    return Job(slot, sibling_slot, start + slot, np.int64(node.tree), is_needed)
+    return Job(slot, sibling_slot, start + slot, int64(node.tree), is_needed)
 
 
 @inlined
@@ -57,6 +55,6 @@ def place_segments(n_rows: int, rows: Rows, forest: Forest, level: Level) -> Non
             rows.n_sampled[slot] = 0
         else:
             parent = rows.segments[1 - level.depth % 2, forest.nodes[start + slot].parent_slot]
-            middle = parent.begin + (np.int64(parent.moved) & 0xFFFFFFFF)
+            middle = parent.begin + (int64(parent.moved) & 0xFFFFFFFF)
             segment.begin = middle if slot % 2 else parent.begin
             segment.end = parent.end if slot % 2 else middle

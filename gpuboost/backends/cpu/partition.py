@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, atomic_add_field, compiled, inlined, internal, prefetch
+from gpuboost.backends.cpu.compiler import at, atomic_add_field, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.jobs import first_node
 from gpuboost.backends.cpu.predict import goes_right
 from gpuboost.backends.cpu.team import parallel_for
@@ -56,7 +56,7 @@ def _partition_stretch(
         own_rows = source[max(begin, segment.begin) : min(end, segment.end)]
         n_right = _separate(own_rows, columns[route.feature], route, left, right)
         n_left = len(own_rows) - n_right
-        moved = np.int64(atomic_add_field(segment, "moved", n_left + (n_right << 32)))
+        moved = int64(atomic_add_field(segment, "moved", n_left + (n_right << 32)))
         atomic_add_field(forest.nodes[index], "left_surplus", n_left - n_right)
         first_left, first_right = segment.begin + (moved & 0xFFFFFFFF), segment.end - (moved >> 32) - n_right
         for i in range(n_left):

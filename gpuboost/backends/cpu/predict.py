@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu.binning import Table, read_keys
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest
 from gpuboost.backends.packing import PackedTrees
@@ -14,7 +14,7 @@ _TASK_ROWS = 16 * BLOCK_ROWS
 
 @inlined
 def goes_right(key: int, first_right: int, span: int) -> bool:
-    return np.uint64(np.int64(key) - np.int64(first_right)) < np.uint64(span)
+    return uint64(int64(key) - int64(first_right)) < uint64(span)
 
 
 @inlined
@@ -82,7 +82,12 @@ def _predict_block(
 
 @compiled
 def predict(
-    board: np.ndarray, table: Table, trees: PackedTrees, scores: np.ndarray, keys: np.ndarray, scratch: np.ndarray
+    board: np.ndarray,
+    table: Table,
+    trees: PackedTrees,
+    scores: np.ndarray,
+    keys: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """`keys` is (n_workers, n_used_features, rows in a block), and `scratch` as for `update_scores`."""
     parallel_for(board, -(-table.n_rows // BLOCK_ROWS), _predict_block, (table, trees, scores, keys, scratch))

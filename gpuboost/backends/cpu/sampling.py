@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, internal
+from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Rules
 
@@ -12,21 +12,21 @@ _EVERY_ROW = 2**32
 
 
 @inlined
-def mix(key: int, counter: int) -> np.uint64:
+def mix(key: int, counter: int) -> int:
     """Output `counter` of the SplitMix64 generator seeded with `key`."""
-    z = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    z = uint64(key) + uint64(counter + 1) * uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return z ^ (z >> uint64(31))
 
 
 @inlined
-def _below(random: np.uint64, limit: int) -> int:
-    return np.int64(((random >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+def _below(random: int, limit: int) -> int:
+    return int64(((random >> uint64(32)) * uint64(limit)) >> uint64(32))
 
 
 @internal
-def _draw(place: int, n: int, n_drawn: int, key: np.uint64) -> int:
+def _draw(place: int, n: int, n_drawn: int, key: int) -> int:
     """Where item `place` of `n` lands in a keyed shuffle, if that is among the first `n_drawn`; else -1.
 
     Swap-or-not shuffling needs no table, so each feature can be asked about on its own.
@@ -37,20 +37,20 @@ def _draw(place: int, n: int, n_drawn: int, key: np.uint64) -> int:
         random = mix(key, turn)
         partner = _below(random, n) - place
         partner += n if partner < 0 else 0
-        if mix(random, max(place, partner)) & np.uint64(1):
+        if mix(random, max(place, partner)) & uint64(1):
             place = partner
     place = (place + _below(mix(key, _SHUFFLE_ROUNDS), n)) % n
     return place if place < n_drawn else -1
 
 
 @inlined
-def place_in_tree(feature: int, n_features: int, tree_key: np.uint64, rules: Rules) -> int:
+def place_in_tree(feature: int, n_features: int, tree_key: int, rules: Rules) -> int:
     """The feature's place among those that the tree may use, or -1."""
     return _draw(feature, n_features, rules.features_per_tree, mix(tree_key, _TREE_STREAM))
 
 
 @inlined
-def node_may_use(place: int, depth: int, tree_key: np.uint64, node_key: np.uint64, rules: Rules) -> bool:
+def node_may_use(place: int, depth: int, tree_key: int, node_key: int, rules: Rules) -> bool:
     """Whether the feature at `place` in the tree's sample is also in the level's and in the node's."""
     level_key = mix(mix(tree_key, _LEVEL_STREAM), depth)
     place = _draw(place, rules.features_per_tree, rules.features_per_level, level_key)
@@ -79,7 +79,7 @@ def _sample_chunk(
     key, n_kept = mix(trees[slot].key, _ROW_STREAM), 0
     for row in range(begin, end):
         buffers[worker, at(n_kept)] = row
-        n_kept += np.int64(mix(key, first_row + row) >> np.uint64(32)) < threshold
+        n_kept += int64(mix(key, first_row + row) >> uint64(32)) < threshold
     first = atomic_add(n_sampled, slot, n_kept)
     for i in range(n_kept):
         lists[slot, at(first + i)] = buffers[worker, at(i)]

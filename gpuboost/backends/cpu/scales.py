@@ -13,7 +13,9 @@ _EXPONENT_BIAS = 126  # a float32 with exponent field e is below 2 ** (e - 126)
 
 
 @internal
-def _count_chunk(task: int, worker: int, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray) -> None:
+def _count_chunk(
+    task: int, worker: int, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray
+) -> None:
     n_outputs, n_stats = len(bits), bits.shape[2]
     tree, begin = task % n_outputs, task // n_outputs * _CHUNK_ROWS
     chunk, tallies = bits[tree, begin : begin + _CHUNK_ROWS], scratch[worker]
@@ -31,9 +33,13 @@ def _count_chunk(task: int, worker: int, bits: np.ndarray, magnitudes: np.ndarra
 
 
 @compiled
-def count_magnitudes(board: np.ndarray, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray) -> None:
+def count_magnitudes(
+    board: np.ndarray, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray
+) -> None:
     """`bits` is the statistics viewed as int32. `scratch` is (n_workers, N_TALLIES * N_EXPONENTS) zeros."""
-    parallel_for(board, len(bits) * -(-bits.shape[1] // _CHUNK_ROWS), _count_chunk, (bits, magnitudes, scratch))
+    parallel_for(
+        board, len(bits) * -(-bits.shape[1] // _CHUNK_ROWS), _count_chunk, (bits, magnitudes, scratch)
+    )
 
 
 @inlined

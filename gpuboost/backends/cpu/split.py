@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of, choose_columns
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal
 from gpuboost.backends.cpu.criterion import Criterion, can_split, criterion_of, split_score
 from gpuboost.backends.cpu.histogram import Step
 from gpuboost.backends.cpu.jobs import NO_SIBLING, count_jobs, job_at
@@ -57,7 +57,7 @@ def _scan_feature(
             scores[at(bin_)] = bits
             top = max(top, bits)
 
-        score = np.int64(top).view(np.float64)
+        score = int64(top).view(np.float64)
         if top == 0 or score < best.score:
             continue
         bin_ = first

@@ -20,7 +20,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndar
 
 
 class CpuStages(Stages):
-    def __init__(self, team: Team, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> None:
+    def __init__(
+        self, team: Team, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int
+    ) -> None:
         self._team, self._rules = team, rules
         self.features_per_group = width = page.tiles.shape[2]
         n_outputs, n_stats = stats_shape

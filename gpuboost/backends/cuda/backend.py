@@ -1,0 +1,87 @@
+"""A GPU as a backend. All work is queued on the caller's current stream, as CuPy's own is."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost.backends.cuda import binning, histogram, predict, runtime
+from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.cuda.source import Variant
+from gpuboost.backends.cuda.stages import CudaStages
+from gpuboost.backends.interface import Backend, Budget, Stages
+from gpuboost.backends.layout import Array, Loss, Page, Rules
+from gpuboost.backends.packing import PackedTrees
+
+
+class CudaBackend(Backend):
+    is_asynchronous = True
+
+    def __init__(self, ordinal: int | None, returns_memory: bool) -> None:
+        """With `returns_memory`, what CuPy's pool holds unused at the end goes back to the device."""
+        self._gpu = Gpu(runtime.current_device() if ordinal is None else ordinal)
+        self.name, self.xp = f"cuda:{self._gpu.ordinal}", runtime.array_module()
+        self._returns_memory, self._on_exit = returns_memory, ExitStack()
+
+    def __enter__(self) -> Self:
+        self._on_exit.enter_context(runtime.using_device(self._gpu.ordinal))
+        if self._returns_memory:
+            self._on_exit.callback(runtime.return_unused_memory)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._on_exit.close()
+
+    def budget(self) -> Budget:
+        free = runtime.free_bytes()
+        # Sorting takes about a hundred bytes of temporary arrays per cell.
+        return Budget(free // 4, free // 4, self._gpu.tuning.max_jobs, sort_cells=min(free // 256, 2**24))
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        if np.dtype(dtype).names:
+            shape, dtype = (*shape, dtype.itemsize), np.uint8
+        return self.xp.zeros(shape, dtype)
+
+    def upload(self, array: Array) -> Array:
+        return self.xp.asarray(array[..., None].view(np.uint8) if array.dtype.names else array)
+
+    def download(self, array: Array, record: np.dtype | None = None) -> np.ndarray:
+        return array.get() if record is None else array.get().view(record)[..., 0]
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return [function(item) for item in items]
+
+    def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
+        return histogram.tile_width(self._gpu, n_features, max_bins, n_stats)
+
+    def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return binning.fill_page(self._gpu, page, table, cuts, offsets)
+
+    def predict(self, table: Array, trees: PackedTrees) -> Array:
+        fields = (self.upload(field) if isinstance(field, np.ndarray) else field for field in trees)
+        return predict.predict(self._gpu, table, PackedTrees._make(fields))
+
+    def probabilities(self, loss: Loss, scores: Array) -> Array:
+        n_outputs, n_rows = scores.shape
+        out, shape = self.xp.empty((n_rows, max(n_outputs, 2)), np.float64), self._gpu.shape_for(n_rows)
+        self._gpu.launch(
+            "gradients.compute_probabilities", Variant(), shape, loss, scores, out, n_rows, n_outputs
+        )
+        return out
+
+    def log(self, values: Array) -> Array:
+        out = self.xp.empty(values.shape, np.float64)
+        self._gpu.launch(
+            "gradients.compute_logs", Variant(), self._gpu.shape_for(len(out)), values, out, len(out)
+        )
+        return out
+
+    def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> Stages:
+        return CudaStages(self._gpu, rules, page, stats_shape[1], max_bins)
+
+
+def check_device(ordinal: int | None) -> None:
+    """Raise whatever goes wrong in compiling and running one of CuPy's kernels and one of ours."""
+    with CudaBackend(ordinal, returns_memory=False) as backend:
+        backend.download(backend.log(backend.zeros((1,), np.float64) + 1.0))

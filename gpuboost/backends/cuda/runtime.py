@@ -1,0 +1,109 @@
+"""Every call into CuPy: devices, memory, copies, compiling and graphs."""
+
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from gpuboost.backends.cuda.source import COMPILE_OPTIONS
+from gpuboost.backends.layout import Array
+
+
+class Properties(NamedTuple):
+    name: str
+    compute_capability: tuple[int, int]
+    memory_bytes: int
+    n_multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_bytes_per_multiprocessor: int
+    shared_bytes_per_block: int  # for a kernel that opts in
+
+
+def array_module() -> ModuleType:
+    return cupy
+
+
+def count_devices() -> int:
+    return cupy.cuda.runtime.getDeviceCount()
+
+
+def current_device() -> int:
+    return cupy.cuda.runtime.getDevice()
+
+
+def using_device(ordinal: int) -> Any:
+    return cupy.cuda.Device(ordinal)
+
+
+@cache
+def properties(ordinal: int) -> Properties:
+    found = cupy.cuda.runtime.getDeviceProperties(ordinal)
+    return Properties(
+        name=found["name"].decode(),
+        compute_capability=(found["major"], found["minor"]),
+        memory_bytes=found["totalGlobalMem"],
+        n_multiprocessors=found["multiProcessorCount"],
+        threads_per_multiprocessor=found["maxThreadsPerMultiProcessor"],
+        shared_bytes_per_multiprocessor=found["sharedMemPerMultiprocessor"],
+        shared_bytes_per_block=found["sharedMemPerBlockOptin"],
+    )
+
+
+def versions() -> dict[str, str]:
+    return {"CuPy": cupy.__version__, "NVRTC": "{}.{}".format(*cupy.cuda.nvrtc.getVersion())}
+
+
+def free_bytes() -> int:
+    return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+
+
+def return_unused_memory() -> None:
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def is_cupy_array(array: Any) -> bool:
+    return isinstance(array, cupy.ndarray)
+
+
+def as_cupy(array: Any) -> Array:
+    """`array` as a CuPy array. One that is on a device already stays there."""
+    return array if is_cupy_array(array) else cupy.asarray(array)
+
+
+def pinned_array(size: int, dtype: np.dtype) -> np.ndarray:
+    """Host memory that the device can copy from while the host does something else."""
+    return np.frombuffer(cupy.cuda.alloc_pinned_memory(size * dtype.itemsize), dtype, size)
+
+
+def start_copy(target: Array, source: np.ndarray) -> Any:
+    """Queue a copy from pinned memory. `source` is in use until the returned event is synchronised."""
+    stream = cupy.cuda.get_current_stream()
+    target.set(source, stream=stream)
+    return stream.record()
+
+
+@cache
+def _module(source: str, ordinal: int) -> Any:
+    return cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+
+
+def load_kernel(source: str, name: str, ordinal: int, uses_shared_memory: bool) -> Any:
+    """A kernel for the current device, which must be `ordinal`."""
+    kernel = _module(source, ordinal).get_function(name)
+    if uses_shared_memory:
+        kernel.max_dynamic_shared_size_bytes = properties(ordinal).shared_bytes_per_block
+    return kernel
+
+
+def record_graph(launch_all: Callable[[], None]) -> Callable[[], None]:
+    """Capture the launches of `launch_all` unrun. The result replays them on the current stream."""
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            launch_all()
+        finally:
+            graph = stream.end_capture()
+    return graph.launch

@@ -1,0 +1,221 @@
+// Sums of the rows' statistics per (job, feature, bin).
+//
+// The launcher also defines:
+//   TILE_WIDTH       features in a row of a tile: 4, 8, 16 or 32
+//   SHARED_COLUMNS   columns of the histogram in shared memory: a multiple of TILE_WIDTH, at most 32
+//   Word             the unsigned integer that holds four bins
+//
+// Shared memory holds int32 sums as [bin][statistic][column]. With 32 columns the bank is the column. A
+// thread adds four neighbouring bins of a row, and each group of 8 lanes starts at a different one of the
+// four, so the 32 lanes of an atomic always hit 32 different columns, whatever the data:
+//
+//   lanes 0-7  (one row)    columns 0 4 8 ... 28, then 1 5 9 ... 29, ...
+//   lanes 8-15 (the next)   columns 1 5 9 ... 29, then 2 6 10 ... 30, ...
+//
+// A narrower tile has several copies of each feature's column. An int32 sum may wrap: the thread that wraps
+// it adds the lost 2^32 to the int64 sum in global memory, so no bound on rows or values is needed.
+#include "jobs.cuh"
+#include "random.cuh"
+#include "threads.cuh"
+
+struct HistogramShape {
+    int shared_bins;      // higher bins go straight to global memory
+    int job_overhead;     // what emptying shared memory costs, in rows
+    int min_share;        // the least work worth a block
+    int max_direct_rows;  // this few rows go straight to global memory
+};
+
+constexpr int LANES_PER_ROW = TILE_WIDTH / 4;
+constexpr int BIN_BITS = 8 * sizeof(Bin);
+constexpr int ROWS_IN_FLIGHT = 4;  // per thread
+
+extern __shared__ int shared_sums[];
+
+// One block. Finds each node's rows from what sampling or the last partition counted, then lays the jobs'
+// work end to end.
+extern "C" __global__ void plan_level(Page page, Rows rows, Forest forest, Level level, Rules rules,
+                                      HistogramShape shape) {
+    const Node* nodes = forest.nodes + first_node(forest, level.depth);
+    Segment* segments = segments_at(rows, level.depth);
+    const int end_slot = level.first_slot + count_slots(forest, level);
+    for (int slot = level.first_slot + threadIdx.x; slot < end_slot; slot += blockDim.x) {
+        if (level.depth == 0) {
+            segments[slot] = {slot * page.n_rows, slot * page.n_rows + rows.n_sampled[slot], 0};
+            rows.n_sampled[slot] = 0;
+        } else {
+            const Segment parent = segments_at(rows, level.depth - 1)[nodes[slot].parent_slot];
+            const int middle = parent.begin + int(u32(parent.moved));
+            segments[slot] = slot % 2 ? Segment{middle, parent.end, 0} : Segment{parent.begin, middle, 0};
+        }
+    }
+    __syncthreads();
+
+    const int n_jobs = count_jobs(forest, level);
+    i64 planned = 0;
+    for (int first = 0; first < n_jobs; first += blockDim.x) {
+        const int index = first + threadIdx.x;
+        i64 work = 0;
+        if (index < n_jobs) {
+            const Job job = job_at(index, forest, level, rules);
+            const int n_rows = segments[job.slot].end - segments[job.slot].begin;
+            if (job.is_needed && n_rows > 0) work = i64(n_rows) + shape.job_overhead;
+        }
+        const BlockSum sum = block_running_sum(work);
+        if (index < n_jobs) rows.work_starts[index + 1] = planned + sum.before + work;
+        planned += sum.total;
+    }
+}
+
+// Some rows of one job, and one tile of its features.
+struct Piece {
+    const u32* rows;
+    int n_rows;
+    const Word* words;
+    const Stats* stats;
+    float scale[N_STATS];
+    i64* built;
+    int first_feature;
+    int shared_bins;  // 0 sends every row straight to global memory
+};
+
+__device__ inline int turn() { return lane() / 8; }
+
+// The column of shared memory that this thread's `step`-th bin of a row belongs to.
+__device__ inline int column_at(int step) { return (lane() % 8 * 4 + (step + turn()) % 4) % SHARED_COLUMNS; }
+
+__device__ inline int bin_at(Word word, int step) { return Bin(word >> (step + turn()) % 4 * BIN_BITS); }
+
+__device__ inline void add_to_global(const Piece& piece, const Search& search, int column, int bin, int k, i64 sum) {
+    const int feature = piece.first_feature + column % TILE_WIDTH;
+    if (sum != 0 && feature < search.n_features) {
+        add_atomically(piece.built + i64(search.offsets[feature] + bin) * N_STATS + k, sum);
+    }
+}
+
+__device__ inline void add_row(const Piece& piece, const Search& search, Word word, Stats stats) {
+    bool fits_shared = piece.shared_bins > 0;
+#pragma unroll
+    for (int k = 0; k < N_STATS; ++k) {
+        stats.of[k] *= piece.scale[k];
+        fits_shared &= fabsf(stats.of[k]) < 0x1p31f;
+    }
+    if (sizeof(Bin) > 1) {
+#pragma unroll
+        for (int step = 0; step < 4; ++step) fits_shared &= bin_at(word, step) < piece.shared_bins;
+    }
+    if (!fits_shared) {
+#pragma unroll 1
+        for (int step = 0; step < 4; ++step) {
+#pragma unroll
+            for (int k = 0; k < N_STATS; ++k) {
+                add_to_global(piece, search, column_at(step), bin_at(word, step), k, __float2ll_rn(stats.of[k]));
+            }
+        }
+        return;
+    }
+
+    // A sum has wrapped if its new sign differs from both its old sign and that of the amount.
+    int amounts[N_STATS], wraps[4][N_STATS], any_wraps = 0;
+#pragma unroll
+    for (int k = 0; k < N_STATS; ++k) amounts[k] = __float2int_rn(stats.of[k]);
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+        int* sums = shared_sums + bin_at(word, step) * (N_STATS * SHARED_COLUMNS) + column_at(step);
+#pragma unroll
+        for (int k = 0; k < N_STATS; ++k) {
+            const int before = atomicAdd(sums + k * SHARED_COLUMNS, amounts[k]);
+            const int after = int(u32(before) + u32(amounts[k]));
+            wraps[step][k] = (before ^ after) & (amounts[k] ^ after);
+            any_wraps |= wraps[step][k];
+        }
+    }
+    if (any_wraps >= 0) return;
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+#pragma unroll
+        for (int k = 0; k < N_STATS; ++k) {
+            const i64 lost = amounts[k] > 0 ? 1ll << 32 : -(1ll << 32);
+            if (wraps[step][k] < 0) add_to_global(piece, search, column_at(step), bin_at(word, step), k, lost);
+        }
+    }
+}
+
+// Row numbers are loaded a pass ahead of the bins and statistics that they lead to. A load past the end
+// repeats the last row, so that no load waits for a branch.
+__device__ inline void add_rows(const Piece& piece, const Search& search) {
+    const int stride = blockDim.x / LANES_PER_ROW, first = threadIdx.x / LANES_PER_ROW, last = piece.n_rows - 1;
+    u32 rows[ROWS_IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) rows[i] = piece.rows[min(first + i * stride, last)];
+    for (int place = first; place <= last; place += ROWS_IN_FLIGHT * stride) {
+        Word words[ROWS_IN_FLIGHT];
+        Stats stats[ROWS_IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+            words[i] = piece.words[u64(rows[i]) * LANES_PER_ROW];
+            stats[i] = piece.stats[rows[i]];
+            rows[i] = piece.rows[min(place + (ROWS_IN_FLIGHT + i) * stride, last)];
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+            if (place + i * stride <= last) add_row(piece, search, words[i], stats[i]);
+        }
+    }
+}
+
+// Moves the shared sums to global memory. Four neighbouring lanes fill one 32-byte sector there.
+__device__ inline void empty_shared(const Piece& piece, const Search& search) {
+    const int column = threadIdx.x / 4 % TILE_WIDTH, feature = piece.first_feature + column;
+    if (feature >= search.n_features) return;  // padding: its sums are never read
+    const int first_cell = search.offsets[feature];
+    const int n_sums = min(search.offsets[feature + 1] - first_cell, piece.shared_bins) * N_STATS;
+    for (int i = threadIdx.x / (4 * TILE_WIDTH) * 4 + threadIdx.x % 4; i < n_sums; i += blockDim.x / TILE_WIDTH) {
+        i64 sum = 0;
+#pragma unroll
+        for (int copy = 0; copy < SHARED_COLUMNS; copy += TILE_WIDTH) {
+            sum += shared_sums[i * SHARED_COLUMNS + copy + column];
+            shared_sums[i * SHARED_COLUMNS + copy + column] = 0;
+        }
+        if (sum != 0) add_atomically(piece.built + i64(first_cell) * N_STATS + i, sum);
+    }
+}
+
+// A block owns one tile and an equal share of the level's work, which may span several jobs. Its size is a
+// multiple of 128.
+extern "C" __global__ void __launch_bounds__(1024)
+    build_histograms(Page page, Rows rows, Forest forest, Search search, Level level, Rules rules,
+                     HistogramShape shape) {
+    const int n_tiles = (search.n_features + TILE_WIDTH - 1) / TILE_WIDTH, tile = blockIdx.x % n_tiles;
+    const int n_jobs = count_jobs(forest, level), n_shares = gridDim.x / n_tiles;
+    const i64* starts = rows.work_starts;
+    const i64 share = max(starts[n_jobs] / n_shares + 1, i64(shape.min_share));
+    const i64 begin = blockIdx.x / n_tiles * share, end = min(begin + share, starts[n_jobs]);
+    if (begin >= end) return;
+
+    int index = 0;
+    for (int length = n_jobs; length > 1; length -= length / 2) {
+        if (starts[index + length / 2] <= begin) index += length / 2;
+    }
+    for (int i = threadIdx.x; i < shape.shared_bins * N_STATS * SHARED_COLUMNS; i += blockDim.x) shared_sums[i] = 0;
+
+    for (; starts[index] < end; ++index) {
+        const i64 first_row = starts[index] + shape.job_overhead;
+        const i64 skipped = max(begin - first_row, 0ll), n_rows = min(end, starts[index + 1]) - first_row - skipped;
+        if (n_rows <= 0) continue;
+        const Job job = job_at(index, forest, level, rules);
+        Piece piece;
+        piece.rows = list_at(rows, level.depth) + segments_at(rows, level.depth)[job.slot].begin + skipped;
+        piece.n_rows = n_rows;
+        piece.words = (const Word*)page.tiles + i64(tile) * page.n_rows * LANES_PER_ROW + lane() % LANES_PER_ROW;
+        piece.stats = (const Stats*)rows.stats + i64(job.tree) * page.n_rows;
+        for (int k = 0; k < N_STATS; ++k) piece.scale[k] = forest.trees[job.tree].scale[k];
+        piece.built = search.built + i64(index) * search.n_cells * N_STATS;
+        piece.first_feature = tile * TILE_WIDTH;
+        piece.shared_bins = n_rows > shape.max_direct_rows ? shape.shared_bins : 0;
+
+        __syncthreads();  // shared memory is all zeros
+        add_rows(piece, search);
+        __syncthreads();  // shared memory holds every row
+        empty_shared(piece, search);
+    }
+}

@@ -1,0 +1,158 @@
+// The arrays that the stages work on. gpuboost/backends/layout.py declares the same and explains each field.
+//
+// The launcher reads these structs to pack and check its arguments, so they keep to one field a line.
+// It also defines, ahead of every file:
+//   Bin       unsigned char or unsigned short
+//   Key       int or long long: a float of the same width as an ordered integer
+//   Span      the unsigned type of Key's width
+//   N_STATS   statistics per row
+#pragma once
+
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+
+constexpr int N_EXPONENTS = 256;
+enum Loss { SQUARED_ERROR, LOGISTIC, SOFTMAX };
+
+struct alignas(16) Route {
+    int feature;
+    int left;
+    int first_right;
+    u32 span;
+};
+
+struct Node {
+    i64 sums[N_STATS];
+    u64 key;
+    double value;
+    double cover;
+    double gain;
+    int tree;
+    int round;
+    int parent;
+    int parent_slot;
+    int left_surplus;
+};
+
+struct Tree {
+    u64 key;
+    double unit[N_STATS];
+    float scale[N_STATS];
+    int root;
+    int depth;
+};
+
+struct Candidate {
+    i64 left_sums[N_STATS];
+    double score;
+    int feature;
+    int bin;
+    int missing_left;
+};
+
+struct Cursor {
+    int n_rounds;
+    int n_nodes;
+    int level_start[2];
+    int level_end[2];
+};
+
+struct Segment {
+    int begin;
+    int end;
+    u64 moved;
+};
+
+struct Rules {
+    u64 seed;
+    int max_depth;
+    double learning_rate;
+    double reg_lambda;
+    double reg_alpha;
+    double max_step;
+    double min_child_weight;
+    double gamma;
+    double noise_gain;
+    u64 row_threshold;
+    int features_per_tree;
+    int features_per_level;
+    int features_per_node;
+};
+
+struct Page {
+    Bin* tiles;
+    Bin* columns;
+    int n_rows;
+    i64 first_row;
+};
+
+struct Targets {
+    const double* labels;
+    const double* weights;  // null when all are 1
+    const double* scores;
+};
+
+struct Rows {
+    float* stats;
+    u32* lists;
+    Segment* segments;
+    int* n_sampled;
+    i64* work_starts;
+    i64 list_length;
+    i64 level_capacity;
+};
+
+struct Forest {
+    Cursor* cursor;
+    Tree* trees;
+    Node* nodes;
+    Route* routes;
+    i64* magnitudes;
+    int n_outputs;
+};
+
+struct Search {
+    const int* offsets;
+    const int* zero_bins;
+    i64* built;
+    i64* kept;
+    Candidate* candidates;
+    int n_features;
+    int n_cells;
+    int n_jobs;
+    int n_groups;
+};
+
+struct Level {
+    int depth;
+    int first_tree;
+    int first_slot;
+    int n_slots;
+    bool subtracts;
+    bool keeps;
+    bool has_all_rows;
+};
+
+// A row's statistics, and a cell's sums. A pair of either is aligned so that it moves in one instruction.
+struct alignas(N_STATS % 2 ? 4 : 8) Stats {
+    float of[N_STATS];
+};
+
+struct alignas(N_STATS % 2 ? 8 : 16) Sums {
+    i64 of[N_STATS];
+};
+
+__device__ inline Sums operator+(Sums a, const Sums& b) {
+    for (int k = 0; k < N_STATS; ++k) a.of[k] += b.of[k];
+    return a;
+}
+
+__device__ inline Sums operator-(Sums a, const Sums& b) {
+    for (int k = 0; k < N_STATS; ++k) a.of[k] -= b.of[k];
+    return a;
+}
+
+__device__ inline bool goes_right(int bin, const Route& route) {
+    return u32(bin - route.first_right) < route.span;
+}

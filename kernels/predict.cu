@@ -1,0 +1,95 @@
+// Walking rows down trees, by bin during training and by key afterwards. A leaf leads to itself, so a walk
+// takes a fixed number of steps and never branches.
+#include "table.cuh"
+#include "threads.cuh"
+
+constexpr int WALKS_IN_FLIGHT = 4;  // per thread: each step waits for two loads, which other walks can hide
+
+// A thread owns a few rows of one output, a grid apart.
+extern "C" __global__ void update_scores(Page page, double* scores, Forest forest) {
+    for (int output = blockIdx.y; output < forest.n_outputs; output += gridDim.y) {
+        const Tree tree = forest.trees[output];
+        for (i64 first = grid_thread(); first < page.n_rows; first += WALKS_IN_FLIGHT * grid_threads()) {
+            int nodes[WALKS_IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < WALKS_IN_FLIGHT; ++i) nodes[i] = tree.root;
+            for (int step = 0; step < tree.depth; ++step) {
+#pragma unroll
+                for (int i = 0; i < WALKS_IN_FLIGHT; ++i) {
+                    const i64 row = min(first + i * grid_threads(), i64(page.n_rows) - 1);
+                    const Route route = forest.routes[nodes[i]];
+                    nodes[i] = route.left + goes_right(page.columns[i64(route.feature) * page.n_rows + row], route);
+                }
+            }
+#pragma unroll
+            for (int i = 0; i < WALKS_IN_FLIGHT; ++i) {
+                const i64 row = first + i * grid_threads();
+                if (row < page.n_rows) scores[i64(output) * page.n_rows + row] += forest.nodes[nodes[i]].value;
+            }
+        }
+    }
+}
+
+struct alignas(sizeof(Key) == 4 ? 16 : 8) KeyRoute {
+    int feature;
+    int left;
+    Key first_right;
+    Span span;
+};
+
+struct PackedTrees {
+    const KeyRoute* routes;
+    const double* values;
+    const int* roots;
+    const int* depths;
+    const int* features;
+    const double* base_scores;
+    int n_rounds;
+    int n_outputs;
+    int n_used_features;
+};
+
+// The score of one output for the row whose keys `key_of` gives. Trees are added in order.
+template <typename KeyOf>
+__device__ inline double add_trees(const PackedTrees& trees, int output, KeyOf key_of) {
+    double score = trees.base_scores[output];
+    for (int round = 0; round < trees.n_rounds; round += WALKS_IN_FLIGHT) {
+        int nodes[WALKS_IN_FLIGHT], depth = 0;
+#pragma unroll
+        for (int i = 0; i < WALKS_IN_FLIGHT; ++i) {
+            const int tree = min(round + i, trees.n_rounds - 1) * trees.n_outputs + output;
+            nodes[i] = trees.roots[tree];
+            depth = max(depth, trees.depths[tree]);
+        }
+        for (int step = 0; step < depth; ++step) {
+#pragma unroll
+            for (int i = 0; i < WALKS_IN_FLIGHT; ++i) {
+                const KeyRoute route = trees.routes[nodes[i]];
+                nodes[i] = route.left + (Span(key_of(route.feature)) - Span(route.first_right) < route.span);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < WALKS_IN_FLIGHT; ++i) {
+            if (round + i < trees.n_rounds) score += trees.values[nodes[i]];
+        }
+    }
+    return score;
+}
+
+extern __shared__ Key staged_keys[];
+
+// A thread owns a row. If `is_staged`, it first copies the row's keys to its own column of shared memory,
+// [feature][thread], where no two lanes share a bank and no barrier is needed.
+extern "C" __global__ void predict_chunk(Chunk chunk, PackedTrees trees, double* scores, i64 n_rows, bool is_staged) {
+    for (i64 row = grid_thread(); row < chunk.n_rows; row += grid_threads()) {
+        const auto from_table = [&](int used) { return read_key(chunk, row, trees.features[used]); };
+        const auto from_shared = [&](int used) { return staged_keys[used * blockDim.x + threadIdx.x]; };
+        for (int used = 0; is_staged && used < trees.n_used_features; ++used) {
+            staged_keys[used * blockDim.x + threadIdx.x] = from_table(used);
+        }
+        for (int output = 0; output < trees.n_outputs; ++output) {
+            scores[output * n_rows + chunk.first_row + row] =
+                is_staged ? add_trees(trees, output, from_shared) : add_trees(trees, output, from_table);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+// Which rows a tree sees.
+#include "random.cuh"
+#include "threads.cuh"
+
+constexpr int ROWS_PER_LANE = 8;
+constexpr u64 EVERY_ROW = 1ull << 32;
+
+// A warp owns a stretch of rows of one tree. It claims room for those it keeps with a single atomic.
+extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Level level, Rules rules) {
+    const int slot = blockIdx.y;
+    u32* list = rows.lists + i64(slot) * page.n_rows;
+    if (rules.row_threshold == EVERY_ROW) {
+        for (i64 row = grid_thread(); row < page.n_rows; row += grid_threads()) list[row] = row;
+        if (grid_thread() == 0) rows.n_sampled[slot] = page.n_rows;
+        return;
+    }
+
+    const u64 key = mix(forest.trees[level.first_tree + slot].key, ROW_STREAM);
+    const i64 first_stretch = (grid_thread() - lane()) * ROWS_PER_LANE;
+    for (i64 stretch = first_stretch; stretch < page.n_rows; stretch += grid_threads() * ROWS_PER_LANE) {
+        u32 kept[ROWS_PER_LANE];
+        int n_kept = 0;
+#pragma unroll
+        for (int i = 0; i < ROWS_PER_LANE; ++i) {
+            const i64 row = stretch + i * WARP + lane();
+            const bool keeps = row < page.n_rows && mix(key, page.first_row + row) >> 32 < rules.row_threshold;
+            kept[i] = __ballot_sync(ALL_LANES, keeps);
+            n_kept += __popc(kept[i]);
+        }
+        int place = lane() == 0 ? atomicAdd(rows.n_sampled + slot, n_kept) : 0;
+        place = __shfl_sync(ALL_LANES, place, 0);
+#pragma unroll
+        for (int i = 0; i < ROWS_PER_LANE; ++i) {
+            if (kept[i] >> lane() & 1) list[place + __popc(kept[i] & lanes_below())] = stretch + i * WARP + lane();
+            place += __popc(kept[i]);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+"""Device arrays: NumPy underneath, but never mixing with host arrays, and rounding as a device may."""
+
+import operator
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.emulator.device import DeviceFault
+
+_DTYPES = set(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))
+
+
+def unwrap(value):
+    """The NumPy side of an operand."""
+    if isinstance(value, ndarray):
+        return value._host
+    if isinstance(value, np.ndarray | list):
+        raise TypeError(f"Unsupported type {type(value)}: a host array cannot be an operand on the device")
+    return value
+
+
+def flushed(value):
+    """CuPy compiles with -ftz=true, so its float32 operations take subnormals for zero."""
+    if getattr(value, "dtype", None) == np.float32:
+        return np.where(abs(value) < np.finfo(np.float32).tiny, np.float32(0), value)
+    return value
+
+
+def inexact(result):
+    """A float result whose last bit depends on the device."""
+    return np.nextafter(result, np.inf) if result.dtype.kind == "f" else result
+
+
+def empty(device, shape, dtype, order="C"):
+    if np.dtype(dtype) not in _DTYPES:
+        raise TypeError(f"Unsupported dtype {dtype}")
+    block = device.allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    return ndarray(device, block.view(dtype).reshape(shape, order=order))
+
+
+def new_array(device, values):
+    """The result of an array operation."""
+    values = np.asarray(values)
+    order = "F" if values.flags.f_contiguous and not values.flags.c_contiguous else "C"
+    array = empty(device, values.shape, values.dtype, order)
+    array._host[...] = values
+    device.counts["array operations"] += 1
+    return array
+
+
+def _index(key):
+    """CuPy copies host index arrays to the device by itself."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(part._host if isinstance(part, ndarray) else part for part in parts)
+
+
+class ndarray:
+    __array_ufunc__ = None
+    __hash__ = None
+
+    def __init__(self, device, host):
+        self._device, self._host = device, host
+
+    shape = property(lambda self: self._host.shape)
+    strides = property(lambda self: self._host.strides)
+    dtype = property(lambda self: self._host.dtype)
+    ndim = property(lambda self: self._host.ndim)
+    size = property(lambda self: self._host.size)
+    nbytes = property(lambda self: self._host.nbytes)
+    flags = property(lambda self: self._host.flags)
+    data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data))
+    T = property(lambda self: ndarray(self._device, self._host.T))
+    __cuda_array_interface__ = property(lambda self: self._host.__array_interface__)
+
+    def __len__(self):
+        return len(self._host)
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Use .get().")
+
+    def __iter__(self):
+        raise DeviceFault("iterating over a device array launches a kernel for each item")
+
+    def _view_or_copy(self, result):
+        is_view = isinstance(result, np.ndarray) and np.may_share_memory(result, self._host)
+        return ndarray(self._device, result) if is_view else new_array(self._device, result)
+
+    def __getitem__(self, key):
+        return self._view_or_copy(self._host[_index(key)])
+
+    def __setitem__(self, key, value):
+        self._device.forbid_in_capture("an array operation")
+        self._host[_index(key)] = unwrap(value)
+
+    def __iand__(self, other):
+        self[...] = self & other
+        return self
+
+    def view(self, dtype):
+        return ndarray(self._device, self._host.view(dtype))
+
+    def reshape(self, *shape):
+        return self._view_or_copy(self._host.reshape(*shape))
+
+    def ravel(self):
+        return self._view_or_copy(self._host.ravel())
+
+    def astype(self, dtype, *, copy=True):
+        return (
+            self
+            if dtype == self.dtype and not copy
+            else new_array(self._device, flushed(self._host).astype(dtype))
+        )
+
+    def sort(self, axis=-1):
+        if not self.flags.c_contiguous:
+            raise NotImplementedError("Sorting non-contiguous array is not supported.")
+        self._host.sort(axis)
+
+    def argsort(self):
+        return new_array(self._device, flushed(self._host).argsort(kind="stable"))
+
+    def sum(self):
+        return new_array(self._device, inexact(self._host.sum()))
+
+    def argmax(self, axis=None):
+        return new_array(self._device, flushed(self._host).argmax(axis))
+
+    def get(self):
+        self._device.synchronize()
+        self._device.counts["bytes to host"] += self.nbytes
+        return self._host.copy(order="C")
+
+    def set(self, arr, stream=None):
+        self._device.forbid_in_capture("a copy from the host")
+        if (arr.dtype, arr.shape) != (self.dtype, self.shape) or not self.flags.c_contiguous:
+            raise ValueError("set needs a contiguous array of the same shape and type")
+        self._device.counts["bytes to device"] += self.nbytes
+        self._host[...] = arr
+        if stream is not None:
+            self._device.start_copy(arr)
+
+
+def operation(function, rounds=lambda result: result):
+    """`function` of NumPy's as an operation on device arrays."""
+
+    def apply(*operands):
+        arrays = [operand for operand in operands if isinstance(operand, ndarray)]
+        if not arrays:
+            raise TypeError(f"{function.__name__} was given no device array")
+        return new_array(arrays[0]._device, rounds(function(*(flushed(unwrap(x)) for x in operands))))
+
+    return apply
+
+
+for _name in "add sub mul truediv floordiv mod and xor rshift".split():
+    _function = getattr(operator, f"__{_name}__")
+    setattr(ndarray, f"__{_name}__", operation(_function))
+    setattr(ndarray, f"__r{_name}__", operation(lambda a, b, function=_function: function(b, a)))
+for _name in "eq ne lt le gt ge neg abs invert".split():
+    setattr(ndarray, f"__{_name}__", operation(getattr(operator, _name)))
+for _name in "min max any".split():
+    setattr(ndarray, _name, operation(getattr(np, _name)))
+for _type in (bool, int, float):
+    setattr(ndarray, f"__{_type.__name__}__", lambda self, convert=_type: convert(self.get()))
+ndarray.__pow__ = operation(operator.pow, inexact)

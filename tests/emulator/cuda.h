@@ -1,0 +1,103 @@
+// What the kernels use of CUDA C++, for g++. scheduler.cpp runs one fiber per thread.
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#define __device__
+#define __global__
+#define __launch_bounds__(...)
+// All fibers run on one system thread, so this makes one copy for all, in a segment that can be poisoned.
+#define __shared__ thread_local
+
+struct Index {
+    unsigned x, y, z;
+};
+
+// Defined by the scheduler, which is loaded first.
+extern "C" {
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+int meet_block(int vote, int line);
+const unsigned long long* meet_warp(unsigned long long value, unsigned mask, int line);
+void note_atomic(const void* address);
+}
+
+template <typename To, typename From>
+static To same_bits(From from) {
+    To to = {};
+    std::memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+    return to;
+}
+
+static inline void __syncthreads(int line = __builtin_LINE()) { meet_block(0, line); }
+static inline int __syncthreads_count(bool vote, int line = __builtin_LINE()) { return meet_block(vote, line); }
+static inline void __syncwarp(int line = __builtin_LINE()) { meet_warp(0, ~0u, line); }
+
+template <typename T>
+static T __shfl_sync(unsigned mask, T value, int source, int line = __builtin_LINE()) {
+    return same_bits<T>(meet_warp(same_bits<unsigned long long>(value), mask, line)[source % 32]);
+}
+
+template <typename T>
+static T __shfl_up_sync(unsigned mask, T value, unsigned distance, int line = __builtin_LINE()) {
+    const unsigned lane = threadIdx.x % 32;
+    return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane, line);
+}
+
+template <typename T>
+static T __shfl_xor_sync(unsigned mask, T value, int flipped, int line = __builtin_LINE()) {
+    return __shfl_sync(mask, value, threadIdx.x % 32 ^ flipped, line);
+}
+
+static inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
+    const unsigned long long* votes = meet_warp(vote, mask, line);
+    unsigned ballot = 0;
+    for (int lane = 0; lane < 32; ++lane) ballot |= unsigned(votes[lane]) << lane;
+    return ballot;
+}
+
+template <typename T>
+static T replace(T* address, T value) {
+    note_atomic(address);
+    return std::exchange(*address, value);
+}
+
+// Only the overloads that are native on the hardware. Both arguments of min and max must have one type.
+static inline int atomicAdd(int* address, int amount) { return replace(address, int(unsigned(*address) + amount)); }
+static inline auto atomicAdd(unsigned long long* address, unsigned long long amount) {
+    return replace(address, *address + amount);
+}
+template <typename T> static T min(T a, T b) { return a < b ? a : b; }
+template <typename T> static T max(T a, T b) { return a < b ? b : a; }
+template <typename T> static T atomicMin(T* address, T value) { return replace(address, min(*address, value)); }
+template <typename T> static T atomicMax(T* address, T value) { return replace(address, max(*address, value)); }
+
+static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+static inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
+static inline int __float_as_int(float value) { return same_bits<int>(value); }
+static inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+static inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+static inline int __float2int_rn(float value) { return int(std::rint(value)); }
+static inline long long __float2ll_rn(float value) { return (long long)std::rint(value); }
+
+// A device's own versions of these round differently from the CPU backend's.
+#pragma GCC poison exp expf log logf pow powf
+
+template <typename... Parameters, std::size_t... indices>
+static void call_with(void (*kernel)(Parameters...), void** arguments, std::index_sequence<indices...>) {
+    kernel(*static_cast<Parameters*>(arguments[indices])...);
+}
+
+template <typename... Parameters>
+static void call(void (*kernel)(Parameters...), void** arguments) {
+    call_with(kernel, arguments, std::index_sequence_for<Parameters...>());
+}
+
+template <typename... Parameters>
+static int parameter_size(void (*)(Parameters...), unsigned index) {
+    const int sizes[] = {int(sizeof(Parameters))...};
+    return index < sizeof...(Parameters) ? sizes[index] : 0;
+}
+
+#define EXPORT_KERNEL(name)                                                  \
+    extern "C" void call_##name(void** arguments) { call(name, arguments); } \
+    extern "C" int size_##name(unsigned index) { return parameter_size(name, index); }

@@ -1,0 +1,111 @@
+"""The stand-in's modules, kernels, streams and graphs, with the rules that CUDA and CuPy have for them."""
+
+import numpy as np
+
+from tests.emulator.compiler import load_library
+from tests.emulator.device import DeviceFault
+
+_SHARED_WITHOUT_OPT_IN = 48 * 1024
+_MAX_PARAMETER_BYTES = 4096
+
+
+class RawModule:
+    def __init__(self, device, code=None, *, options=()):
+        if "--fmad=false" not in options:
+            raise DeviceFault("without --fmad=false a device rounds differently from this emulator")
+        self._device, self._code = device, code
+
+    def get_function(self, name):
+        self._device.forbid_in_capture("loading a kernel")
+        return RawKernel(self._device, load_library(self._code), name)
+
+
+class RawKernel:
+    def __init__(self, device, library, name):
+        self._device, self._library, self._name = device, library, name
+        self._sizes = library.parameter_sizes(name)
+        self._shared_limit = min(_SHARED_WITHOUT_OPT_IN, device.shared_bytes)
+
+    @property
+    def max_dynamic_shared_size_bytes(self):
+        return self._shared_limit
+
+    @max_dynamic_shared_size_bytes.setter
+    def max_dynamic_shared_size_bytes(self, n_bytes):
+        self._require(n_bytes <= self._device.shared_bytes, "opts in to more shared memory than there is")
+        self._shared_limit = n_bytes
+
+    def _require(self, holds, fault):
+        if not holds:
+            raise DeviceFault(f"{self._name}: {fault}")
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        grid, (threads,) = (*grid, 1)[:2], block
+        self._require(all(type(size) is int for size in (*grid, threads, shared_mem)), "sizes must be ints")
+        self._require(0 < grid[0] < 2**31 and 0 < grid[1] < 2**16, f"a grid of {grid}")
+        self._require(0 < threads <= self._library.max_threads(self._name), f"a block of {threads}")
+        self._require(threads % 32 == 0, "only whole warps are emulated")
+        self._require(shared_mem <= self._shared_limit, f"{shared_mem} bytes of shared memory")
+        is_typed = all(isinstance(x, np.generic | np.ndarray) and x.size == 1 for x in args)
+        self._require(is_typed, "arguments must be NumPy scalars or size-1 arrays")
+        frozen = [np.array(argument) for argument in args]
+        self._require([argument.nbytes for argument in frozen] == self._sizes, "arguments of the wrong sizes")
+        self._require(sum(self._sizes) <= _MAX_PARAMETER_BYTES, "too many bytes of arguments")
+
+        def run():
+            device = self._device
+            device.launches[self._name] += 1
+            seed = hash((device.seed, device.launches.total())) % 2**30
+            fault, launch = self._library.run(self._name, grid, threads, shared_mem, frozen, seed)
+            self._require(not fault, fault)
+            device.check_margins(self._name)
+            device.counts.update({"shared atomics": launch.shared_atomics, "bank passes": launch.bank_passes})
+
+        if self._device.capture is None:
+            self._device.counts["direct launches"] += 1
+            run()
+        else:
+            self._device.capture.append(run)  # only addresses: like a real graph, it keeps no array alive
+
+
+class Graph:
+    def __init__(self, device, launches):
+        self._device, self._launches = device, launches
+
+    def launch(self):
+        self._device.forbid_in_capture("a graph launch")
+        self._device.counts["graph launches"] += 1
+        for run in self._launches:
+            run()
+
+
+class Event:
+    def __init__(self, device):
+        self._device, self._copy = device, device.last_copy()
+
+    def synchronize(self):
+        self._device.synchronize(self._copy)
+
+
+class Stream:
+    def __init__(self, device, null=False, non_blocking=False):
+        self._device, self._can_capture, self.captured = device, non_blocking and not null, None
+
+    def __enter__(self):
+        self._outer, self._device.stream = self._device.stream, self
+        return self
+
+    def __exit__(self, *exception):
+        self._device.stream = self._outer
+
+    def begin_capture(self):
+        if not self._can_capture:
+            raise DeviceFault("capture needs a non-blocking stream")
+        self.captured = []
+
+    def end_capture(self):
+        launches, self.captured = self.captured, None
+        return Graph(self._device, launches)
+
+    def record(self):
+        return Event(self._device)

@@ -1,0 +1,88 @@
+"""The part of CuPy's namespace that gpuboost may use. test_emulator.py checks it against the real one."""
+
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.emulator import arrays
+from tests.emulator.arrays import inexact, ndarray, new_array, operation, unwrap
+from tests.emulator.kernels import RawModule, Stream
+
+
+def make_cupy(device):
+    def empty(shape, dtype=float):
+        return arrays.empty(device, shape, dtype)
+
+    def zeros(shape, dtype=float):
+        return new_array(device, np.zeros(shape, dtype))
+
+    def ones(shape, dtype=float):
+        return new_array(device, np.ones(shape, dtype))
+
+    def arange(start, stop=None, step=1):
+        return new_array(device, np.arange(start, stop, step))
+
+    def asarray(a):
+        if isinstance(a, ndarray):
+            return a
+        device.counts["bytes to device"] += np.asarray(a).nbytes
+        return new_array(device, a)
+
+    def ascontiguousarray(a):
+        return a if unwrap(a).flags.c_contiguous else new_array(device, np.ascontiguousarray(unwrap(a)))
+
+    def cumsum(a, *, out):
+        out[...] = new_array(device, inexact(np.cumsum(unwrap(a), dtype=out.dtype)))
+        return out
+
+    def searchsorted(a, v, side="left"):
+        return operation(np.searchsorted)(a, v, side)
+
+    return SimpleNamespace(
+        __version__="emulated",
+        ndarray=ndarray,
+        RawModule=partial(RawModule, device),
+        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None),
+        cuda=_make_cuda(device),
+        **{
+            f.__name__: f
+            for f in (empty, zeros, ones, arange, asarray, ascontiguousarray, cumsum, searchsorted)
+        },
+        **{
+            name: operation(getattr(np, name))
+            for name in ("flatnonzero", "where", "minimum", "maximum", "rint")
+        },
+        **{name: operation(getattr(np, name), inexact) for name in ("log", "exp")},
+    )
+
+
+def _make_cuda(gpu):
+    def getDeviceProperties(device):
+        if device != 0:
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        return {
+            "name": b"Emulated GPU",
+            "major": 7,
+            "minor": 5,
+            "totalGlobalMem": gpu.memory_bytes,
+            "multiProcessorCount": gpu.n_multiprocessors,
+            "maxThreadsPerMultiProcessor": gpu.threads_per_multiprocessor,
+            "sharedMemPerMultiprocessor": gpu.shared_bytes,
+            "sharedMemPerBlockOptin": gpu.shared_bytes,
+        }
+
+    return SimpleNamespace(
+        Device=lambda device: nullcontext(),
+        Stream=partial(Stream, gpu),
+        get_current_stream=lambda: gpu.stream or Stream(gpu, null=True),
+        alloc_pinned_memory=lambda size: bytearray(size),
+        nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+        runtime=SimpleNamespace(
+            getDeviceCount=lambda: 1,
+            getDevice=lambda: 0,
+            getDeviceProperties=getDeviceProperties,
+            memGetInfo=lambda: (gpu.memory_bytes - gpu.used_bytes, gpu.memory_bytes),
+        ),
+    )
