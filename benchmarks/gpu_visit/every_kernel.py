@@ -1,0 +1,84 @@
+"""Small fits and predictions that reach every kernel and each kind of variant, for compute-sanitizer."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.launch import Gpu
+
+
+class Case(NamedTuple):
+    n_features: int  # sets the width of a tile
+    n_classes: int  # 0 for regression
+    settings: Mapping[str, Any]
+    dtype: type = np.float32
+    is_on_device: bool = False
+    is_cramped: bool = False
+
+
+_SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bylevel": 0.8, "colsample_bynode": 0.8}
+_N_ROWS = 700
+
+CASES = {
+    "two classes, two tiles": Case(40, 2, {}),
+    "three classes, sampling": Case(12, 3, _SAMPLING),
+    "regression on a device table": Case(7, 0, {"reg_alpha": 0.1, "max_delta_step": 1}, is_on_device=True),
+    "two-byte bins": Case(3, 2, {"max_bin": 1024}),
+    "no depth limit": Case(3, 0, {"max_depth": 0, "min_child_weight": 30}),
+    "cramped, float64": Case(24, 0, {"max_depth": 5, "colsample_bynode": 0.2}, np.float64, is_cramped=True),
+    "cramped, two-byte bins": Case(3, 3, {"max_bin": 1024}, np.float64, is_cramped=True),
+}
+
+
+def _cramped_gpus() -> AbstractContextManager[Any]:
+    """Shrink the limits until a small table crosses those that only a large one would.
+
+    It then travels in chunks, a level is built in parts, bins spill from shared to global memory, and
+    prediction reads rows that it has no room to stage.
+    """
+    set_up = Gpu.__init__
+
+    def set_up_cramped(gpu: Gpu, ordinal: int) -> None:
+        set_up(gpu, ordinal)
+        gpu.properties = gpu.properties._replace(shared_bytes_per_block=2**13)
+        gpu.tuning = gpu.tuning._replace(chunk_bytes=2**15, max_jobs=4, min_share=64, job_overhead=16)
+
+    return mock.patch.object(Gpu, "__init__", set_up_cramped)
+
+
+def run_case(case: Case) -> None:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((_N_ROWS, case.n_features)).astype(case.dtype)
+    y = X[:, 0] + X[:, 1] * X[:, -1] + rng.standard_normal(_N_ROWS)
+    if case.n_classes:
+        y = y.argsort().argsort() * case.n_classes // _N_ROWS
+    X[rng.random(X.shape) < 0.05] = np.nan
+    weights = rng.uniform(0.5, 2, _N_ROWS)
+    table = runtime.as_cupy(X) if case.is_on_device else X
+
+    estimator = XGBClassifier if case.n_classes else XGBRegressor
+    # The second round is replayed as a graph.
+    model = estimator(**{"n_estimators": 2, "max_depth": 3, **case.settings}, device="cuda")
+    with _cramped_gpus() if case.is_cramped else nullcontext():
+        model.fit(table, y, weights, eval_set=[(table[:99], y[:99])], verbose=False)
+        predictions = model.predict_proba(table) if case.n_classes else model.predict(table)
+    if not np.isfinite(to_host(predictions)).all():
+        raise ArithmeticError("A prediction is not finite.")
+
+
+def run_cases() -> None:
+    for name, case in CASES.items():
+        print(name, flush=True)
+        run_case(case)
+
+
+if __name__ == "__main__":
+    # CuPy's pool rounds sizes up and reuses blocks, which hides overruns and reads of unwritten memory.
+    runtime.array_module().cuda.set_allocator(None)
+    run_cases()
