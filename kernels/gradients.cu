@@ -16,8 +16,10 @@ __device__ inline Derivatives logistic(double score, double label) {
     return {p.positive - label, p.positive * p.negative};
 }
 
+// As in XGBoost from 3.5 on, the residual's size stands in for the hessian, which bounds each step by 1.
 __device__ inline Derivatives cross_entropy(double probability, bool is_label) {
-    return {probability - (is_label ? 1.0 : 0.0), 2.0 * probability * (1.0 - probability)};
+    const double residual = probability - (is_label ? 1.0 : 0.0);
+    return {residual, fabs(residual)};
 }
 
 struct Softmax {

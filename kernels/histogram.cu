@@ -10,10 +10,13 @@
 // four, so the 32 lanes of an atomic always hit 32 different columns, whatever the data:
 //
 //   lanes 0-7  (one row)    columns 0 4 8 ... 28, then 1 5 9 ... 29, ...
-//   lanes 8-15 (the next)   columns 1 5 9 ... 29, then 2 6 10 ... 30, ...
+//   lanes 8-15 (the next)   columns 1 5 9 ... 29, then 0 4 8 ... 28, ...
 //
-// A narrower tile has several copies of each feature's column. An int32 sum may wrap: the thread that wraps
-// it adds the lost 2^32 to the int64 sum in global memory, so no bound on rows or values is needed.
+// A narrower tile has several copies of each feature's column.
+//
+// A shared sum starts at 2^30, so its sign bit shows when it has drifted by that much either way. A thread
+// that sees the bit moves the sum to the int64 one in global memory. Rows too large for that to happen in
+// time go to global memory directly.
 #include "jobs.cuh"
 #include "random.cuh"
 #include "threads.cuh"
@@ -28,6 +31,10 @@ struct HistogramShape {
 constexpr int LANES_PER_ROW = TILE_WIDTH / 4;
 constexpr int BIN_BITS = 8 * sizeof(Bin);
 constexpr int ROWS_IN_FLIGHT = 4;  // per thread
+constexpr int MAX_THREADS = 1024;
+constexpr int EMPTY = 1 << 30;
+// Once a sum has drifted by 2^30, each thread that shares its column adds at most once more before it is moved.
+constexpr float LARGEST_SHARED = (1 << 30) / (2 * 4 * MAX_THREADS / SHARED_COLUMNS);
 
 extern __shared__ int shared_sums[];
 
@@ -73,22 +80,35 @@ struct Piece {
     const Word* words;
     const Stats* stats;
     float scale[N_STATS];
-    i64* built;
+    int job;
     int first_feature;
     int shared_bins;  // 0 sends every row straight to global memory
 };
 
+__device__ inline int drift(int shared_sum) { return int(u32(shared_sum) - EMPTY); }
+
+// A thread's `step`-th bin of a row is bin `step ^ turn()` of its four.
 __device__ inline int turn() { return lane() / 8; }
 
-// The column of shared memory that this thread's `step`-th bin of a row belongs to.
-__device__ inline int column_at(int step) { return (lane() % 8 * 4 + (step + turn()) % 4) % SHARED_COLUMNS; }
+__device__ inline int column_at(int step) { return (lane() % 8 * 4 + (step ^ turn())) % SHARED_COLUMNS; }
 
-__device__ inline int bin_at(Word word, int step) { return Bin(word >> (step + turn()) % 4 * BIN_BITS); }
+__device__ inline int bin_at(Word word, int step) {
+    if (sizeof(Bin) == 1) return __byte_perm(word, 0, 0x4440 + (step ^ turn()));
+    return Bin(word >> (step ^ turn()) * BIN_BITS);
+}
+
+__device__ inline int* shared_cell(Word word, int step) {
+    return shared_sums + bin_at(word, step) * (N_STATS * SHARED_COLUMNS) + column_at(step);
+}
+
+__device__ inline i64* built_sums(const Piece& piece, const Search& search, int cell) {
+    return search.built + (i64(piece.job) * search.n_cells + cell) * N_STATS;
+}
 
 __device__ inline void add_to_global(const Piece& piece, const Search& search, int column, int bin, int k, i64 sum) {
     const int feature = piece.first_feature + column % TILE_WIDTH;
     if (sum != 0 && feature < search.n_features) {
-        add_atomically(piece.built + i64(search.offsets[feature] + bin) * N_STATS + k, sum);
+        add_atomically(built_sums(piece, search, search.offsets[feature] + bin) + k, sum);
     }
 }
 
@@ -97,7 +117,7 @@ __device__ inline void add_row(const Piece& piece, const Search& search, Word wo
 #pragma unroll
     for (int k = 0; k < N_STATS; ++k) {
         stats.of[k] *= piece.scale[k];
-        fits_shared &= fabsf(stats.of[k]) < 0x1p31f;
+        fits_shared &= fabsf(stats.of[k]) < LARGEST_SHARED;
     }
     if (sizeof(Bin) > 1) {
 #pragma unroll
@@ -114,28 +134,21 @@ __device__ inline void add_row(const Piece& piece, const Search& search, Word wo
         return;
     }
 
-    // A sum has wrapped if its new sign differs from both its old sign and that of the amount.
-    int amounts[N_STATS], wraps[4][N_STATS], any_wraps = 0;
-#pragma unroll
-    for (int k = 0; k < N_STATS; ++k) amounts[k] = __float2int_rn(stats.of[k]);
+    int signs = 0;
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
-        int* sums = shared_sums + bin_at(word, step) * (N_STATS * SHARED_COLUMNS) + column_at(step);
 #pragma unroll
         for (int k = 0; k < N_STATS; ++k) {
-            const int before = atomicAdd(sums + k * SHARED_COLUMNS, amounts[k]);
-            const int after = int(u32(before) + u32(amounts[k]));
-            wraps[step][k] = (before ^ after) & (amounts[k] ^ after);
-            any_wraps |= wraps[step][k];
+            signs |= atomicAdd(shared_cell(word, step) + k * SHARED_COLUMNS, __float2int_rn(stats.of[k]));
         }
     }
-    if (any_wraps >= 0) return;
-#pragma unroll
+    if (signs >= 0) return;
+#pragma unroll 1
     for (int step = 0; step < 4; ++step) {
 #pragma unroll
         for (int k = 0; k < N_STATS; ++k) {
-            const i64 lost = amounts[k] > 0 ? 1ll << 32 : -(1ll << 32);
-            if (wraps[step][k] < 0) add_to_global(piece, search, column_at(step), bin_at(word, step), k, lost);
+            const int sum = atomicExch(shared_cell(word, step) + k * SHARED_COLUMNS, EMPTY);
+            add_to_global(piece, search, column_at(step), bin_at(word, step), k, drift(sum));
         }
     }
 }
@@ -173,16 +186,16 @@ __device__ inline void empty_shared(const Piece& piece, const Search& search) {
         i64 sum = 0;
 #pragma unroll
         for (int copy = 0; copy < SHARED_COLUMNS; copy += TILE_WIDTH) {
-            sum += shared_sums[i * SHARED_COLUMNS + copy + column];
-            shared_sums[i * SHARED_COLUMNS + copy + column] = 0;
+            sum += drift(shared_sums[i * SHARED_COLUMNS + copy + column]);
+            shared_sums[i * SHARED_COLUMNS + copy + column] = EMPTY;
         }
-        if (sum != 0) add_atomically(piece.built + i64(first_cell) * N_STATS + i, sum);
+        if (sum != 0) add_atomically(built_sums(piece, search, first_cell) + i, sum);
     }
 }
 
 // A block owns one tile and an equal share of the level's work, which may span several jobs. Its size is a
 // multiple of 128.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(MAX_THREADS)
     build_histograms(Page page, Rows rows, Forest forest, Search search, Level level, Rules rules,
                      HistogramShape shape) {
     const int n_tiles = (search.n_features + TILE_WIDTH - 1) / TILE_WIDTH, tile = blockIdx.x % n_tiles;
@@ -196,7 +209,7 @@ extern "C" __global__ void __launch_bounds__(1024)
     for (int length = n_jobs; length > 1; length -= length / 2) {
         if (starts[index + length / 2] <= begin) index += length / 2;
     }
-    for (int i = threadIdx.x; i < shape.shared_bins * N_STATS * SHARED_COLUMNS; i += blockDim.x) shared_sums[i] = 0;
+    for (int i = threadIdx.x; i < shape.shared_bins * N_STATS * SHARED_COLUMNS; i += blockDim.x) shared_sums[i] = EMPTY;
 
     for (; starts[index] < end; ++index) {
         const i64 first_row = starts[index] + shape.job_overhead;
@@ -209,11 +222,11 @@ extern "C" __global__ void __launch_bounds__(1024)
         piece.words = (const Word*)page.tiles + i64(tile) * page.n_rows * LANES_PER_ROW + lane() % LANES_PER_ROW;
         piece.stats = (const Stats*)rows.stats + i64(job.tree) * page.n_rows;
         for (int k = 0; k < N_STATS; ++k) piece.scale[k] = forest.trees[job.tree].scale[k];
-        piece.built = search.built + i64(index) * search.n_cells * N_STATS;
+        piece.job = index;
         piece.first_feature = tile * TILE_WIDTH;
         piece.shared_bins = n_rows > shape.max_direct_rows ? shape.shared_bins : 0;
 
-        __syncthreads();  // shared memory is all zeros
+        __syncthreads();  // shared memory is empty
         add_rows(piece, search);
         __syncthreads();  // shared memory holds every row
         empty_shared(piece, search);

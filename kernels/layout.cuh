@@ -74,6 +74,7 @@ struct Rules {
     double min_child_weight;
     double gamma;
     double noise_gain;
+    int finest_shift;
     u64 row_threshold;
     int features_per_tree;
     int features_per_level;

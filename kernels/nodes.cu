@@ -102,8 +102,7 @@ extern "C" __global__ void apply_splits(Forest forest, Search search, Level leve
             set_value(child, criterion, rules);
         }
     }
-    __syncthreads();  // every thread has read the cursor
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0) {  // the running sum has made every thread read the cursor
         const int below = (level.depth + 1) % 2;
         if (level.first_slot == 0) cursor.level_start[below] = first_child;
         cursor.level_end[below] = cursor.n_nodes = n_nodes;

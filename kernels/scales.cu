@@ -26,7 +26,7 @@ extern "C" __global__ void count_magnitudes(Rows rows, Forest forest, i64 n_rows
 __device__ inline int bit_length(i64 n) { return 64 - __clzll(n); }
 
 // A block of N_EXPONENTS threads owns one statistic of one tree, and a thread one exponent.
-extern "C" __global__ void choose_scales(Forest forest) {
+extern "C" __global__ void choose_scales(Forest forest, Rules rules) {
     __shared__ int heaviest;
     const int exponent = threadIdx.x;
     i64* counted = forest.magnitudes + i64(blockIdx.x) * N_EXPONENTS + exponent;
@@ -40,7 +40,7 @@ extern "C" __global__ void choose_scales(Forest forest) {
     const int high = __syncthreads_count(exponent > 0 && 16 * seen.before < 15 * seen.total);
     if (exponent > 0) return;
 
-    const int wanted = max(max(32 - bit_length(seen.total), 16) - high, 6 - low);
+    const int wanted = max(max(32 - bit_length(seen.total), 16) - high, min(6 - low, rules.finest_shift - EXPONENT_BIAS));
     const int overflow_limit = 62 - 8 - heaviest;  // 8 bits for adding up the totals of 256 exponents
     const int shift = min(max(min(wanted, overflow_limit) + EXPONENT_BIAS, -126), 126);
     Tree& tree = forest.trees[blockIdx.x / N_STATS];

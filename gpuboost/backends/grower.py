@@ -93,7 +93,7 @@ class Grower:
             if n_slots == 0:
                 break
             is_last = depth + 1 == self._max_depth
-            keeps = not is_last and n_slots <= self._sizes.n_jobs
+            keeps = not is_last and n_slots <= self._sizes.max_jobs
             level = Level(depth, first_tree, 0, n_slots, level.keeps, keeps, level.has_all_rows)
             for part in self._parts(level):
                 self._split(part)
@@ -111,7 +111,7 @@ class Grower:
 
     def _parts(self, level: Level) -> list[Level]:
         """`level`, cut into runs whose histograms fit in memory."""
-        n_jobs = self._sizes.n_jobs
+        n_jobs = self._sizes.max_jobs
         if level.n_jobs <= n_jobs:
             return [level]
         return [
@@ -127,6 +127,7 @@ class Grower:
         needed = n_nodes + 2 * n_slots + self._sizes.n_outputs
         self._forest = workspace.with_node_capacity(backend, self._forest, needed, N_STATS)
         self._rows = [workspace.with_level_capacity(backend, rows, n_slots) for rows in self._rows]
+        self._search = workspace.with_job_capacity(backend, self._search, n_slots, self._sizes)
         return n_slots
 
     def _collect_nodes(self) -> None:

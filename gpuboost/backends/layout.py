@@ -82,6 +82,7 @@ class Rules(NamedTuple):
     min_child_weight: float
     gamma: float
     noise_gain: float  # a gain up to this is taken for rounding noise
+    finest_shift: int  # small statistics need not be resolved below 2 ** -finest_shift
     row_threshold: int  # a row is sampled if its 32-bit hash is below this
     features_per_tree: int
     features_per_level: int

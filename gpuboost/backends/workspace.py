@@ -29,10 +29,10 @@ class Sizes(NamedTuple):
     n_outputs: int
     n_stats: int
     trees_at_once: int
-    n_jobs: int  # histograms built at once
+    max_jobs: int  # histograms built at once
     is_fixed: bool  # complete trees fit, so a round can run without asking how many nodes there are
-    level_capacity: int
-    node_capacity: int
+    first_jobs: int  # allocated at the start; unless `is_fixed`, arrays grow with the trees
+    first_nodes: int
     unread_rounds: int  # that fit in the node array
 
 
@@ -47,18 +47,18 @@ def choose_sizes(backend: Backend, shape: tuple[int, int, int], n_cells: int, ma
     jobs_per_tree = 2 ** min(max(max_depth - 2, 0), 32)
 
     trees_at_once = max(1, min(n_outputs, affordable_jobs // min(jobs_per_tree, 256), affordable_lists))
-    n_jobs = min(trees_at_once * jobs_per_tree, affordable_jobs)
-    is_fixed = backend.is_asynchronous and n_jobs == trees_at_once * jobs_per_tree
+    max_jobs = min(trees_at_once * jobs_per_tree, affordable_jobs)
+    is_fixed = backend.is_asynchronous and max_jobs == trees_at_once * jobs_per_tree
     nodes_per_round = n_outputs * (8 * jobs_per_tree if is_fixed else 1)
     unread_rounds = min(max(_UNREAD_NODES // nodes_per_round, 1), _MAX_UNREAD_ROUNDS) if is_fixed else 1
     return Sizes(
         n_outputs=n_outputs,
         n_stats=n_stats,
         trees_at_once=trees_at_once,
-        n_jobs=n_jobs,
+        max_jobs=max_jobs,
         is_fixed=is_fixed,
-        level_capacity=2 * n_jobs,
-        node_capacity=nodes_per_round * unread_rounds,
+        first_jobs=max_jobs if is_fixed else trees_at_once,
+        first_nodes=nodes_per_round * unread_rounds,
         unread_rounds=unread_rounds,
     )
 
@@ -67,8 +67,8 @@ def new_forest(backend: Backend, sizes: Sizes) -> Forest:
     return Forest(
         cursor=backend.zeros((1,), CURSOR),
         trees=backend.zeros((sizes.n_outputs,), tree_record(sizes.n_stats)),
-        nodes=backend.zeros((sizes.node_capacity,), node_record(sizes.n_stats)),
-        routes=backend.zeros((sizes.node_capacity,), route_record()),
+        nodes=backend.zeros((sizes.first_nodes,), node_record(sizes.n_stats)),
+        routes=backend.zeros((sizes.first_nodes,), route_record()),
         magnitudes=backend.zeros((sizes.n_outputs, sizes.n_stats, N_EXPONENTS), np.int64),
         n_outputs=sizes.n_outputs,
     )
@@ -79,11 +79,11 @@ def new_rows(backend: Backend, sizes: Sizes, page: Page) -> Rows:
     return Rows(
         stats=backend.zeros((sizes.n_outputs, page.n_rows, sizes.n_stats), np.float32),
         lists=backend.zeros((2, list_length), np.uint32),
-        segments=backend.zeros((2, sizes.level_capacity), SEGMENT),
+        segments=backend.zeros((2, 2 * sizes.first_jobs), SEGMENT),
         n_sampled=backend.zeros((sizes.trees_at_once,), np.int32),
-        work_starts=backend.zeros((sizes.n_jobs + 1,), np.int64),
+        work_starts=backend.zeros((sizes.max_jobs + 1,), np.int64),
         list_length=list_length,
-        level_capacity=sizes.level_capacity,
+        level_capacity=2 * sizes.first_jobs,
     )
 
 
@@ -91,17 +91,32 @@ def new_search(
     backend: Backend, sizes: Sizes, offsets: np.ndarray, zero_bins: np.ndarray, features_per_group: int
 ) -> Search:
     n_features, n_cells = len(zero_bins), int(offsets[-1])
-    n_groups = -(-n_features // features_per_group)
-    return Search(
+    without_jobs = Search(
         offsets=backend.upload(offsets),
         zero_bins=backend.upload(zero_bins),
-        built=backend.zeros((sizes.n_jobs, n_cells, sizes.n_stats), np.int64),
-        kept=backend.zeros((2, sizes.n_jobs, n_cells * sizes.n_stats), np.int64),
-        candidates=backend.zeros((2 * sizes.n_jobs, n_groups), candidate_record(sizes.n_stats)),
+        built=None,
+        kept=backend.zeros((2, 0, n_cells * sizes.n_stats), np.int64),
+        candidates=None,
         n_features=n_features,
         n_cells=n_cells,
-        n_jobs=sizes.n_jobs,
-        n_groups=n_groups,
+        n_jobs=0,
+        n_groups=-(-n_features // features_per_group),
+    )
+    return with_job_capacity(backend, without_jobs, sizes.first_jobs, sizes)
+
+
+def with_job_capacity(backend: Backend, search: Search, n_jobs: int, sizes: Sizes) -> Search:
+    """`search`, with larger arrays if it has no room for `n_jobs` and the budget allows more."""
+    if min(n_jobs, sizes.max_jobs) <= search.n_jobs:
+        return search
+    n_jobs = min(max(n_jobs, 2 * search.n_jobs), sizes.max_jobs)
+    kept = backend.zeros((2, n_jobs, search.n_cells * sizes.n_stats), np.int64)
+    kept[:, : search.n_jobs] = search.kept
+    return search._replace(
+        built=backend.zeros((n_jobs, search.n_cells, sizes.n_stats), np.int64),
+        kept=kept,
+        candidates=backend.zeros((2 * n_jobs, search.n_groups), candidate_record(sizes.n_stats)),
+        n_jobs=n_jobs,
     )
 
 

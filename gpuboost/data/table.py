@@ -53,7 +53,7 @@ def read_table(X: Any, name: str = "X", schema: Schema | None = None) -> Table:
 
 def _read_array(X: Any, name: str) -> Array:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
         values = as_device_array(X) if is_on_device(X) else np.asarray(X)
         if values.dtype.kind in "OUS":

@@ -20,6 +20,7 @@ from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import choose_metrics
 from gpuboost.training.objectives import Objective
 from gpuboost.training.params import BoostingParams, check_number
+from gpuboost.training.setup import set_up
 
 EvalSets = Sequence[tuple[Any, Any]] | None
 LabelReader = Callable[[Any, int, str], np.ndarray]
@@ -214,14 +215,13 @@ class XGBModel(BaseEstimator):
         evaluation = Evaluation(
             eval_sets, choose_metrics(self.eval_metric, objective, eval_sets), print_every
         )
-        dataset = Dataset(
-            table.values, labels, read_weights(sample_weight, len(labels))
-        ).without_weightless_rows()
+        setup = set_up(
+            Dataset(table.values, labels, read_weights(sample_weight, len(labels))), objective, params
+        )
 
-        with open_backend(
-            self.device, self._checked_n_jobs(), dataset.table.size * objective.n_outputs
-        ) as backend:
-            ensemble, history = boost(backend, dataset, objective, params, evaluation)
+        n_cells = table.values.size * objective.n_outputs
+        with open_backend(self.device, self._checked_n_jobs(), n_cells) as backend:
+            ensemble, history = boost(backend, setup, evaluation)
 
         # Nothing is assigned before this point, so a fit that fails leaves the earlier model whole.
         self.ensemble_, self.device_, self.evals_result_ = ensemble, backend.name, history.scores

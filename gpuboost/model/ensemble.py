@@ -39,6 +39,11 @@ class Ensemble:
     def n_rounds(self) -> int:
         return self.n_trees // self.n_outputs
 
+    def equals(self, other: "Ensemble") -> bool:
+        """Whether the two are the same, bit for bit."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(np.asarray(mine).tobytes() == np.asarray(theirs).tobytes() for mine, theirs in pairs)
+
     def tree_of_nodes(self) -> np.ndarray:
         """The tree that each node belongs to."""
         return np.repeat(np.arange(self.n_trees), np.diff(self.tree_starts))

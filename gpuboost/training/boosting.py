@@ -16,9 +16,7 @@ from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import History
 from gpuboost.training.metrics import METRICS, Outcome
 from gpuboost.training.objectives import Objective
-from gpuboost.training.params import BoostingParams
-
-_STAT_RANGE = (1e-20, 1e30)  # leaves room on both sides within a float32
+from gpuboost.training.setup import Setup
 
 
 class Evaluation(NamedTuple):
@@ -34,20 +32,9 @@ class _EvalSet(NamedTuple):
     weights: Array | None
 
 
-def boost(
-    backend: Backend, dataset: Dataset, objective: Objective, params: BoostingParams, evaluation: Evaluation
-) -> tuple[Ensemble, History]:
-    """Grow `params.n_estimators` rounds of trees, or fewer if early stopping ends it."""
-    table, labels, weights = dataset
-    weights = objective.training_weights(labels, weights, params.scale_pos_weight)
-    heaviest = _checked_size("The largest weight", 1.0 if weights is None else weights.max(), "the weights")
-    _checked_size("The largest weighted label", heaviest * max(labels.max(), -labels.min()), "y", lowest=0)
-    base_scores = objective.base_scores(backend, labels, weights, params.base_score)
-    gradient_size = objective.gradient_size(labels, base_scores)
-    _checked_size("The largest weighted distance of y from the base score", heaviest * gradient_size, "y")
-    # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
-    rules = params.rules(table.shape[1], noise_gain=1e-6 * float(min(1.0, heaviest * gradient_size**2)))
-
+def boost(backend: Backend, setup: Setup, evaluation: Evaluation) -> tuple[Ensemble, History]:
+    """Grow `n_estimators` rounds of trees, or fewer if early stopping ends it."""
+    (table, labels, weights), objective, params, rules, base_scores = setup
     bins, page = fit_bins(backend, table, params.max_bin)
     targets = Targets(
         backend.upload(labels),
@@ -76,12 +63,6 @@ def boost(
     ensemble = assemble(*grower.finish(), bins, base_scores)
     _warn_if_too_light(ensemble, params.min_child_weight)
     return ensemble, history
-
-
-def _checked_size(what: str, size: float, remedy: str, lowest: float = _STAT_RANGE[0]) -> float:
-    if size != 0 and not lowest <= size <= _STAT_RANGE[1]:
-        raise ValueError(f"{what} is {size:.3g}, outside [{lowest:g}, {_STAT_RANGE[1]:g}]. Rescale {remedy}.")
-    return float(size)
 
 
 def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.interface import Backend
+from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.layout import Array, Loss
 from gpuboost.training.params import check_number
 from gpuboost.training.sums import to_fixed_point, weighted_mean
@@ -18,11 +18,10 @@ class Objective(ABC):
     loss: Loss
     metrics: tuple[str, ...]  # the first is the default
     n_outputs = 1
+    gradient_bits = 18  # a smaller unweighted gradient than 2 ** -gradient_bits is as good as zero
 
     @abstractmethod
-    def base_scores(
-        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
-    ) -> np.ndarray:
+    def base_scores(self, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
         """The raw scores to start from: those of the user's `base_score`, or else the best constants."""
 
     def gradient_size(self, labels: np.ndarray, base_scores: np.ndarray) -> float:
@@ -44,10 +43,9 @@ class Objective(ABC):
 
 class SquaredError(Objective):
     name, loss, metrics = "reg:squarederror", Loss.SQUARED_ERROR, ("rmse", "mae")
+    gradient_bits = 126  # labels have no natural scale
 
-    def base_scores(
-        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
-    ) -> np.ndarray:
+    def base_scores(self, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
         if given is not None:
             return np.array([check_number("base_score", given, "(-inf, inf)")])
         # Measured from the lowest label, the mean of a constant is that constant, with no rounding to fit.
@@ -64,13 +62,11 @@ class SquaredError(Objective):
 class Logistic(Objective):
     name, loss, metrics = "binary:logistic", Loss.LOGISTIC, ("logloss", "error", "auc", "rmse", "mae")
 
-    def base_scores(
-        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
-    ) -> np.ndarray:
+    def base_scores(self, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
         if given is None:
-            return np.diff(_log_shares(backend, _class_shares(labels, weights, 2)))
+            return np.diff(_log_shares(_class_shares(labels, weights, 2)))
         positive = check_number("base_score", given, "(0, 1)")
-        return np.diff(_log_shares(backend, np.array([1 - positive, positive])))
+        return np.diff(_log_shares(np.array([1 - positive, positive])))
 
 
 class Softmax(Objective):
@@ -79,11 +75,9 @@ class Softmax(Objective):
     def __init__(self, n_classes: int) -> None:
         self.n_outputs = n_classes
 
-    def base_scores(
-        self, backend: Backend, labels: np.ndarray, weights: np.ndarray | None, given: Any
-    ) -> np.ndarray:
+    def base_scores(self, labels: np.ndarray, weights: np.ndarray | None, given: Any) -> np.ndarray:
         if given is None:
-            logs = _log_shares(backend, _class_shares(labels, weights, self.n_outputs))
+            logs = _log_shares(_class_shares(labels, weights, self.n_outputs))
             return logs - weighted_mean(logs, None)
         scores = list(given) if np.ndim(given) == 1 else [given] * self.n_outputs
         if len(scores) != self.n_outputs:
@@ -107,8 +101,10 @@ def _class_shares(labels: np.ndarray, weights: np.ndarray | None, n_classes: int
     return totals / totals.sum()
 
 
-def _log_shares(backend: Backend, shares: np.ndarray) -> np.ndarray:
-    return backend.download(backend.log(backend.upload(np.maximum(shares, _RAREST_PRIOR))))
+def _log_shares(shares: np.ndarray) -> np.ndarray:
+    # NumPy's logarithm differs in the last bit from one machine to another.
+    with open_backend("cpu", n_jobs=1, n_cells=len(shares)) as backend:
+        return backend.log(np.maximum(shares, _RAREST_PRIOR))
 
 
 def choose_objective(name: str | None, n_classes: int | None) -> Objective:

@@ -64,7 +64,7 @@ class BoostingParams:
             }
         )
 
-    def rules(self, n_features: int, noise_gain: float) -> Rules:
+    def rules(self, n_features: int, noise_gain: float, finest_shift: int) -> Rules:
         per_tree = _share(self.colsample_bytree, n_features)
         per_level = _share(self.colsample_bylevel, per_tree)
         return Rules(
@@ -77,6 +77,7 @@ class BoostingParams:
             min_child_weight=self.min_child_weight,
             gamma=self.gamma,
             noise_gain=noise_gain,
+            finest_shift=finest_shift,
             row_threshold=math.ceil(self.subsample * 2**32),
             features_per_tree=per_tree,
             features_per_level=per_level,

@@ -66,11 +66,18 @@ static inline int atomicAdd(int* address, int amount) { return replace(address, 
 static inline auto atomicAdd(unsigned long long* address, unsigned long long amount) {
     return replace(address, *address + amount);
 }
+static inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
 template <typename T> static T min(T a, T b) { return a < b ? a : b; }
 template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 template <typename T> static T atomicMin(T* address, T value) { return replace(address, min(*address, value)); }
 template <typename T> static T atomicMax(T* address, T value) { return replace(address, max(*address, value)); }
 
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    const unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned picked = 0;
+    for (int i = 0; i < 4; ++i) picked |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+    return picked;
+}
 static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 static inline int __float_as_int(float value) { return same_bits<int>(value); }

@@ -53,8 +53,9 @@ def _gradient_block(
         scores = targets.scores[k, begin:]
         if loss == _SOFTMAX:
             for i in range(n_rows):
-                p = scratch[worker, k, i]
-                gradients[i], hessians[i] = p - (1.0 if labels[i] == k else 0.0), 2.0 * p * (1.0 - p)
+                # As in XGBoost from 3.5 on, the residual's size stands in for the hessian.
+                residual = scratch[worker, k, i] - (1.0 if labels[i] == k else 0.0)
+                gradients[i], hessians[i] = residual, abs(residual)
         elif loss == _LOGISTIC:
             for i in range(n_rows):
                 q, p = sigmoid_pair(scores[i])

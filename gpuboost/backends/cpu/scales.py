@@ -51,7 +51,7 @@ def _bit_length(n: int) -> int:
 
 
 @inlined
-def _choose_shift(counts: np.ndarray) -> int:
+def _choose_shift(counts: np.ndarray, finest_shift: int) -> int:
     n_rows = 0
     for exponent in range(1, N_EXPONENTS):  # exponent 0 holds the zeros
         n_rows += counts[exponent]
@@ -62,18 +62,18 @@ def _choose_shift(counts: np.ndarray) -> int:
         if counts[exponent]:
             heaviest = max(heaviest, exponent + _bit_length(counts[exponent]))
         seen += counts[exponent]
-    wanted = max(max(32 - _bit_length(n_rows), 16) - high, 6 - low)
+    wanted = max(max(32 - _bit_length(n_rows), 16) - high, min(6 - low, finest_shift - _EXPONENT_BIAS))
     overflow_limit = 62 - 8 - heaviest  # 8 bits for adding up the totals of 256 exponents
     return min(max(min(wanted, overflow_limit) + _EXPONENT_BIAS, -126), 126)
 
 
 @compiled
-def choose_scales(forest: Forest) -> None:
+def choose_scales(forest: Forest, finest_shift: int) -> None:
     for index in range(forest.n_outputs):
         tree = forest.trees[index]
         for stat in range(forest.magnitudes.shape[1]):
             counts = forest.magnitudes[index, stat]
-            shift = _choose_shift(counts)
+            shift = _choose_shift(counts, finest_shift)
             tree.scale[stat], tree.unit[stat] = power_of_two(shift), power_of_two(-shift)
             for exponent in range(N_EXPONENTS):
                 counts[exponent] = 0

@@ -53,7 +53,7 @@ def _scan_feature(
             hessian = hessians[at(bin_)]
             score = split_score((gradients[at(bin_)] + extra[0], hessian + extra[1]), total, criterion)
             # The bits of non-negative floats are in their order, and an integer maximum vectorises.
-            bits = np.float64(score).view(np.int64) if (hessian < present) | (bin_ == last) else 0
+            bits = int64(np.float64(score).view(np.int64)) if (hessian < present) | (bin_ == last) else 0
             scores[at(bin_)] = bits
             top = max(top, bits)
 

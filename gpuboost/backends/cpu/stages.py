@@ -48,7 +48,7 @@ class CpuStages(Stages):
         self._team.run(scales.count_magnitudes, rows.stats.view(np.int32), forest.magnitudes, self._tallies)
 
     def choose_scales(self, forest: Forest) -> None:
-        scales.choose_scales(forest)
+        scales.choose_scales(forest, self._rules.finest_shift)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
         nodes.open_roots(forest, level, self._rules.seed)

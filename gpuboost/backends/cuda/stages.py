@@ -49,9 +49,8 @@ class CudaStages(Stages):
         self._launch("scales.count_magnitudes", shape, rows, forest, page.n_rows)
 
     def choose_scales(self, forest: Forest) -> None:
-        self._launch(
-            "scales.choose_scales", Shape((forest.n_outputs * self._variant.n_stats,), N_EXPONENTS), forest
-        )
+        shape = Shape((forest.n_outputs * self._variant.n_stats,), N_EXPONENTS)
+        self._launch("scales.choose_scales", shape, forest, self._rules)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
         self._launch("nodes.open_roots", self._one_block, forest, level, self._rules)

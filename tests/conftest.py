@@ -1,0 +1,65 @@
+"""Every test that asks for `device` runs on the CPU, on the emulator, and on a real GPU where there is one."""
+
+import zlib
+
+import pytest
+
+from gpuboost.backends import open_backend
+from gpuboost.backends.devices import cuda_obstacle
+from tests.emulator import Device, emulating
+from tests.support import SMALL_LAUNCHES
+
+REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu_unless_asked(monkeypatch):
+    monkeypatch.setenv("GPUBOOST_DEVICE", "cpu")
+
+
+@pytest.fixture
+def emulator(request, monkeypatch):
+    """An emulated GPU, which `device="auto"` now means."""
+    monkeypatch.setenv("GPUBOOST_DEVICE", "cuda")
+    gpu = Device(seed=zlib.crc32(request.node.name.encode()))
+    with emulating(gpu, **SMALL_LAUNCHES):
+        yield gpu
+
+
+def _use(request, monkeypatch):
+    if request.param == "emulator":
+        request.getfixturevalue("emulator")
+    elif request.param == "gpu":
+        if obstacle := cuda_obstacle(None):
+            pytest.skip(obstacle)
+        monkeypatch.setenv("GPUBOOST_DEVICE", "cuda")
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "emulator", REAL_GPU])
+def device(request, monkeypatch):
+    return _use(request, monkeypatch)
+
+
+@pytest.fixture(params=["emulator", REAL_GPU])
+def cuda(request, monkeypatch):
+    return _use(request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", REAL_GPU])
+def hardware(request, monkeypatch):
+    """For tests too large to emulate."""
+    return _use(request, monkeypatch)
+
+
+@pytest.fixture
+def backend(device):
+    with open_backend("auto", None, n_cells=10**9) as opened:
+        yield opened
+
+
+@pytest.fixture
+def cupy(cuda):
+    from gpuboost.backends.cuda import runtime
+
+    return runtime.cupy

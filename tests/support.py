@@ -1,0 +1,46 @@
+"""Tables and checks that several test files use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+REPOSITORY = Path(__file__).parents[1]
+
+# So small that a few hundred rows need several blocks, chunks and passes of each loop.
+SMALL_LAUNCHES = {
+    "block_threads": 64,
+    "histogram_threads": 128,
+    "job_overhead": 8,
+    "min_share": 50,
+    "max_direct_rows": 6,
+    "chunk_bytes": 8192,
+}
+
+
+def make_table(n_rows, n_features=5, n_classes=None, seed=0, missing=0.0):
+    """X, and a noisy nonlinear y: values, or `n_classes` equally common classes."""
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n_rows, n_features))
+    y = np.sin(2 * X[:, 0]) + X[:, -1] * X[:, n_features // 2] + 0.3 * random.standard_normal(n_rows)
+    X[random.random(X.shape) < missing] = np.nan
+    return X, y if n_classes is None else y.argsort().argsort() * n_classes // n_rows
+
+
+def assert_same_model(first, second):
+    """Two estimators, or two ensembles, agree to the last bit."""
+    first, second = (getattr(model, "ensemble_", model) for model in (first, second))
+    for name, values in vars(first).items():
+        np.testing.assert_array_equal(values, getattr(second, name), err_msg=name, strict=True)
+    assert first.equals(second)
+
+
+def run_python(code, *arguments, **options):
+    """What a new process prints."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, **{"cwd": REPOSITORY} | options
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout

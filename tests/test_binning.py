@@ -1,0 +1,115 @@
+"""Bins and thresholds."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.data import binning
+from gpuboost.data.binning import apply_bins, fit_bins
+from tests.support import assert_same_model, make_table
+
+
+def bin_column(backend, column, max_bin=256):
+    """The thresholds between the value bins, and each row's bin."""
+    bins, page = fit_bins(backend, np.asarray(column)[:, None], max_bin)
+    return bins.thresholds[:-2], backend.download(page.columns)[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("max_bin", [2, 17, 256, 1000])
+def test_bins_follow_thresholds(backend, dtype, max_bin):
+    X = make_table(3000, 11, missing=0.1)[0].astype(dtype)
+    X[:, 1], X[:, 2], X[:, 3] = np.round(X[:, 1]), np.nan, 7
+    bins, page = fit_bins(backend, X, max_bin)
+    unseen = X.astype(np.float32) * 3
+    for table, binned in [(X, page), (unseen, apply_bins(backend, unseen, bins))]:
+        columns, tiles = backend.download(binned.columns), backend.download(binned.tiles)
+        for feature, thresholds in enumerate(np.split(bins.thresholds, bins.offsets[1:-1])):
+            assert len(thresholds) - 1 <= max_bin
+            np.testing.assert_array_equal(columns[feature], np.searchsorted(thresholds, table[:, feature]))
+        np.testing.assert_array_equal(np.hstack(tiles)[:, :11].T, columns)
+
+
+def test_distinct_values_fill_every_bin_evenly(backend):
+    _, binned = bin_column(backend, np.random.default_rng(0).lognormal(0, 3, 5100))
+    assert binned.dtype == np.uint8
+    assert set(np.bincount(binned)) <= {19, 20, 21}
+    assert binned.max() == 254
+
+
+def test_a_common_value_takes_one_bin_and_leaves_the_rest_to_others(backend):
+    column = np.r_[np.zeros(9000), np.random.default_rng(0).standard_normal(1000)]
+    _, binned = bin_column(backend, column, 100)
+    assert (binned == binned[0]).sum() == 9000
+    assert binned.max() >= 98
+
+
+def test_few_values_each_get_a_bin_even_if_the_sample_misses_them(backend, monkeypatch):
+    monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 0)
+    column = np.zeros(20_000)
+    column[np.random.default_rng(0).choice(20_000, 7, replace=False)] = [-3, 1, 2, 3, 4, 5, 90]
+    thresholds, _ = bin_column(backend, column, 8)
+    assert thresholds.tolist() == [-1.5, 0.5, 1.5, 2.5, 3.5, 4.5, 47.5]
+
+
+def test_thresholds_lie_between_neighbours_among_all_rows(backend, monkeypatch):
+    monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 0)
+    thresholds, binned = bin_column(backend, np.arange(20_000.0), 8)
+    assert (thresholds % 1 == 0.5).all()
+    assert np.ptp(np.bincount(binned)) < 200
+
+
+def test_a_rare_value_is_used_among_a_million_rows(hardware):
+    X = np.random.default_rng(0).standard_normal((1_000_000, 2), np.float32)
+    X[:, 1] = np.arange(1_000_000) % 50_000 == 123
+    model = XGBRegressor(n_estimators=10).fit(X, X[:, 1])
+    np.testing.assert_allclose(model.predict(X), X[:, 1], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        np.array([20180130, 20180131]),
+        np.array([1.0, np.nextafter(1.0, 2)]),
+        np.float32([1, np.nextafter(np.float32(1), 2)]),
+        np.float32([1e-45, 3e-45]),
+        np.array([-5e-324, 0.0]),
+        np.array([1e308, np.inf]),
+        np.array([-np.inf, -1e308]),
+        np.float32([-np.inf, np.inf]),
+    ],
+    ids=str,
+)
+def test_any_two_values_are_told_apart(device, pair):
+    x, y = pair.repeat(10)[:, None], np.repeat([0, 1], 10)
+    model = XGBClassifier(n_estimators=1).fit(x, y)
+    assert pair[0] <= model.ensemble_.threshold[0] < pair[1]
+    np.testing.assert_array_equal(model.predict(x), y)
+    np.testing.assert_array_equal(model.predict(x.astype(np.float64)), y)
+
+
+def test_infinity_is_a_value_and_nan_is_not(device):
+    x, y = np.array([[0], [1], [np.inf], [np.nan], [np.nan]]), [0, 0, 0, 1, 1]
+    model = XGBRegressor(n_estimators=1, learning_rate=1, reg_lambda=0).fit(x, y)
+    for fitted in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(fitted.predict(x), y, atol=1e-7)
+
+
+def test_float32_data_gives_the_same_model_as_float64(device):
+    X, y = make_table(600, missing=0.1)
+    X = X.astype(np.float32)
+    assert_same_model(*(XGBRegressor(n_estimators=2).fit(table, y) for table in (X, X.astype(np.float64))))
+
+
+@pytest.mark.slow
+def test_more_than_2_to_the_31_cells(hardware):
+    n_rows, n_features = 2**21 + 1000, 1024
+    # Overlapping windows of one vector: the table is read as 8 GB but takes 8 MB.
+    X = np.lib.stride_tricks.sliding_window_view(
+        np.random.default_rng(0).integers(4, size=n_rows + n_features - 1).astype(np.float32), n_features
+    )
+    model = XGBClassifier(n_estimators=1, max_depth=2).fit(X, X[:, -1] == 2)
+    assert set(model.ensemble_.feature[model.ensemble_.left >= 0]) == {n_features - 1}
+    np.testing.assert_array_equal(model.predict(X, output_margin=True) > -1, X[:, -1] == 2)

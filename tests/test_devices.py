@@ -1,0 +1,155 @@
+"""Choosing a device, and living in other people's processes."""
+
+import os
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+
+from gpuboost import XGBClassifier, __main__
+from gpuboost.backends import DeviceUnavailableError, devices
+from gpuboost.backends.cpu import team
+from gpuboost.backends.cuda import backend as cuda_backend
+from tests.support import make_table, run_python
+
+X, Y = make_table(100, 3, n_classes=2)
+
+FIT_IN_A_NEW_PROCESS = """
+import sys, numpy as np, gpuboost
+X = np.random.default_rng(0).random((9000, 4))
+def fit(**params):
+    return gpuboost.XGBRegressor(n_estimators=3, **params).fit(X, X[:, 0])
+"""
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """Sets the version of the driver that gpuboost finds, and makes `auto` mean what it does by default."""
+    monkeypatch.delenv("GPUBOOST_DEVICE")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    devices.cuda_obstacle.cache_clear()
+    devices._warn_once.cache_clear()
+    yield lambda version: monkeypatch.setattr(devices, "driver_version", lambda: version)
+    devices.cuda_obstacle.cache_clear()
+
+
+def test_device_tells_where_the_fit_ran(device):
+    assert XGBClassifier(n_estimators=1).fit(X, Y).device_ == ("cpu" if device == "cpu" else "cuda:0")
+
+
+def test_auto_trains_on_a_gpu_but_keeps_a_few_host_rows_off_it(emulator, monkeypatch):
+    monkeypatch.delenv("GPUBOOST_DEVICE")
+    model = XGBClassifier(n_estimators=1).fit(X, Y)
+    model.predict(X)
+    assert model.device_ == "cuda:0"
+    assert emulator.launches["predict_chunk"] == 0
+
+
+def test_a_gpu_that_does_not_exist(emulator):
+    with pytest.raises(DeviceUnavailableError, match=r"'cuda:1'.*only 1 GPU"):
+        XGBClassifier(device="cuda:1").fit(X, Y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_a_driver_auto_is_quietly_the_cpu(driver):
+    driver(None)
+    assert XGBClassifier(n_estimators=1).fit(X, Y).device_ == "cpu"
+    with pytest.raises(DeviceUnavailableError, match="no NVIDIA driver"):
+        XGBClassifier(device="cuda").fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("version", "advice"),
+    [((11, 8), "Update it"), ((12, 4), "no device.*cupy-cuda12x"), ((13, 1), "cupy-cuda13x")],
+)
+def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
+    def fail(ordinal):
+        raise RuntimeError("no device")
+
+    driver(version)
+    monkeypatch.setattr(cuda_backend, "check_device", fail)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert {XGBClassifier(n_estimators=1).fit(X, Y).device_ for _ in range(2)} == {"cpu"}
+    assert len(caught) == 1
+    with pytest.raises(DeviceUnavailableError, match=advice):
+        XGBClassifier(device="cuda").fit(X, Y)
+
+
+def test_a_cupy_that_raises_at_import(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise OSError('libnvrtc is missing')")
+    printed = run_python(
+        FIT_IN_A_NEW_PROCESS + "sys.path.insert(0, sys.argv[1])\n"
+        "gpuboost.backends.devices.driver_version = lambda: (12, 8)\n"
+        "print(fit(device='auto').device_, gpuboost.backends.devices.cuda_obstacle(None))",
+        tmp_path,
+        env=os.environ | {"GPUBOOST_DEVICE": "auto"},
+    )
+    assert printed.startswith("cpu CuPy cannot be imported (OSError: libnvrtc is missing)")
+    assert "cupy-cuda12x" in printed
+
+
+def test_the_cpu_never_imports_cupy():
+    assert (
+        run_python(FIT_IN_A_NEW_PROCESS + "fit(device='cpu').predict(X); print('cupy' in sys.modules)")
+        == "False\n"
+    )
+
+
+def test_a_model_fitted_on_a_gpu_predicts_without_cupy(cuda, tmp_path):
+    model = XGBClassifier(n_estimators=3, device="cuda").fit(X, Y)
+    (tmp_path / "model").write_bytes(pickle.dumps((model, X)))
+    code = "import pickle, sys; sys.modules['cupy'] = None; m, X = pickle.load(open(sys.argv[1], 'rb'))\n"
+    printed = run_python(code + "print(m.predict_proba(X).tobytes().hex())", tmp_path / "model")
+    assert bytes.fromhex(printed) == model.predict_proba(X).tobytes()
+
+
+def test_fit_fork_and_fit_again():
+    code = """
+import multiprocessing
+def total(_):
+    return fit(n_jobs=2).predict(X).sum()
+expected = total(0)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map(total, range(4)) == [expected] * 4)
+"""
+    assert run_python(FIT_IN_A_NEW_PROCESS + code) == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "limit", "expected"),
+    [
+        (None, "", 8),
+        (-1, "", 8),
+        (0, "", 8),
+        (-2, "", 7),
+        (-99, "", 1),
+        (3, "", 3),
+        (64, "", 8),
+        (None, "2", 2),
+        (4, "2", 4),
+    ],
+)
+def test_thread_count(monkeypatch, n_jobs, limit, expected):
+    monkeypatch.setattr(team, "_usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert team.count_threads(n_jobs) == expected
+
+
+def test_the_report_says_why_there_is_no_gpu(driver, capsys):
+    driver(None)
+    assert __main__.main() == 0
+    assert "not usable: no NVIDIA driver" in capsys.readouterr().out
+
+
+def test_the_report_compares_the_backends(cuda, capsys):
+    assert __main__.main() == 0
+    assert "the same model, bit for bit" in capsys.readouterr().out
+
+
+def test_the_report_fails_if_the_backends_differ(emulator, monkeypatch, capsys):
+    monkeypatch.setattr(
+        cuda_backend.CudaBackend, "log", lambda self, values: self.xp.log(values) + np.pi * values
+    )
+    assert __main__.main() == 1
+    assert "FAILED" in capsys.readouterr().out

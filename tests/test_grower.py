@@ -1,0 +1,88 @@
+"""The level loop: its seam, and what it asks of a GPU."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends.grower import Grower, Problem
+from gpuboost.backends.layout import Loss, Targets
+from gpuboost.data.binning import apply_bins, fit_bins
+from gpuboost.training.assembly import assemble
+from gpuboost.training.params import BoostingParams
+from tests.support import assert_same_model, make_table
+
+
+def grow_in_pages(backend, X, y, page_starts):
+    bins, _ = fit_bins(backend, X, 64)
+    pages, targets = [], []
+    for first, rows, labels in zip(
+        [0, *page_starts], np.split(X, page_starts), np.split(y, page_starts), strict=True
+    ):
+        pages.append(apply_bins(backend, rows, bins)._replace(first_row=first))
+        targets.append(Targets(*map(backend.upload, [labels * 1.0, np.empty(0), np.zeros((3, len(rows)))])))
+    rules = BoostingParams(max_depth=5, subsample=0.7, colsample_bytree=0.8).rules(X.shape[1], 1e-6, 18)
+    grower = Grower(backend, Problem(Loss.SOFTMAX, pages, targets, [], bins.offsets, bins.zero_bins), rules)
+    for _ in range(3):
+        grower.grow_round()
+    return assemble(*grower.finish(), bins, np.zeros(3))
+
+
+@pytest.mark.parametrize("page_starts", [[400], [1, 350, 790]])
+def test_histograms_summed_over_pages_give_the_same_trees(backend, page_starts):
+    X, y = make_table(800, 6, n_classes=3, missing=0.1)
+    by_first_feature = X[:, 0].argsort()  # so that some nodes have no rows in some pages
+    X, y = X[by_first_feature], y[by_first_feature]
+    whole = grow_in_pages(backend, X, y, [])
+    assert whole.depths().max() == 5
+    assert_same_model(whole, grow_in_pages(backend, X, y, page_starts))
+
+
+@pytest.mark.parametrize(("n_classes", "depth", "n_launches"), [(2, 8, 46), (7, 6, 36)])
+def test_a_round_is_one_graph_launch_and_no_sync(emulator, n_classes, depth, n_launches):
+    X, y = make_table(100, 3, n_classes)
+
+    def cost(n_rounds):
+        emulator.counts.clear()
+        emulator.launches.clear()
+        XGBClassifier(n_estimators=n_rounds, max_depth=depth).fit(X, y)
+        names = ["graph launches", "direct launches", "syncs", "array operations", "bytes to device"]
+        return np.array([emulator.launches.total(), *(emulator.counts[name] for name in names)])
+
+    cost(1)  # the first use of a device also checks that it works
+    assert (cost(3) - cost(2)).tolist() == [n_launches, 1, 0, 0, 0, 0]
+
+
+def test_trees_are_read_back_every_32_rounds_with_three_syncs(emulator):
+    X, y = make_table(30, 1)
+    syncs = []
+    for n_rounds in (1, 2, 34):
+        emulator.counts.clear()
+        XGBRegressor(n_estimators=n_rounds, max_depth=1).fit(X, y)
+        syncs.append(emulator.counts["syncs"])
+    assert syncs[2] - syncs[1] == 3
+
+
+def test_memory_follows_the_nodes_that_exist(emulator):
+    X, y = make_table(200, 4)
+    XGBRegressor(n_estimators=2, max_depth=40, min_child_weight=20).fit(X, y)
+    assert emulator.peak_bytes < 2**21
+
+
+def test_a_fitted_model_holds_no_device_memory(emulator):
+    X, y = make_table(200, 4, n_classes=2)
+    gc.disable()  # arrays must go when the call ends, not at some later collection
+    try:
+        model = XGBClassifier(n_estimators=3).fit(X, y, eval_set=[(X, y)], verbose=False)
+        model.predict_proba(X)
+        assert emulator.used_bytes == 0 < emulator.peak_bytes
+    finally:
+        gc.enable()
+
+
+def test_a_host_table_is_never_whole_on_the_device(emulator):
+    X, y = make_table(20_000, 30)
+    model = XGBRegressor(n_estimators=1, max_depth=2, device="cpu").fit(X, y)
+    model.set_params(device="cuda").predict(X)
+    assert 0 < emulator.peak_bytes < X.nbytes / 10

@@ -1,0 +1,74 @@
+"""The parity check notices a broken kernel."""
+
+import re
+import shutil
+
+import pytest
+
+from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends.cuda import source
+from tests.emulator import Device, DeviceFault, emulating
+from tests.parity import assert_backends_agree
+from tests.support import SMALL_LAUNCHES, make_table
+
+BARRIERS = [
+    (path.name, match.span())
+    for path in sorted(source.KERNEL_FOLDER.iterdir())
+    for match in re.finditer(r"__syncthreads\(\);", path.read_text())
+]
+
+SHIFTED_INDICES = [
+    ("binning.cu", "cuts.keys[cell + length / 2 - 1]", "cuts.keys[cell + length / 2]"),
+    ("gradients.cu", "targets.labels[row]", "targets.labels[row + 1]"),
+    ("histogram.cu", "piece.stats[rows[i]]", "piece.stats[rows[i] + 1]"),
+    ("split.cu", "own.missing = built[n_bins]", "own.missing = built[n_bins - 1]"),
+    ("nodes.cu", "left, best->bin + 1, span", "left, best->bin, span"),
+    ("partition.cu", "segment.end - int(moved >> 32)", "segment.end - 1 - int(moved >> 32)"),
+    (
+        "predict.cu",
+        "staged_keys[used * blockDim.x + threadIdx.x] =",
+        "staged_keys[used * blockDim.x + threadIdx.x + 1] =",
+    ),
+]
+
+
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    """A copy of the kernels, which the backend now compiles."""
+    monkeypatch.setattr(source, "KERNEL_FOLDER", shutil.copytree(source.KERNEL_FOLDER, tmp_path / "kernels"))
+    source.kernel_source.cache_clear()
+    yield source.KERNEL_FOLDER
+    source.kernel_source.cache_clear()
+
+
+def check_parity():
+    many_trees = XGBClassifier(n_estimators=2, max_depth=1), make_table(200, 1, n_classes=40)
+    deeper = XGBRegressor(n_estimators=3, max_depth=4, max_bin=50), make_table(900, 5, missing=0.1)
+    for seed, (model, (X, y)) in enumerate([deeper, many_trees] * 3):
+        with emulating(Device(seed), **SMALL_LAUNCHES):
+            assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
+
+
+def test_the_unchanged_kernels_pass(kernels):
+    check_parity()
+
+
+@pytest.mark.parametrize(
+    ("name", "span"), BARRIERS, ids=[f"{name}-{i}" for i, (name, _) in enumerate(BARRIERS)]
+)
+def test_every_barrier_is_missed(kernels, name, span):
+    text = (kernels / name).read_text()
+    (kernels / name).write_text(text[: span[0]] + text[span[1] :])
+    with pytest.raises((AssertionError, DeviceFault, IndexError)):
+        check_parity()
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"), SHIFTED_INDICES, ids=[case[0] for case in SHIFTED_INDICES]
+)
+def test_an_index_shifted_by_one_is_noticed(kernels, name, right, wrong):
+    text = (kernels / name).read_text()
+    assert right in text
+    (kernels / name).write_text(text.replace(right, wrong))
+    with pytest.raises((AssertionError, DeviceFault, IndexError)):
+        check_parity()

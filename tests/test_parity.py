@@ -1,0 +1,80 @@
+"""The model depends on nothing but the data, the parameters and the seed."""
+
+import numpy as np
+import pytest
+
+from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends.cpu import CpuBackend, backend, stages, team
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.interface import Budget
+from tests.emulator import Device, emulating
+from tests.parity import assert_backends_agree, random_problem
+from tests.support import SMALL_LAUNCHES, assert_same_model, make_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:No tree could split")
+
+
+@pytest.fixture(autouse=True)
+def _threads_share_even_small_tables(monkeypatch):
+    monkeypatch.setattr(backend, "CELLS_PER_THREAD", 1)
+    monkeypatch.setattr(stages, "STRETCH_ROWS", 96)
+    monkeypatch.setattr(stages, "MIN_SHARE_ROWS", 20)
+    monkeypatch.setattr(team, "_usable_cores", lambda: 8)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 240))]
+)
+def test_random_problems(cuda, seed):
+    assert_backends_agree(*random_problem(seed))
+
+
+@pytest.mark.parametrize("shared_kilobytes", [64, 99])
+@pytest.mark.parametrize("seed", [3, 8])
+def test_default_launch_shapes(shared_kilobytes, seed):
+    with emulating(Device(seed, 3, 1024, 1024 * shared_kilobytes)):
+        assert_backends_agree(*random_problem(seed))
+
+
+def test_levels_wider_than_a_block():
+    X, y = make_table(1500, 2)
+    with emulating(Device(), **SMALL_LAUNCHES | {"block_threads": 32}):
+        model = XGBRegressor(n_estimators=2, max_depth=10, reg_lambda=0)
+        assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
+
+
+@pytest.mark.parametrize("max_jobs", [1, 3, 16])
+def test_little_memory_changes_nothing(device, monkeypatch, max_jobs):
+    """Classes then grow in turns, and wide levels are built in parts, without subtraction."""
+    X, y = make_table(600, 6, n_classes=3, missing=0.1)
+    params = {"n_estimators": 3, "max_depth": 7, "min_child_weight": 0.1, "subsample": 0.8}
+    expected = XGBClassifier(device="cpu", **params).fit(X, y)
+    for kind in (CpuBackend, CudaBackend):
+        monkeypatch.setattr(kind, "budget", lambda _: Budget(2**30, 8 * 1200, max_jobs, sort_cells=1000))
+    assert_same_model(expected, XGBClassifier(**params).fit(X, y))
+
+
+def test_more_threads_than_cores():
+    X, y = make_table(20_000, 40, missing=0.1)
+    one, many = (XGBRegressor(n_estimators=5, subsample=0.9, n_jobs=n).fit(X, y) for n in (1, 7))
+    assert_same_model(one, many)
+    np.testing.assert_array_equal(one.predict(X), many.predict(X))
+
+
+def test_more_rounds_than_are_left_unread(cuda):
+    X, y = make_table(60, 2)
+    on_cpu, on_gpu = (
+        XGBRegressor(n_estimators=70, max_depth=2, device=name).fit(X, y) for name in ("cpu", "cuda")
+    )
+    assert_same_model(on_cpu, on_gpu)
+
+
+@pytest.mark.parametrize("cuda", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_classes"), [(2_000_000, 28, 2), (30_000, 900, 2), (300_000, 9, 7)]
+)
+def test_large_tables(cuda, monkeypatch, n_rows, n_features, n_classes):
+    monkeypatch.setattr(stages, "STRETCH_ROWS", 8192)
+    X, y = make_table(n_rows, n_features, n_classes, missing=0.05)
+    arguments = {"X": X.astype(np.float32), "y": y, "eval_set": [(X[:9999], y[:9999])], "verbose": False}
+    assert_backends_agree(XGBClassifier(n_estimators=6, max_depth=8, subsample=0.9), arguments)
