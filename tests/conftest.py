@@ -1,4 +1,4 @@
-"""Every test that asks for `device` runs on the CPU, on the emulator, and on a real GPU where there is one."""
+"""A test that asks for `device` runs on the CPU, on the emulator, and on a real GPU if there is one."""
 
 import zlib
 

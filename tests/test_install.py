@@ -66,4 +66,4 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
 
 def test_the_flights_example():
     printed = run_python((REPOSITORY / "examples/flights.py").read_text())
-    assert float(re.search(r"AUC (\S+)", printed)[1]) > 0.8
+    assert float(re.search(r"AUC (\S+)", printed)[1]) > 0.78

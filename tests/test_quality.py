@@ -35,7 +35,7 @@ def real_table(name):
 
 @pytest.mark.parametrize(
     ("name", "n_repeats"),
-    [("flights", 1), ("diamonds", 2), ("breast_cancer", 40), ("digits", 2), ("diabetes", 10)],
+    [("flights", 1), ("diamonds", 2), ("breast_cancer", 40), ("digits", 8), ("diabetes", 10)],
 )
 def test_real_tables(hardware, name, n_repeats):
     X, y = real_table(name)

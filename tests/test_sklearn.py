@@ -8,7 +8,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpuboost import XGBClassifier, XGBRegressor
 from tests.support import make_table
 
-
 # scikit-learn's gradient boosting fails this check too.
 TIES = {"check_sample_weight_equivalence_on_dense_data": "weights and repeats round tied gains differently"}
 

@@ -23,6 +23,7 @@ from gpuboost.backends.layout import (
 MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a little past the end
 _MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
 _UNREAD_NODES = 2**18
+_FIRST_BYTES = 2**25  # of histograms, for trees whose size is not known in advance
 
 
 class Sizes(NamedTuple):
@@ -57,7 +58,7 @@ def choose_sizes(backend: Backend, shape: tuple[int, int, int], n_cells: int, ma
         trees_at_once=trees_at_once,
         max_jobs=max_jobs,
         is_fixed=is_fixed,
-        first_jobs=max_jobs if is_fixed else trees_at_once,
+        first_jobs=max_jobs if is_fixed else min(max(trees_at_once, _FIRST_BYTES // bytes_per_job), max_jobs),
         first_nodes=nodes_per_round * unread_rounds,
         unread_rounds=unread_rounds,
     )

@@ -31,8 +31,8 @@ class CpuBackend(Backend):
         self._team.close()
 
     def budget(self) -> Budget:
-        # Zeroed memory costs nothing until it is written, so histograms take only what the trees use.
-        return Budget(histogram_bytes=2**31, row_list_bytes=2**27, max_jobs=2**15, sort_cells=2**17)
+        # Only the trees of a small table grow together: others would push each other out of the cache.
+        return Budget(histogram_bytes=2**31, row_list_bytes=2**18, max_jobs=2**15, sort_cells=2**17)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return aligned_zeros(shape, dtype)

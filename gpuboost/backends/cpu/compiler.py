@@ -36,6 +36,14 @@ def compiled(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
+    """A compiled function for arguments of just these types, which it no longer checks.
+
+    Finding the types of nested tuples takes ten times as long as the rest of a call.
+    """
+    return function.compile(tuple(map(function.typeof_pyval, arguments)))
+
+
 def internal(function: Callable[..., Any]) -> Any:
     """Compile a function that only other compiled functions call."""
     return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
@@ -49,6 +57,16 @@ def inlined(function: Callable[..., Any]) -> Any:
 def element_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     """The address of an element of a contiguous array, by its flat index."""
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def use_widest_vectors(_: Any) -> Any:
+    """Let the calling function use 512-bit vectors where they exist, which LLVM otherwise avoids."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite has no name for it
+
+    return types.void(), generate
 
 
 @intrinsic

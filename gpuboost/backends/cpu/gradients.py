@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import exp, log, sigmoid_pair
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal, use_widest_vectors
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Loss, Targets
 
@@ -21,6 +21,7 @@ def _to_stat(value: float) -> np.float32:
 @internal
 def _softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> None:
     """Put the class probabilities of a block of rows in the first rows of `out`, which has two to spare."""
+    use_widest_vectors()
     n_classes = len(scores)
     top, total = out[n_classes], out[n_classes + 1]
     for i in range(n_rows):
@@ -41,6 +42,7 @@ def _softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> No
 def _gradient_block(
     task: int, worker: int, loss: int, targets: Targets, stats: np.ndarray, scratch: np.ndarray
 ) -> None:
+    use_widest_vectors()
     begin = task * BLOCK_ROWS
     labels = targets.labels[begin : begin + BLOCK_ROWS]
     weights = targets.weights[begin : begin + BLOCK_ROWS]

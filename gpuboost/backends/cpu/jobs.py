@@ -12,7 +12,6 @@ NO_SIBLING = -1
 class Job(NamedTuple):
     slot: int  # of the node whose histogram is built from its rows
     sibling_slot: int  # of the node whose histogram comes by subtraction
-    node: int
     tree: int
     is_needed: bool  # one of the two may split
 
@@ -40,7 +39,7 @@ def job_at(index: int, forest: Forest, level: Level, rules: Rules) -> Job:
     is_needed = level.depth == 0 or can_split(node, criterion)
     if level.subtracts:
         is_needed |= can_split(forest.nodes[start + sibling_slot], criterion)
-    return Job(slot, sibling_slot, start + slot, int64(node.tree), is_needed)
+    return Job(slot, sibling_slot, int64(node.tree), is_needed)
 
 
 @inlined

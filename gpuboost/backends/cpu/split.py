@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of, choose_columns
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.criterion import Criterion, can_split, criterion_of, split_score
 from gpuboost.backends.cpu.histogram import Step
-from gpuboost.backends.cpu.jobs import NO_SIBLING, count_jobs, job_at
+from gpuboost.backends.cpu.jobs import NO_SIBLING, Job, count_jobs, first_node, job_at
 from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree
 from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.layout import Level, Rows, Search
+
+_ROWS_PER_BIN_TO_KEEP = 3
 
 
 @inlined
@@ -35,6 +38,7 @@ def _scan_feature(
     sums: np.ndarray, feature: int, zero_bin: int, criterion: Criterion, scores: np.ndarray, best: Any
 ) -> None:
     """Replace `best` if a split of this feature scores higher. Ties go to the lowest bin."""
+    use_widest_vectors()
     n_cells = len(sums) // 2
     gradients, hessians, last = sums[:n_cells], sums[n_cells:], n_cells - 2
     total = gradients[last + 1], hessians[last + 1]
@@ -69,50 +73,69 @@ def _scan_feature(
             best.left_sums[0], best.left_sums[1] = gradients[bin_] + extra[0], hessians[bin_] + extra[1]
 
 
-@internal
-def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
+@inlined
+def _is_worth_keeping(slot: int, depth: int, rows: Rows, search: Search, level: Level) -> bool:
+    """Building both children of a small node is quicker than storing its histogram and reading it back."""
+    segment = rows.segments[depth % 2, slot]
+    n_values = int64(segment.end - segment.begin) * search.n_features
+    return not level.has_all_rows or n_values > _ROWS_PER_BIN_TO_KEEP * search.n_cells
+
+
+@inlined
+def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratch: np.ndarray) -> None:
+    """Scan a tile of the job's node and of its sibling. `index` is the job's place in `built`, or -1."""
     page, rows, forest, search, level, rules, accumulators = step
-    index, tile = task // len(page.tiles), task % len(page.tiles)
-    job = job_at(index, forest, level, rules)
-    if not job.is_needed:
-        return
     tree, accumulator = forest.trees[job.tree], accumulator_of(worker, accumulators)
     criterion = criterion_of(tree, rules)
     n_columns = choose_columns(accumulator, tile, search.n_features, tree, rules)
-    is_built = not level.has_all_rows or rows.work_starts[index + 1] > rows.work_starts[index]
     is_wide = False
-    if n_columns and not is_built:
+    if n_columns and index < 0:
         segment = rows.segments[level.depth % 2, job.slot]
         own_rows = rows.lists[level.depth % 2, segment.begin : segment.end]
         is_wide = accumulate(accumulator, n_columns, page.tiles[tile], rows.stats[job.tree], tree, own_rows)
 
-    kept, kept_above = search.kept[level.depth % 2], search.kept[1 - level.depth % 2]
-    n_sides = 1 if job.sibling_slot == NO_SIBLING else 2
-    for side in range(n_sides):
-        search.candidates[(job.slot ^ side) - level.first_slot, tile].score = 0.0
     for i in range(n_columns):
         feature = tile * page.tiles.shape[2] + accumulator.columns[i]
         begin, end = search.offsets[feature], search.offsets[feature + 1]
         place = place_in_tree(feature, search.n_features, tree.key, rules)
-        sums = kept[job.slot, 2 * begin : 2 * end] if level.keeps else scratch[worker, 0, : 2 * (end - begin)]
-        if is_built or is_wide:
-            _take_running_sums(search.built[index, begin:end] if is_built else accumulator.wide[i], sums)
-        else:
-            _take_running_sums(accumulator.narrow[i], sums)
-
-        for side in range(n_sides):
+        own_sums = scratch[0]
+        for side in range(1 if job.sibling_slot == NO_SIBLING else 2):
             slot = job.slot ^ side
-            node = forest.nodes[job.node - job.slot + slot]
-            if not can_split(node, criterion):
-                continue
+            node = forest.nodes[first_node(forest, level.depth) + slot]
+            sums = scratch[side, : 2 * (end - begin)]
+            if level.keeps and _is_worth_keeping(slot, level.depth, rows, search, level):
+                sums = search.kept[level.depth % 2, slot, 2 * begin : 2 * end]
             if side:
-                parent, built = kept_above[node.parent_slot, 2 * begin : 2 * end], sums
-                sums = kept[slot, 2 * begin : 2 * end] if level.keeps else scratch[worker, 1, : len(built)]
+                parent_sums = search.kept[1 - level.depth % 2, node.parent_slot, 2 * begin :]
                 for j in range(len(sums)):
-                    sums[j] = parent[j] - built[j]
-            if node_may_use(place, level.depth, tree.key, node.key, rules):
+                    sums[j] = parent_sums[j] - own_sums[j]
+            elif index >= 0 or is_wide:
+                _take_running_sums(
+                    search.built[index, begin:end] if index >= 0 else accumulator.wide[i], sums
+                )
+            else:
+                _take_running_sums(accumulator.narrow[i], sums)
+            own_sums = sums
+            if can_split(node, criterion) and node_may_use(place, level.depth, tree.key, node.key, rules):
                 best = search.candidates[slot - level.first_slot, tile]
-                _scan_feature(sums, feature, search.zero_bins[feature], criterion, scratch[worker, 2], best)
+                _scan_feature(sums, feature, search.zero_bins[feature], criterion, scratch[2], best)
+
+
+@internal
+def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
+    page, rows, forest, search, level, rules, _ = step
+    index, tile = task // len(page.tiles), task % len(page.tiles)
+    job = job_at(index, forest, level, rules)
+    if not job.is_needed:
+        return
+    is_built = not level.has_all_rows or rows.work_starts[index + 1] > rows.work_starts[index]
+    parent_slot = forest.nodes[first_node(forest, level.depth) + job.slot].parent_slot
+    subtracts = level.subtracts and _is_worth_keeping(parent_slot, level.depth - 1, rows, search, level)
+    for side in range(1 + level.subtracts):
+        search.candidates[(job.slot ^ side) - level.first_slot, tile].score = 0.0
+    for side in range(2 if level.subtracts and not subtracts else 1):
+        part = Job(job.slot ^ side, job.sibling_slot if subtracts else NO_SIBLING, job.tree, True)
+        _scan_nodes(index if is_built and side == 0 else -1, tile, part, worker, step, scratch[worker])
 
 
 @compiled

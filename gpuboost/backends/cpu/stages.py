@@ -1,9 +1,13 @@
 """The steps of a round on the CPU: each hands its compiled loop the scratch memory that it needs."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from gpuboost.backends.cpu import gradients, histogram, nodes, partition, predict, sampling, scales, split
 from gpuboost.backends.cpu.accumulate import Accumulator
+from gpuboost.backends.cpu.compiler import specialised
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import N_EXPONENTS, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
@@ -24,6 +28,7 @@ class CpuStages(Stages):
         self, team: Team, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int
     ) -> None:
         self._team, self._rules = team, rules
+        self._entries: dict[Any, Callable[..., None]] = {}
         self.features_per_group = width = page.tiles.shape[2]
         n_outputs, n_stats = stats_shape
 
@@ -40,38 +45,50 @@ class CpuStages(Stages):
         self._leaves = per_worker(np.uint32, predict.BLOCK_ROWS)
         self._row_buffers = aligned_zeros((2, team.size, STRETCH_ROWS), np.uint32)
 
+    def _entry(self, function: Callable[..., None], *arguments: Any) -> Callable[..., None]:
+        # Within a fit, each loop gets the same types every time.
+        if function not in self._entries:
+            self._entries[function] = specialised(function, arguments)
+        return self._entries[function]
+
+    def _run(self, function: Callable[..., None], *arguments: Any) -> None:
+        self._team.run(self._entry(function, self._team.board, *arguments), *arguments)
+
+    def _run_alone(self, function: Callable[..., None], *arguments: Any) -> None:
+        self._entry(function, *arguments)(*arguments)
+
     def compute_gradients(self, loss: Loss, targets: Targets, rows: Rows) -> None:
         pairs = rows.stats.reshape(len(rows.stats), -1)
-        self._team.run(gradients.compute_gradients, loss.value, targets, pairs, self._gradient_scratch)
+        self._run(gradients.compute_gradients, loss.value, targets, pairs, self._gradient_scratch)
 
     def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:
-        self._team.run(scales.count_magnitudes, rows.stats.view(np.int32), forest.magnitudes, self._tallies)
+        self._run(scales.count_magnitudes, rows.stats.view(np.int32), forest.magnitudes, self._tallies)
 
     def choose_scales(self, forest: Forest) -> None:
-        scales.choose_scales(forest, self._rules.finest_shift)
+        self._run_alone(scales.choose_scales, forest, self._rules.finest_shift)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
-        nodes.open_roots(forest, level, self._rules.seed)
+        self._run_alone(nodes.open_roots, forest, level, self._rules.seed)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         trees = forest.trees[level.first_tree : level.first_tree + level.n_slots]
         lists = rows.lists[0, : len(trees) * page.n_rows].reshape(len(trees), page.n_rows)
         draw = (page.first_row, self._rules.row_threshold)
-        self._team.run(sampling.sample_rows, trees, lists, rows.n_sampled, *draw, self._row_buffers[0])
+        self._run(sampling.sample_rows, trees, lists, rows.n_sampled, *draw, self._row_buffers[0])
 
     def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         step = histogram.Step(page, rows, forest, search, level, self._rules, self._accumulators)
-        self._team.run(histogram.build_histograms, step, MIN_SHARE_ROWS)
+        self._run(histogram.build_histograms, step, MIN_SHARE_ROWS)
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         if level.depth == 0:
-            nodes.total_roots(forest, search, level, self._rules)
+            self._run_alone(nodes.total_roots, forest, search, level, self._rules)
         step = histogram.Step(page, rows, forest, search, level, self._rules, self._accumulators)
-        self._team.run(split.find_splits, step, self._scan_scratch)
-        nodes.apply_splits(forest, search, level, self._rules)
+        self._run(split.find_splits, step, self._scan_scratch)
+        self._run_alone(nodes.apply_splits, forest, search, level, self._rules)
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
-        self._team.run(partition.partition, page.columns, rows, forest, level, self._row_buffers)
+        self._run(partition.partition, page.columns, rows, forest, level, self._row_buffers)
 
     def update_scores(self, page: Page, scores: np.ndarray, forest: Forest) -> None:
-        self._team.run(predict.update_scores, page.columns, scores, forest, self._leaves)
+        self._run(predict.update_scores, page.columns, scores, forest, self._leaves)

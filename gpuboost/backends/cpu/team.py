@@ -57,8 +57,8 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._board = np.zeros(_LOCKS + _N_LOCKS, np.int64)
-        self._board[_SIZE] = size
+        self.board = np.zeros(_LOCKS + _N_LOCKS, np.int64)
+        self.board[_SIZE] = size
         self._helpers: list[threading.Thread] = []
         self._alarm = threading.Semaphore(0)
         self._n_woken = 0
@@ -69,22 +69,22 @@ class Team:
             helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
             helper.start()
             self._helpers.append(helper)
-        if n_asleep := self._board.item(_NAPS) - self._n_woken:
+        if n_asleep := self.board.item(_NAPS) - self._n_woken:
             self._n_woken += n_asleep
             self._alarm.release(n_asleep)
-        function(self._board, *arguments)
-        if self._board.item(_FAILED):
-            raise RuntimeError(f"A task of {function.__name__} raised an exception")
+        function(self.board, *arguments)
+        if self.board.item(_FAILED):
+            raise RuntimeError("A task of a compiled loop raised an exception")
 
     def close(self) -> None:
-        self._board[_CLOSED] = 1
+        self.board[_CLOSED] = 1
         self._alarm.release(self.size)
         for helper in self._helpers:
             helper.join()
 
     def _help(self, worker: int) -> None:
-        while not self._board[_CLOSED]:
-            _serve(self._board, worker)
+        while not self.board[_CLOSED]:
+            _serve(self.board, worker)
             self._alarm.acquire()
 
 
