@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
-
 from gpuboost.backends import Backend
-from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_table
 from gpuboost.data.targets import read_classes, read_known_classes, read_numbers
+from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.xgb_base import EvalSets, XGBModel
 from gpuboost.training.objectives import choose_objective
 
@@ -19,7 +16,7 @@ def _margins(backend: Backend, scores: Array) -> Array:
     return scores[0] if len(scores) == 1 else scores.T
 
 
-class XGBClassifier(ClassifierMixin, XGBModel):
+class XGBClassifier(Classifier, XGBModel):
     __doc__ = f"""A classifier for two or more classes, whose labels may be of any type.
 
     {XGBModel.__doc__}classes_ : ndarray
@@ -67,20 +64,12 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         """The likeliest label of each row, or with `output_margin` its raw scores."""
         return self._predict(X, iteration_range, _margins if output_margin else self._likeliest)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted rightly."""
-        return float(
-            accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
-        )
-
     def _likeliest(self, backend: Backend, scores: Array) -> Array:
         codes = (scores[0] > 0).astype("int64") if len(scores) == 1 else scores.argmax(axis=0)
-        if self.classes_.dtype.kind in "biuf":
-            return backend.upload(self.classes_)[codes]
-        return self.classes_[to_host(codes)]
+        return labels_of(codes, self.classes_, backend)
 
 
-class XGBRegressor(RegressorMixin, XGBModel):
+class XGBRegressor(Regressor, XGBModel):
     __doc__ = f"""A regressor that minimises squared error.
 
     {XGBModel.__doc__}"""
@@ -108,7 +97,3 @@ class XGBRegressor(RegressorMixin, XGBModel):
         """The value of each row, from the rounds in `iteration_range`."""
         self._check_fitted()
         return self._predict(X, iteration_range, _margins if output_margin else self._objective.predictions)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R²."""
-        return float(r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight)))

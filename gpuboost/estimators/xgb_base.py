@@ -5,16 +5,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags
 
-from gpuboost.backends import Backend, open_backend, open_prediction_backend
-from gpuboost.backends.arrays import is_on_device, placed_like
+from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
-from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.table import Table, read_table
 from gpuboost.data.targets import read_weights
+from gpuboost.estimators.base import Estimator
 from gpuboost.training.boosting import Evaluation, boost
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import choose_metrics
@@ -25,11 +21,8 @@ from gpuboost.training.setup import set_up
 EvalSets = Sequence[tuple[Any, Any]] | None
 LabelReader = Callable[[Any, int, str], np.ndarray]
 
-_WALKS_WORTH_A_GPU = 2**20  # rows times trees; less host work is over before a copy to the device would be
-_WALKS_PER_CELL = 4  # a backend sizes its threads by a table's values, each of which costs a fit this much
 
-
-class XGBModel(BaseEstimator):
+class XGBModel(Estimator):
     """Gradient-boosted trees with XGBoost's parameters. As there, None stands for a parameter's default.
 
     Parameters
@@ -133,21 +126,6 @@ class XGBModel(BaseEstimator):
         self.n_jobs = n_jobs
         self.device = device
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "ensemble_")
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        self._check_fitted()
-        if self._schema.feature_names is None:
-            raise AttributeError("feature_names_in_ exists only after fitting on a frame with named columns.")
-        return np.array(self._schema.feature_names, object)
-
     @property
     def best_iteration(self) -> int:
         """The round, counted from 0, that scored best. Predictions use the trees up to it."""
@@ -162,21 +140,11 @@ class XGBModel(BaseEstimator):
         self._check_fitted()
         return self.evals_result_
 
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
     def _early_stopping_result(self) -> tuple[Any, Any]:
         self._check_fitted()
         if self._best is None:
             raise AttributeError("best_iteration and best_score exist only after early stopping.")
         return self._best
-
-    def _checked_n_jobs(self) -> int | None:
-        return None if self.n_jobs is None else check_number("n_jobs", self.n_jobs, "(-inf, inf)", Integral)
-
-    def _schema_of(self, table: Table) -> Schema:
-        return Schema(table.values.shape[1], table.feature_names, type(self).__name__)
 
     def _read_eval_sets(
         self, eval_sets: EvalSets, weights: Sequence[Any] | None, table: Table, read_labels: LabelReader
@@ -219,14 +187,11 @@ class XGBModel(BaseEstimator):
             Dataset(table.values, labels, read_weights(sample_weight, len(labels))), objective, params
         )
 
-        n_cells = table.values.size * objective.n_outputs
-        with open_backend(self.device, self._checked_n_jobs(), n_cells) as backend:
+        with self._training_backend(table.values.size * objective.n_outputs) as backend:
             ensemble, history = boost(backend, setup, evaluation)
 
-        # Nothing is assigned before this point, so a fit that fails leaves the earlier model whole.
-        self.ensemble_, self.device_, self.evals_result_ = ensemble, backend.name, history.scores
-        self._objective, self._schema = objective, self._schema_of(table)
-        self.n_features_in_ = ensemble.n_features
+        self._mark_fitted(self._schema_of(table), backend.name)
+        self.ensemble_, self.evals_result_, self._objective = ensemble, history.scores, objective
         stops_early = params.early_stopping_rounds and ensemble.n_trees
         self._best = (history.best_round, history.best_score) if stops_early else None
 
@@ -245,11 +210,6 @@ class XGBModel(BaseEstimator):
         self, X: Any, iteration_range: tuple[int, int] | None, finish: Callable[[Backend, Array], Array]
     ) -> Array:
         """`finish` applied to the raw scores of X, (n_outputs, n_rows), and returned where X is."""
-        self._check_fitted()
-        table = read_table(X, schema=self._schema).values
-        trees = pack_trees(self.ensemble_, table.dtype, self._rounds(iteration_range))
-        n_walks = len(table) * len(trees.roots)
-        is_small = n_walks < _WALKS_WORTH_A_GPU and not is_on_device(table)
-        n_cells = n_walks // _WALKS_PER_CELL
-        with open_prediction_backend(self.device, self._checked_n_jobs(), n_cells, is_small) as backend:
-            return placed_like(finish(backend, backend.predict(table, trees)), table)
+        return self._from_scores(
+            self._read_like_fitted(X), self.ensemble_, self._rounds(iteration_range), finish
+        )

@@ -1,0 +1,97 @@
+"""What all estimators share: the columns seen in fit, and where work runs."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
+
+from gpuboost.backends import Backend, open_backend, open_prediction_backend
+from gpuboost.backends.arrays import is_on_device, placed_like, to_host
+from gpuboost.backends.layout import Array
+from gpuboost.backends.packing import pack_trees
+from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.model import Ensemble
+from gpuboost.training.params import check_number
+
+_WALKS_WORTH_A_GPU = 2**20  # rows times trees; less host work is over before a copy to the device would be
+_WALKS_PER_CELL = 4  # a backend sizes its threads by a table's values, each of which costs a fit this much
+
+
+class Estimator(BaseEstimator):
+    device: str | None
+    n_jobs: int | None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_schema")
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        self._check_fitted()
+        if self._schema.feature_names is None:
+            raise AttributeError("feature_names_in_ exists only after fitting on a frame with named columns.")
+        return np.array(self._schema.feature_names, object)
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _checked_n_jobs(self) -> int | None:
+        return None if self.n_jobs is None else check_number("n_jobs", self.n_jobs, "(-inf, inf)", Integral)
+
+    def _schema_of(self, table: Table) -> Schema:
+        return Schema(table.values.shape[1], table.feature_names, type(self).__name__)
+
+    def _training_backend(self, n_cells: int) -> Backend:
+        return open_backend(self.device, self._checked_n_jobs(), n_cells)
+
+    def _mark_fitted(self, schema: Schema, device: str) -> None:
+        """Assign nothing to the estimator before training has ended, so that a failure leaves it whole."""
+        self._schema, self.n_features_in_, self.device_ = schema, schema.n_features, device
+
+    def _read_like_fitted(self, X: Any) -> Array:
+        self._check_fitted()
+        return read_table(X, schema=self._schema).values
+
+    def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
+        n_walks = len(table) * n_trees
+        is_small = n_walks < _WALKS_WORTH_A_GPU and not is_on_device(table)
+        return open_prediction_backend(
+            self.device, self._checked_n_jobs(), n_walks // _WALKS_PER_CELL, is_small
+        )
+
+    def _from_scores(
+        self, table: Array, ensemble: Ensemble, rounds: range, finish: Callable[[Backend, Array], Array]
+    ) -> Array:
+        """`finish` applied to the raw scores, (n_outputs, n_rows), and returned where the table is."""
+        trees = pack_trees(ensemble, table.dtype, rounds)
+        with self._prediction_backend(table, len(trees.roots)) as backend:
+            return placed_like(finish(backend, backend.predict(table, trees)), table)
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted rightly."""
+        return float(
+            accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        )
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R²."""
+        return float(r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight)))
+
+
+def labels_of(codes: Array, classes: np.ndarray, backend: Backend) -> Array:
+    """`classes[codes]`, on the backend's device if it can hold them."""
+    return backend.upload(classes)[codes] if classes.dtype.kind in "biuf" else classes[to_host(codes)]
