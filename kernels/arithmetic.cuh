@@ -8,6 +8,8 @@ constexpr double LN2_HIGH = 0.693145751953125, LN2_LOW = 1.4286068203094173e-06;
 constexpr i64 SQRT_HALF_BITS = 0x3FE6A09E667F3BCD;
 constexpr double ROUNDER = 6755399441055744.0;  // 1.5 * 2^52: adding it leaves the nearest integer in the low bits
 
+__device__ inline int bit_length(i64 n) { return 64 - __clzll(n); }
+
 __device__ inline double power_of_two(i64 exponent) { return __longlong_as_double(u64(exponent + 1023) << 52); }
 
 __device__ inline double portable_exp(double x) {
@@ -42,4 +44,11 @@ __device__ inline SigmoidPair sigmoid_pair(double score) {
     const double likely = 1.0 / (1.0 + odds);
     const double unlikely = odds * likely;
     return score > 0.0 ? SigmoidPair{unlikely, likely} : SigmoidPair{likely, unlikely};
+}
+
+constexpr double SMALLEST_STAT = 0x1p-100;  // well above the subnormals, which a GPU flushes and a CPU does not
+constexpr double LARGEST_STAT = 0x1p127;
+
+__device__ inline float to_stat(double value) {
+    return fabs(value) < SMALLEST_STAT ? 0.0f : float(fmin(fmax(value, -LARGEST_STAT), LARGEST_STAT));
 }

@@ -37,8 +37,12 @@ __device__ inline double split_score(Sums left, Sums total, const Criterion& cri
     return (a.numerator * b.denominator + b.numerator * a.denominator) / (a.denominator * b.denominator);
 }
 
-__device__ inline bool can_split(const Node& node, const Criterion& criterion) {
-    return node.cover >= 2.0 * criterion.min_hessian;
+__device__ inline bool beats(const Candidate& a, const Candidate& b) {
+    return a.score > b.score || (a.score == b.score && a.priority < b.priority);
+}
+
+__device__ inline bool can_split(const Node& node, const Criterion& criterion, const Rules& rules) {
+    return node.cover >= 2.0 * criterion.min_hessian && node.n_rows >= rules.min_rows && node.depth < rules.max_depth;
 }
 
 // What a split of this score gains over the node as a leaf, or 0 if that is not enough.

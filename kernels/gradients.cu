@@ -2,9 +2,6 @@
 #include "arithmetic.cuh"
 #include "threads.cuh"
 
-constexpr double SMALLEST_STAT = 0x1p-100;  // well above the subnormals, which a GPU flushes and a CPU does not
-constexpr double LARGEST_STAT = 0x1p127;
-
 struct Derivatives {
     double gradient, hessian;
 };
@@ -33,10 +30,6 @@ __device__ inline Softmax softmax_of(const double* scores, i64 n_rows, int n_cla
     for (int k = 1; k < n_classes; ++k) softmax.top = fmax(softmax.top, scores[k * n_rows]);
     for (int k = 0; k < n_classes; ++k) softmax.total += portable_exp(scores[k * n_rows] - softmax.top);
     return softmax;
-}
-
-__device__ inline float to_stat(double value) {
-    return fabs(value) < SMALLEST_STAT ? 0.0f : float(fmin(fmax(value, -LARGEST_STAT), LARGEST_STAT));
 }
 
 extern "C" __global__ void compute_gradients(int loss, Targets targets, float* stats, i64 n_rows, int n_outputs) {
@@ -72,4 +65,8 @@ extern "C" __global__ void compute_probabilities(int loss, const double* scores,
 
 extern "C" __global__ void compute_logs(const double* values, double* out, i64 n_values) {
     for (i64 i = grid_thread(); i < n_values; i += grid_threads()) out[i] = portable_log(values[i]);
+}
+
+extern "C" __global__ void compute_exps(const double* values, double* out, i64 n_values) {
+    for (i64 i = grid_thread(); i < n_values; i += grid_threads()) out[i] = portable_exp(values[i]);
 }

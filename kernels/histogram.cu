@@ -42,7 +42,7 @@ extern __shared__ int shared_sums[];
 // work end to end.
 extern "C" __global__ void plan_level(Page page, Rows rows, Forest forest, Level level, Rules rules,
                                       HistogramShape shape) {
-    const Node* nodes = forest.nodes + first_node(forest, level.depth);
+    Node* nodes = forest.nodes + first_node(forest, level.depth);
     Segment* segments = segments_at(rows, level.depth);
     const int end_slot = level.first_slot + count_slots(forest, level);
     for (int slot = level.first_slot + threadIdx.x; slot < end_slot; slot += blockDim.x) {
@@ -54,6 +54,8 @@ extern "C" __global__ void plan_level(Page page, Rows rows, Forest forest, Level
             const int middle = parent.begin + int(u32(parent.moved));
             segments[slot] = slot % 2 ? Segment{middle, parent.end, 0} : Segment{parent.begin, middle, 0};
         }
+        nodes[slot].begin = segments[slot].begin;
+        nodes[slot].n_rows = segments[slot].end - segments[slot].begin;
     }
     __syncthreads();
 

@@ -38,7 +38,7 @@ __device__ inline Job job_at(int index, const Forest& forest, const Level& level
     }
     job.tree = nodes[job.slot].tree;
     const Criterion criterion = criterion_of(forest.trees[job.tree], rules);
-    job.is_needed = level.depth == 0 || can_split(nodes[job.slot], criterion) ||
-                    (level.subtracts && can_split(nodes[job.sibling_slot], criterion));
+    job.is_needed = level.depth == 0 || can_split(nodes[job.slot], criterion, rules) ||
+                    (level.subtracts && can_split(nodes[job.sibling_slot], criterion, rules));
     return job;
 }

@@ -13,6 +13,7 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 constexpr int N_EXPONENTS = 256;
+constexpr int NO_BIN = 0x7FFFFFFF;
 enum Loss { SQUARED_ERROR, LOGISTIC, SOFTMAX };
 
 struct alignas(16) Route {
@@ -33,6 +34,11 @@ struct Node {
     int parent;
     int parent_slot;
     int left_surplus;
+    int depth;
+    int begin;
+    int n_rows;
+    int next_bin;
+    int top_bin;
 };
 
 struct Tree {
@@ -49,6 +55,7 @@ struct Candidate {
     int feature;
     int bin;
     int missing_left;
+    u32 priority;
 };
 
 struct Cursor {
@@ -79,6 +86,8 @@ struct Rules {
     int features_per_tree;
     int features_per_level;
     int features_per_node;
+    int min_rows;
+    bool is_cart;
 };
 
 struct Page {

@@ -3,12 +3,14 @@
 #include "random.cuh"
 #include "threads.cuh"
 
-__device__ inline Node& new_leaf(const Forest& forest, int index, int tree, u64 key) {
+__device__ inline Node& new_leaf(const Forest& forest, int index, int tree, u64 key, int depth) {
     forest.routes[index] = {0, index, 0, 0};
     Node& node = forest.nodes[index];
     node = {};
     node.key = key;
     node.tree = tree;
+    node.depth = depth;
+    node.next_bin = NO_BIN;
     node.round = forest.cursor->n_rounds - 1;
     return node;
 }
@@ -20,10 +22,11 @@ extern "C" __global__ void open_roots(Forest forest, Level level, Rules rules) {
     for (int slot = threadIdx.x; slot < level.n_slots; slot += blockDim.x) {
         const int index = level.first_tree + slot;
         Tree& tree = forest.trees[index];
-        tree.key = mix(rules.seed, i64(cursor.n_rounds - 1) * forest.n_outputs + index);
+        // CART trees come with keys.
+        if (!rules.is_cart) tree.key = mix(rules.seed, i64(cursor.n_rounds - 1) * forest.n_outputs + index);
         tree.root = first + slot;
         tree.depth = 0;
-        new_leaf(forest, tree.root, index, tree.key);
+        new_leaf(forest, tree.root, index, tree.key, 0);
     }
     __syncthreads();  // every thread has read the cursor
     if (threadIdx.x == 0) {
@@ -43,7 +46,7 @@ extern "C" __global__ void total_roots(Forest forest, Search search, Level level
     for (int cell = search.offsets[feature] + threadIdx.x; cell < search.offsets[feature + 1]; cell += blockDim.x) {
         sums = sums + built[cell];
     }
-    for (int k = 0; k < N_STATS; ++k) sums.of[k] = block_running_sum(sums.of[k]).total;
+    for (int k = 0; k < N_STATS; ++k) sums.of[k] = block_sum(sums.of[k]);
     if (threadIdx.x > 0) return;
     Node& root = forest.nodes[tree.root];
     for (int k = 0; k < N_STATS; ++k) root.sums[k] = sums.of[k];
@@ -53,17 +56,17 @@ extern "C" __global__ void total_roots(Forest forest, Search search, Level level
 // The node's best candidate, or null if it stays a leaf.
 __device__ inline const Candidate* choose_split(Node& node, const Candidate* candidates, int n_groups,
                                                 const Criterion& criterion, const Rules& rules) {
-    if (!can_split(node, criterion)) return nullptr;
+    if (!can_split(node, criterion, rules)) return nullptr;
     int winner = 0;
-    double score = 0.0;
+    Candidate best = candidates[0];
 #pragma unroll 8
-    for (int group = 0; group < n_groups; ++group) {
-        if (candidates[group].score > score) {
-            score = candidates[group].score;
+    for (int group = 1; group < n_groups; ++group) {
+        if (beats(candidates[group], best)) {
+            best = candidates[group];
             winner = group;
         }
     }
-    node.gain = accepted_gain(score, node, criterion, rules);
+    node.gain = accepted_gain(best.score, node, criterion, rules);
     return node.gain > 0.0 ? candidates + winner : nullptr;
 }
 
@@ -93,7 +96,7 @@ extern "C" __global__ void apply_splits(Forest forest, Search search, Level leve
         forest.routes[index] = {best->feature, left, best->bin + 1, span};
         atomicMax(&forest.trees[node.tree].depth, level.depth + 1);
         for (int side = 0; side < 2; ++side) {
-            Node& child = new_leaf(forest, left + side, node.tree, mix(node.key, side));
+            Node& child = new_leaf(forest, left + side, node.tree, mix(node.key, side), level.depth + 1);
             child.parent = index;
             child.parent_slot = slot;
             for (int k = 0; k < N_STATS; ++k) {

@@ -6,15 +6,30 @@
 constexpr int ROWS_PER_LANE = 8;
 constexpr int STRETCH = ROWS_PER_LANE * WARP;
 
+// CART cuts midway to the next bin that the node occupies, and must know whether it saw missing values.
+__device__ inline void note_bins(const Bin (&bins)[ROWS_PER_LANE], int first_right, Node& node) {
+    int next_bin = NO_BIN, top_bin = 0;
+#pragma unroll
+    for (int i = 0; i < ROWS_PER_LANE; ++i) {
+        if (bins[i] >= first_right) next_bin = min(next_bin, int(bins[i]));
+        top_bin = max(top_bin, int(bins[i]));
+    }
+    next_bin = -warp_reduce(-next_bin, Larger());
+    top_bin = warp_reduce(top_bin, Larger());
+    if (lane() == 0 && next_bin < node.next_bin) atomicMin(&node.next_bin, next_bin);
+    if (lane() == 0 && top_bin > node.top_bin) atomicMax(&node.top_bin, top_bin);
+}
+
 // Moves the rows of one node that lie from `begin` to `end`, at most a stretch apart.
 __device__ inline void move_rows(const u32* source, u32* target, int begin, int end, const Bin* column,
-                                 const Route& route, Segment& segment, Node& node) {
+                                 const Route& route, Segment& segment, Node& node, bool is_cart) {
     u32 rows[ROWS_PER_LANE], rightward[ROWS_PER_LANE];
     Bin bins[ROWS_PER_LANE];
 #pragma unroll
     for (int i = 0; i < ROWS_PER_LANE; ++i) rows[i] = source[min(begin + i * WARP + lane(), end - 1)];
 #pragma unroll
     for (int i = 0; i < ROWS_PER_LANE; ++i) bins[i] = column[rows[i]];
+    if (is_cart) note_bins(bins, route.first_right, node);
     int n_right = 0;
 #pragma unroll
     for (int i = 0; i < ROWS_PER_LANE; ++i) {
@@ -43,7 +58,7 @@ __device__ inline void move_rows(const u32* source, u32* target, int begin, int 
 }
 
 // A warp owns a stretch of the row list, and visits each node that has rows there.
-extern "C" __global__ void partition(Page page, Rows rows, Forest forest, Level level) {
+extern "C" __global__ void partition(Page page, Rows rows, Forest forest, Level level, bool is_cart) {
     const int n_slots = count_slots(forest, level), first = first_node(forest, level.depth);
     if (n_slots == 0) return;
     Segment* segments = segments_at(rows, level.depth);
@@ -60,7 +75,7 @@ extern "C" __global__ void partition(Page page, Rows rows, Forest forest, Level 
             if (route.span == 0 || begin >= end) continue;
             move_rows(list_at(rows, level.depth), list_at(rows, level.depth + 1), begin, end,
                       page.columns + i64(route.feature) * page.n_rows, route, segments[slot],
-                      forest.nodes[first + slot]);
+                      forest.nodes[first + slot], is_cart);
         }
     }
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include "layout.cuh"
 
-enum Stream { ROW_STREAM = 2, TREE_STREAM, LEVEL_STREAM, NODE_STREAM };  // 0 and 1 lead to a node's children
+enum Stream { ROW_STREAM = 2, TREE_STREAM, LEVEL_STREAM, NODE_STREAM, TIE_STREAM };  // 0 and 1 lead to children
 constexpr int SHUFFLE_ROUNDS = 8;
 
 // Output `counter` of the SplitMix64 generator seeded with `key`.
@@ -38,4 +38,19 @@ __device__ inline int place_in_tree(int feature, int n_features, u64 tree_key, c
 __device__ inline bool node_may_use(int place, int depth, u64 tree_key, u64 node_key, const Rules& rules) {
     place = draw(place, rules.features_per_tree, rules.features_per_level, mix(mix(tree_key, LEVEL_STREAM), depth));
     return draw(place, rules.features_per_level, rules.features_per_node, mix(node_key, NODE_STREAM)) >= 0;
+}
+
+// Of features with equal scores, the one with the lowest priority wins.
+__device__ inline u32 priority_of(int feature, u64 node_key, const Rules& rules) {
+    return rules.is_cart ? u32(mix(mix(node_key, TIE_STREAM), feature) >> 32) : u32(feature);
+}
+
+// A start and a stride. Modulo a prime, they visit every feature, and any two draws are independent.
+struct Draws {
+    int feature, stride;
+};
+
+__device__ inline Draws first_draw(u64 node_key, int modulus) {
+    const u64 random = mix(node_key, NODE_STREAM);
+    return {below(random, modulus), 1 + below(random << 32, modulus - 1)};
 }

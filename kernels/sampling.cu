@@ -36,3 +36,17 @@ extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Leve
         }
     }
 }
+
+// A thread makes one draw for one key. `ends` is the running total of the rows' chances, or null if all are equal.
+extern "C" __global__ void count_draws(const u64* keys, i64 n_draws, const i64* ends, int* counts, i64 n_rows) {
+    const u64 key = mix(keys[blockIdx.y], ROW_STREAM);
+    for (i64 draw = grid_thread(); draw < n_draws; draw += grid_threads()) {
+        const double fraction = double(i64(mix(key, draw) >> 11)) * 0x1p-53;
+        i64 row = ends ? 0 : min(i64(fraction * double(n_rows)), n_rows - 1);
+        const i64 point = ends ? i64(fraction * double(ends[n_rows - 1])) : 0;
+        for (i64 length = ends ? n_rows : 0; length > 1; length -= length / 2) {
+            if (ends[row + length / 2 - 1] <= point) row += length / 2;
+        }
+        atomicAdd(counts + blockIdx.y * n_rows + row, 1);
+    }
+}

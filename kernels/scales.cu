@@ -23,8 +23,6 @@ extern "C" __global__ void count_magnitudes(Rows rows, Forest forest, i64 n_rows
     }
 }
 
-__device__ inline int bit_length(i64 n) { return 64 - __clzll(n); }
-
 // A block of N_EXPONENTS threads owns one statistic of one tree, and a thread one exponent.
 extern "C" __global__ void choose_scales(Forest forest, Rules rules) {
     __shared__ int heaviest;

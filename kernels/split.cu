@@ -132,13 +132,18 @@ extern "C" __global__ void __launch_bounds__(FEATURES_PER_GROUP* WARP, 2)
     if (lane() < 2) found[warp][lane()] = {};
     __syncwarp();
     if (feature < search.n_features) scan_feature(feature, job, forest, search, level, rules, found[warp]);
+    __syncwarp();
+    if (lane() <= int(level.subtracts)) {
+        const Node& node = forest.nodes[first_node(forest, level.depth) + (job.slot ^ lane())];
+        found[warp][lane()].priority = priority_of(feature, node.key, rules);
+    }
     __syncthreads();
 
     const int side = threadIdx.x;
     if (side > int(level.subtracts)) return;
     int winner = 0;
     for (int other = 1; other < FEATURES_PER_GROUP; ++other) {
-        if (found[other][side].score > found[winner][side].score) winner = other;
+        if (beats(found[other][side], found[winner][side])) winner = other;
     }
     const int slot = side ? job.sibling_slot : job.slot;
     search.candidates[i64(slot - level.first_slot) * search.n_groups + blockIdx.x] = found[winner][side];

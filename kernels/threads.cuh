@@ -33,6 +33,10 @@ __device__ inline BlockSum block_running_sum(i64 value) {
     __shared__ i64 warp_totals[WARP];
     const int warp = threadIdx.x / WARP;
     const i64 in_warp = warp_running_sum(value);
+    if (blockDim.x == WARP) {
+        __syncwarp();
+        return {in_warp - value, __shfl_sync(ALL_LANES, in_warp, WARP - 1)};
+    }
     if (lane() == WARP - 1) warp_totals[warp] = in_warp;
     __syncthreads();
     BlockSum sum = {in_warp - value, 0};
@@ -42,4 +46,43 @@ __device__ inline BlockSum block_running_sum(i64 value) {
     }
     __syncthreads();  // the next call overwrites the totals
     return sum;
+}
+
+// `combine` of the values of all lanes, in every lane.
+template <typename T, typename Combine>
+__device__ inline T warp_reduce(T value, Combine combine) {
+#pragma unroll
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+// The same over the block, all of whose threads must call it.
+template <typename T, typename Combine>
+__device__ inline T block_reduce(T value, Combine combine) {
+    __shared__ T warp_results[WARP];
+    value = warp_reduce(value, combine);
+    if (blockDim.x == WARP) {
+        __syncwarp();
+        return value;
+    }
+    if (lane() == 0) warp_results[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = warp_results[0];
+    for (int warp = 1; warp < int(blockDim.x) / WARP; ++warp) value = combine(value, warp_results[warp]);
+    __syncthreads();  // the next call overwrites the results
+    return value;
+}
+
+struct Larger {
+    template <typename T>
+    __device__ T operator()(T a, T b) const { return a < b ? b : a; }
+};
+
+template <typename T>
+__device__ inline T block_max(T value) { return block_reduce(value, Larger()); }
+
+__device__ inline i64 block_sum(i64 value) {
+    return block_reduce(value, [](i64 a, i64 b) { return a + b; });
 }

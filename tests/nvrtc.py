@@ -19,6 +19,7 @@ class Usage(NamedTuple):
     registers: int
     stack_bytes: int
     spilled_bytes: int
+    shared_bytes: int
 
 
 def _installed(package, pattern):
@@ -35,11 +36,11 @@ def compile_cubin(source, major, target):
     """The machine code, and what each kernel uses. A warning is an error."""
     nvrtc, program = _nvrtc(major), ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
-    # CuPy adds -ftz=true.
-    options = [*COMPILE_OPTIONS, "-ftz=true", f"-arch={target}", "--ptxas-options=-v"]
-    status = nvrtc.nvrtcCompileProgram(
-        program, len(options), (ctypes.c_char_p * 9)(*map(str.encode, options))
-    )
+    added_by_cupy = ["-ftz=true", "--device-as-default-execution-space"]
+    # NVRTC reports nothing about code that it finds in its cache.
+    options = [*COMPILE_OPTIONS, *added_by_cupy, f"-arch={target}", "--ptxas-options=-v", "--no-cache"]
+    encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    status = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
 
     def fetch(what):
         size = ctypes.c_size_t()
@@ -52,12 +53,11 @@ def compile_cubin(source, major, target):
     assert "warning" not in log, log
     cubin = fetch("CUBIN")
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    report = (
-        r"entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
-    )
+    report = r"entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
+    report += r".*?Used (\d+) registers(?:[^\n]*?(\d+) bytes smem)?"
     return cubin, {
-        name: Usage(int(registers), int(stack), int(spilled))
-        for name, stack, spilled, registers in re.findall(report, log, re.DOTALL)
+        name: Usage(int(registers), int(stack), int(spilled), int(shared or 0))
+        for name, stack, spilled, registers, shared in re.findall(report, log, re.DOTALL)
     }
 
 

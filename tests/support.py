@@ -12,6 +12,7 @@ REPOSITORY = Path(__file__).parents[1]
 SMALL_LAUNCHES = {
     "block_threads": 64,
     "histogram_threads": 128,
+    "large_twig_threads": 64,
     "job_overhead": 8,
     "min_share": 50,
     "max_direct_rows": 6,

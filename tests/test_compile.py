@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from gpuboost.backends import layout
+from gpuboost.backends import layout, twigs
 from gpuboost.backends.cuda.source import KERNEL_FOLDER, Variant, declare, kernel_parameters, kernel_source
 from tests.nvrtc import TARGETS, compile_cubin, disassemble
 
@@ -14,6 +14,7 @@ VARIANTS = {
     "binning": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
     "histogram": [Variant(1, tile_width=width) for width in WIDTHS]
     + [Variant(2, tile_width=width, shared_columns=n) for n in WIDTHS for width in WIDTHS if width <= n],
+    "subtrees": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
     "predict": [*BY_BIN, Variant(key_bytes=8)],
 }
 STAGES = sorted(path.stem for path in KERNEL_FOLDER.glob("*.cu"))
@@ -27,6 +28,8 @@ def test_no_kernel_spills(stage, target, major):
         source = kernel_source(stage, variant)
         _, usage = compile_cubin(source, major, target)
         assert usage.keys() == kernel_parameters(source).keys()
+        for name in usage.keys() & {"build_histograms", "predict_chunk"}:  # these may ask for all there is
+            assert usage[name].shared_bytes == 0
         assert all(kernel.stack_bytes == kernel.spilled_bytes == 0 for kernel in usage.values()), (
             variant,
             usage,
@@ -57,13 +60,17 @@ def test_machine_code(target):
 @pytest.mark.parametrize("n_stats", [2, 3])
 @pytest.mark.parametrize("key_bytes", [4, 8])
 def test_records_are_laid_out_alike_in_python_and_cpp(n_stats, key_bytes):
-    source = kernel_source("predict", Variant(key_bytes=key_bytes, n_stats=n_stats))
+    source = "\n".join(
+        kernel_source(stage, Variant(1, key_bytes, n_stats)) for stage in ("predict", "subtrees")
+    )
     records = {
         "Route": layout.route_record(),
         "KeyRoute": layout.route_record(key_bytes),
         "Node": layout.node_record(n_stats),
         "Tree": layout.tree_record(n_stats),
         "Candidate": layout.candidate_record(n_stats),
+        "Twig": twigs.TWIG,
+        "Grown": twigs.GROWN,
         "Cursor": layout.CURSOR,
         "Segment": layout.SEGMENT,
     }

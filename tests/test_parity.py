@@ -50,7 +50,9 @@ def test_little_memory_changes_nothing(device, monkeypatch, max_jobs):
     params = {"n_estimators": 3, "max_depth": 7, "min_child_weight": 0.1, "subsample": 0.8}
     expected = XGBClassifier(device="cpu", **params).fit(X, y)
     for kind in (CpuBackend, CudaBackend):
-        monkeypatch.setattr(kind, "budget", lambda _: Budget(2**30, 8 * 1200, max_jobs, sort_cells=1000))
+        monkeypatch.setattr(
+            kind, "budget", lambda _: Budget(2**30, 8 * 1200, max_jobs, sort_cells=1000, grove_bytes=1)
+        )
     assert_same_model(expected, XGBClassifier(**params).fit(X, y))
 
 

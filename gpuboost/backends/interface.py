@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.layout import Array, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
-from gpuboost.backends.packing import PackedTrees
+from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
 
 class Budget(NamedTuple):
@@ -19,6 +20,7 @@ class Budget(NamedTuple):
     row_list_bytes: int
     max_jobs: int
     sort_cells: int
+    grove_bytes: int
 
 
 class Backend(AbstractContextManager["Backend"], ABC):
@@ -65,8 +67,20 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """
 
     @abstractmethod
+    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
+        """Send each row down each tree, and fill those of the outputs that are not empty."""
+
     def predict(self, table: Array, trees: PackedTrees) -> Array:
         """Raw scores, (n_outputs, n_rows)."""
+        out = Outputs.empty(self.xp, len(table), n_outputs=trees.n_outputs)
+        self.walk(table, trees, out)
+        return out.scores
+
+    def apply(self, table: Array, trees: PackedTrees) -> Array:
+        """Each row's leaf, (n_trees, n_rows), counted from the root of its tree."""
+        out = Outputs.empty(self.xp, len(table), n_trees=len(trees.roots))
+        self.walk(table, trees, out)
+        return out.leaves
 
     @abstractmethod
     def probabilities(self, loss: Loss, scores: Array) -> Array:
@@ -77,14 +91,45 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """The natural logarithm of positive, normal float64 values in a 1-D array."""
 
     @abstractmethod
+    def exp(self, values: Array) -> Array:
+        """e to the power of float64 values in a 1-D array, which are clipped to [-700, 700]."""
+
+    @abstractmethod
+    def count_draws(self, keys: Array, n_draws: int, n_rows: int, ends: Array) -> Array:
+        """For each uint64 key, how often each row comes up in `n_draws` draws: (n_keys, n_rows) int32.
+
+        `ends` is the running total of the rows' chances as int64, or empty if all are equally likely.
+        """
+
+    @abstractmethod
+    def finder(self, table: Array, rules: TwigRules, list_length: int) -> "Finder":
+        """The finder over sorted rows, for a table that is this backend's own array."""
+
+    @abstractmethod
     def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> "Stages":
         """The steps of growing trees on pages like `page`. `stats_shape` is (n_outputs, n_stats)."""
+
+
+class Finder(ABC):
+    """Grows subtrees by sorting their rows, which suits small nodes and exact splits."""
+
+    @abstractmethod
+    def list_rows(self, sample: Sample, centre: float, stats: Array, grove: Grove, n_listed: Array) -> None:
+        """Start each tree's part of the first list with its rows, and count them in `n_listed`.
+
+        Unless `stats` is empty, fill it as `Rows.stats` with `weight * (label - centre)` and the weight.
+        """
+
+    @abstractmethod
+    def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
+        """Fill in each twig's node, and either grow its children too or add them to the wave's."""
 
 
 class Stages(ABC):
     """The steps of a round, in the order that the grower calls them. None waits for the device."""
 
     features_per_group: int  # how many features share one entry of `Search.candidates`
+    subtraction_pays = True
 
     @abstractmethod
     def compute_gradients(self, loss: Loss, targets: Targets, rows: Rows) -> None:

@@ -20,7 +20,7 @@ class Loss(IntEnum):
     SOFTMAX = 2
 
 
-def _record(**fields: Any) -> np.dtype:
+def record(**fields: Any) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
@@ -30,11 +30,11 @@ def route_record(key_bytes: int = 4) -> np.dtype:
     The key is a bin or an ordered integer (see keys.py). Either way the missing value is the largest, so
     the span alone says which way it goes. A leaf has no span and is its own left child.
     """
-    return _record(feature="i4", left="i4", first_right=f"i{key_bytes}", span=f"u{key_bytes}")
+    return record(feature="i4", left="i4", first_right=f"i{key_bytes}", span=f"u{key_bytes}")
 
 
 def node_record(n_stats: int) -> np.dtype:
-    return _record(
+    return record(
         sums=("i8", (n_stats,)),
         key="u8",  # a hash of the seed, the tree and the path to the node
         value="f8",
@@ -45,11 +45,16 @@ def node_record(n_stats: int) -> np.dtype:
         parent="i4",
         parent_slot="i4",  # a slot is a node's place in its level
         left_surplus="i4",  # rows sent left minus rows sent right
+        depth="i4",
+        begin="i4",  # where its rows lie in the last page's list
+        n_rows="i4",
+        next_bin="i4",  # of the rows sent right, the lowest bin; and of all rows the highest. Only for CART.
+        top_bin="i4",
     )
 
 
 def tree_record(n_stats: int) -> np.dtype:
-    return _record(
+    return record(
         key="u8",
         unit=("f8", (n_stats,)),  # what a fixed-point 1 is worth
         scale=("f4", (n_stats,)),  # 1 / unit
@@ -59,15 +64,20 @@ def tree_record(n_stats: int) -> np.dtype:
 
 
 def candidate_record(n_stats: int) -> np.dtype:
-    """The best split of a node within a group of features. A score of 0 means that there is none."""
-    return _record(left_sums=("i8", (n_stats,)), score="f8", feature="i4", bin="i4", missing_left="i4")
+    """The best split of a node within a group of features. A score of 0 means that there is none.
+
+    Of equal scores, the lowest priority wins.
+    """
+    return record(
+        left_sums=("i8", (n_stats,)), score="f8", feature="i4", bin="i4", missing_left="i4", priority="u4"
+    )
 
 
 # Entry `depth % 2` of `level_start` and `level_end` gives the nodes of the level at that depth.
-CURSOR = _record(n_rounds="i4", n_nodes="i4", level_start=("i4", (2,)), level_end=("i4", (2,)))
+CURSOR = record(n_rounds="i4", n_nodes="i4", level_start=("i4", (2,)), level_end=("i4", (2,)))
 
 # Where a node's rows lie in a row list. `moved` counts those sent left in its low half, right in its high.
-SEGMENT = _record(begin="i4", end="i4", moved="u8")
+SEGMENT = record(begin="i4", end="i4", moved="u8")
 
 
 class Rules(NamedTuple):
@@ -87,6 +97,8 @@ class Rules(NamedTuple):
     features_per_tree: int
     features_per_level: int
     features_per_node: int
+    min_rows: int = 0  # a node with fewer is not split
+    is_cart: bool = False  # tied features are ordered by a hash, and the leaves are left ready to grow on
 
 
 class Page(NamedTuple):

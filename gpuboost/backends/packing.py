@@ -1,6 +1,7 @@
 """A fitted ensemble in the form that the prediction loops walk."""
 
-from typing import NamedTuple
+from types import ModuleType
+from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,14 +13,25 @@ from gpuboost.model import LEAF, Ensemble
 
 class PackedTrees(NamedTuple):
     routes: Array  # one for each node, on keys of the table's type
-    values: Array
-    roots: Array  # (n_rounds * n_outputs,)
+    values: Array  # `value_width` for each node
+    roots: Array  # (n_rounds * trees in a round,)
     depths: Array
     features: Array  # the table's columns that some split uses; routes index this list
     base_scores: Array
     n_rounds: int
     n_outputs: int
     n_used_features: int
+    value_width: int
+
+
+class Outputs(NamedTuple):
+    scores: Array  # (n_outputs, n_rows)
+    leaves: Array  # (n_trees, n_rows)
+    n_rows: int
+
+    @classmethod
+    def empty(cls, xp: ModuleType, n_rows: int, n_outputs: int = 0, n_trees: int = 0) -> Self:
+        return cls(xp.empty((n_outputs, n_rows), np.float64), xp.empty((n_trees, n_rows), np.int32), n_rows)
 
 
 _packed: WeakKeyDictionary[Ensemble, dict[np.dtype, PackedTrees]] = WeakKeyDictionary()
@@ -31,7 +43,7 @@ def pack_trees(ensemble: Ensemble, value_dtype: np.dtype, rounds: range) -> Pack
     if value_dtype not in by_dtype:
         by_dtype[value_dtype] = _pack(ensemble, value_dtype)
     packed = by_dtype[value_dtype]
-    trees = slice(rounds.start * ensemble.n_outputs, rounds.stop * ensemble.n_outputs)
+    trees = slice(rounds.start * ensemble.trees_per_round, rounds.stop * ensemble.trees_per_round)
     return packed._replace(roots=packed.roots[trees], depths=packed.depths[trees], n_rounds=len(rounds))
 
 
@@ -49,7 +61,7 @@ def _pack(ensemble: Ensemble, value_dtype: np.dtype) -> PackedTrees:
     routes["span"] = (values_right + ~ensemble.missing_left) * splits
     return PackedTrees(
         routes=routes,
-        values=np.array(ensemble.value),
+        values=np.require(ensemble.value.ravel(), requirements="W"),
         roots=ensemble.tree_starts[:-1].astype(np.int32),
         depths=ensemble.depths(),
         features=features.astype(np.int32),
@@ -57,4 +69,5 @@ def _pack(ensemble: Ensemble, value_dtype: np.dtype) -> PackedTrees:
         n_rounds=ensemble.n_rounds,
         n_outputs=ensemble.n_outputs,
         n_used_features=len(features),
+        value_width=ensemble.value_width,
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.interface import Backend
+from gpuboost.backends.interface import Backend, Budget
 from gpuboost.backends.layout import (
     CURSOR,
     N_EXPONENTS,
@@ -22,6 +22,7 @@ from gpuboost.backends.layout import (
 
 MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a little past the end
 _MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
+_BYTES_PER_SUM = 3 * 8  # for each job, one histogram is built and two are kept
 _UNREAD_NODES = 2**18
 _FIRST_BYTES = 2**25  # of histograms, for trees whose size is not known in advance
 
@@ -37,18 +38,26 @@ class Sizes(NamedTuple):
     unread_rounds: int  # that fit in the node array
 
 
-def choose_sizes(backend: Backend, shape: tuple[int, int, int], n_cells: int, max_depth: int) -> Sizes:
+def affordable_jobs(budget: Budget, n_cells: int, n_stats: int) -> int:
+    return max(1, min(budget.histogram_bytes // (_BYTES_PER_SUM * n_cells * n_stats), budget.max_jobs))
+
+
+def choose_sizes(
+    backend: Backend, shape: tuple[int, int, int], n_cells: int, max_depth: int, all_at_once: bool = False
+) -> Sizes:
     """Sizes for statistics of `shape` (n_outputs, most rows in a page, n_stats)."""
     n_outputs, n_rows, n_stats = shape
     budget = backend.budget()
-    bytes_per_job = 3 * 8 * n_cells * n_stats  # one histogram is built and two are kept
-    affordable_jobs = max(1, min(budget.histogram_bytes // bytes_per_job, budget.max_jobs))
+    bytes_per_job = _BYTES_PER_SUM * n_cells * n_stats
+    affordable = affordable_jobs(budget, n_cells, n_stats)
     affordable_lists = min(budget.row_list_bytes // 8, MAX_LIST_LENGTH) // max(n_rows, 1)
     # The last level has one job for each node of the level above it.
     jobs_per_tree = 2 ** min(max(max_depth - 2, 0), 32)
 
-    trees_at_once = max(1, min(n_outputs, affordable_jobs // min(jobs_per_tree, 256), affordable_lists))
-    max_jobs = min(trees_at_once * jobs_per_tree, affordable_jobs)
+    trees_at_once = max(1, min(n_outputs, affordable // min(jobs_per_tree, 256), affordable_lists))
+    if all_at_once:
+        trees_at_once = n_outputs
+    max_jobs = min(trees_at_once * jobs_per_tree, max(affordable, trees_at_once))
     is_fixed = backend.is_asynchronous and max_jobs == trees_at_once * jobs_per_tree
     nodes_per_round = n_outputs * (8 * jobs_per_tree if is_fixed else 1)
     unread_rounds = min(max(_UNREAD_NODES // nodes_per_round, 1), _MAX_UNREAD_ROUNDS) if is_fixed else 1

@@ -10,6 +10,7 @@ from gpuboost.backends.layout import N_STATS, Array, Page
 from gpuboost.data.cuts import FeatureCuts, choose_cuts
 
 MIN_SAMPLE_ROWS = 2**15
+_FINE_SAMPLE_ROWS = 2**18
 _SAMPLE_ROWS_PER_BIN = 64
 _MAX_CELLS = 2**30
 
@@ -20,23 +21,27 @@ class Bins:
 
     offsets: np.ndarray  # (n_features + 1,) each feature's first cell
     thresholds: np.ndarray  # (n_cells,) a bin holds the values up to this; the last value bin's is infinity
+    ranges: np.ndarray  # (2, n_cells) the lowest and the highest training value in each bin
 
     @property
     def zero_bins(self) -> np.ndarray:
         return np.add.reduceat(self.thresholds < 0, self.offsets[:-1], dtype=np.int32)
 
 
-def fit_bins(backend: Backend, table: Array, max_bin: int) -> tuple[Bins, Page]:
+def fit_bins(backend: Backend, table: Array, max_bin: int, fine_tails: bool = False) -> tuple[Bins, Page]:
     """Choose bins for a table, and bin it.
 
     Cuts come from a sample of the rows. Binning all rows then shows each bin's lowest and highest value,
     which tells where the thresholds lie and whether the sample missed rare values.
+
+    With `fine_tails`, bins narrow to single rows at both ends of a feature, where an exact tree would
+    isolate the extremes of a skewed column.
     """
     n_bins = max_bin - 1 if max_bin in (2**8, 2**16) else max_bin  # so that the missing bin fits the integer
     n_rows, n_features = table.shape
-    n_sampled = max(MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins)
+    n_sampled = max(_FINE_SAMPLE_ROWS if fine_tails else MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins)
     sample = table[_sample_rows(n_rows, n_sampled)] if n_rows > n_sampled else table
-    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins)
+    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins, fine_tails)
     del sample
     offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
 
@@ -45,14 +50,15 @@ def fit_bins(backend: Backend, table: Array, max_bin: int) -> tuple[Bins, Page]:
     if len(missed_values):
         del page
         for feature, better in zip(
-            missed_values, choose_cuts(backend, table, missed_values, n_bins), strict=True
+            missed_values, choose_cuts(backend, table, missed_values, n_bins, fine_tails), strict=True
         ):
             cuts[feature] = better
         offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
 
-    thresholds = np.append(_between(to_values(highest[:-1]), to_values(lowest[1:])), np.nan)
+    ranges = to_values(np.stack([lowest, highest]))
+    thresholds = np.append(threshold_between(ranges[1, :-1], ranges[0, 1:]), np.nan)
     thresholds[offsets[1:] - 2], thresholds[offsets[1:] - 1] = np.inf, np.nan
-    return Bins(offsets, thresholds), page
+    return Bins(offsets, thresholds, ranges), page
 
 
 def apply_bins(backend: Backend, table: Array, bins: Bins) -> Page:
@@ -95,7 +101,7 @@ def _new_page(
     return page, backend.fill_page(page, table, cuts, offsets)
 
 
-def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def threshold_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """A threshold from `low` up to but not `high`: a float32 near the middle if there is one between them."""
     largest = float(np.finfo(np.float32).max)
     middle = np.nan_to_num(low, neginf=-largest) / 2 + np.nan_to_num(high, posinf=largest) / 2

@@ -10,6 +10,7 @@ from gpuboost.backends.keys import missing_key, to_keys
 from gpuboost.backends.layout import Array
 
 _MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
+_TAIL_MASS = 12  # gives about a fifth of the bins to the tails
 _REFINEMENTS = 4
 
 
@@ -18,7 +19,9 @@ class FeatureCuts(NamedTuple):
     is_exact: bool  # each value that was seen has a bin of its own
 
 
-def choose_cuts(backend: Backend, table: Array, features: np.ndarray, n_bins: int) -> list[FeatureCuts]:
+def choose_cuts(
+    backend: Backend, table: Array, features: np.ndarray, n_bins: int, fine_tails: bool
+) -> list[FeatureCuts]:
     """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`."""
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
@@ -26,7 +29,7 @@ def choose_cuts(backend: Backend, table: Array, features: np.ndarray, n_bins: in
         columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
         keys = to_keys(backend.upload(columns).T, backend.xp)
         keys.sort(axis=1)
-        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
+        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins, fine_tails))
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
     block_size = max(1, backend.budget().sort_cells // len(table))
@@ -34,7 +37,7 @@ def choose_cuts(backend: Backend, table: Array, features: np.ndarray, n_bins: in
     return [cuts for block in backend.map(for_block, blocks) for cuts in block]
 
 
-def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int) -> tuple[Array, Array, Array]:
+def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int, fine_tails: bool) -> tuple[Array, Array, Array]:
     """The cuts of all rows of `keys`, how many each row has, and whether those part all its values.
 
     Each gap between neighbouring values weighs as much as the rows on both sides of it, and a cut falls
@@ -58,7 +61,12 @@ def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int) -> tuple[Array, Array,
     run_lengths = ends + 1 - feature * n_rows
     run_lengths[1:] = xp.minimum(run_lengths[1:], ends[1:] - ends[:-1])
     mass = xp.zeros(len(ends), np.int64)
-    mass[:-1] = (run_lengths[:-1] + run_lengths[1:]) * _MASS_PER_ROW * (feature[:-1] == feature[1:])
+    mass[:-1] = (run_lengths[:-1] + run_lengths[1:]) * _MASS_PER_ROW
+    if fine_tails:  # extra mass, in inverse proportion to the rows between a gap and the nearer end
+        n_above = ends[firsts[feature + 1] - 1] - ends
+        mass += _TAIL_MASS * n_rows // xp.maximum(xp.minimum(ends + 1 - feature * n_rows, n_above), 1)
+    mass[:-1] *= feature[:-1] == feature[1:]
+    mass[-1:] = 0
 
     is_exact = firsts[1:] - firsts[:-1] <= n_bins
     width = xp.where(is_exact, 1, running(mass)[1] // n_bins + 1)

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Self
 
-import numpy as np
-
 from gpuboost.backends.layout import Rules
+from gpuboost.training.randomness import read_seed
 
-_UNLIMITED_DEPTH = 2**31 - 1
+UNLIMITED_DEPTH = 2**30
 
 
 def _number(default: float | None, interval: str, kind: type = Real) -> Any:
@@ -68,8 +67,8 @@ class BoostingParams:
         per_tree = _share(self.colsample_bytree, n_features)
         per_level = _share(self.colsample_bylevel, per_tree)
         return Rules(
-            seed=_seed(self.random_state),
-            max_depth=min(self.max_depth or _UNLIMITED_DEPTH, _UNLIMITED_DEPTH),
+            seed=read_seed(self.random_state),
+            max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
             learning_rate=self.learning_rate,
             reg_lambda=self.reg_lambda,
             reg_alpha=self.reg_alpha,
@@ -87,15 +86,3 @@ class BoostingParams:
 
 def _share(fraction: float, n: int) -> int:
     return max(1, int(fraction * n + 1e-9))  # 0.29 * 100 is a hair below 29
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    if random_state is None:
-        return 0
-    if not isinstance(random_state, Integral):
-        raise ValueError(f"random_state must be an integer, a NumPy generator or None, got {random_state!r}.")
-    return int(random_state) % 2**63

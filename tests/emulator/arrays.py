@@ -92,15 +92,14 @@ class ndarray:
         self._device.forbid_in_capture("an array operation")
         self._host[_index(key)] = unwrap(value)
 
-    def __iand__(self, other):
-        self[...] = self & other
-        return self
-
     def view(self, dtype):
         return ndarray(self._device, self._host.view(dtype))
 
     def reshape(self, *shape):
         return self._view_or_copy(self._host.reshape(*shape))
+
+    def take(self, indices, axis=None):
+        return new_array(self._device, self._host.take(unwrap(indices), axis))
 
     def ravel(self):
         return self._view_or_copy(self._host.ravel())
@@ -153,10 +152,20 @@ def operation(function, rounds=lambda result: result):
     return apply
 
 
-for _name in "add sub mul truediv floordiv mod and xor rshift".split():
+def _in_place(apply):
+    def update(self, other):
+        np.copyto(self._host, apply(self, other)._host, casting="same_kind")
+        return self
+
+    return update
+
+
+for _name in "add sub mul truediv floordiv mod and or xor rshift".split():
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", operation(_function))
     setattr(ndarray, f"__r{_name}__", operation(lambda a, b, function=_function: function(b, a)))
+for _name in "add sub mul truediv and or xor".split():
+    setattr(ndarray, f"__i{_name}__", _in_place(getattr(ndarray, f"__{_name}__")))
 for _name in "eq ne lt le gt ge neg abs invert".split():
     setattr(ndarray, f"__{_name}__", operation(getattr(operator, _name)))
 for _name in "min max any".split():

@@ -13,8 +13,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, internal, prefetch
-from gpuboost.backends.cpu.sampling import place_in_tree
-from gpuboost.backends.layout import Rules
 
 TILE_WIDTH = 32
 _ROWS_AHEAD = 24
@@ -82,16 +80,6 @@ def _add_to_cell(_: Any, histograms: Any, cell: Any, values: Any) -> Any:
         builder.store(builder.add(builder.load(pointer, align=4), vector), pointer, align=4)
 
     return types.void(histograms, types.int64, values), generate
-
-
-@inlined
-def choose_columns(accumulator: Accumulator, tile: int, n_features: int, tree: Any, rules: Rules) -> int:
-    """List the tile's columns that the tree may use, and return their number."""
-    width, n_columns = len(accumulator.columns), 0
-    for column in range(min(width, n_features - tile * width)):
-        accumulator.columns[n_columns] = column
-        n_columns += place_in_tree(tile * width + column, n_features, tree.key, rules) >= 0
-    return n_columns
 
 
 @internal

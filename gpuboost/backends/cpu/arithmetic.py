@@ -1,6 +1,7 @@
 """Functions that must round as their twins in kernels/arithmetic.cuh do, operation for operation."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 
 from gpuboost.backends.cpu.compiler import inlined, int64
 
@@ -8,6 +9,11 @@ _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06  # a multiple of the first is exact
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _ROUNDER = 6755399441055744.0  # 1.5 * 2**52: adding it leaves the nearest integer in the low bits
+
+
+@inlined
+def bit_length(n: int) -> int:
+    return 64 - leading_zeros(int64(n))
 
 
 @inlined

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cpu import binning, gradients, predict
+from gpuboost.backends.cpu import binning, gradients, predict, sampling
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
+from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
-from gpuboost.backends.interface import Backend, Budget, Stages
+from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Loss, Page, Rules
-from gpuboost.backends.packing import PackedTrees
+from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.twigs import TwigRules
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
 
@@ -32,7 +34,9 @@ class CpuBackend(Backend):
 
     def budget(self) -> Budget:
         # Only the trees of a small table grow together: others would push each other out of the cache.
-        return Budget(histogram_bytes=2**31, row_list_bytes=2**18, max_jobs=2**15, sort_cells=2**17)
+        return Budget(
+            histogram_bytes=2**31, row_list_bytes=2**18, max_jobs=2**15, sort_cells=2**17, grove_bytes=2**26
+        )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return aligned_zeros(shape, dtype)
@@ -62,14 +66,12 @@ class CpuBackend(Backend):
         )
         return np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
 
-    def predict(self, table: Array, trees: PackedTrees) -> np.ndarray:
+    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         flat = binning.flatten(to_host(table))
-        scores = np.empty((trees.n_outputs, flat.n_rows))
         block_rows = min(flat.n_rows, predict.BLOCK_ROWS)
         keys = np.empty((self._team.size, trees.n_used_features, block_rows), flat.bits.dtype)
         leaves = np.empty((self._team.size, block_rows), np.uint32)
-        self._team.run(predict.predict, flat, trees, scores, keys, leaves)
-        return scores
+        self._team.run(predict.predict, flat, trees, out, keys, leaves)
 
     def probabilities(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         n_outputs, n_rows = scores.shape
@@ -82,6 +84,19 @@ class CpuBackend(Backend):
         out = np.empty_like(values)
         gradients.compute_logs(values, out)
         return out
+
+    def exp(self, values: np.ndarray) -> np.ndarray:
+        out = np.empty_like(values)
+        gradients.compute_exps(values, out)
+        return out
+
+    def count_draws(self, keys: np.ndarray, n_draws: int, n_rows: int, ends: np.ndarray) -> np.ndarray:
+        counts = np.zeros((len(keys), n_rows), np.int32)
+        self._team.run(sampling.count_draws, keys, n_draws, ends, counts)
+        return counts
+
+    def finder(self, table: np.ndarray, rules: TwigRules, list_length: int) -> Finder:
+        return CpuFinder(self._team, table, rules, list_length)
 
     def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> Stages:
         return CpuStages(self._team, rules, page, stats_shape, max_bins)

@@ -32,15 +32,19 @@ def flatten(table: np.ndarray) -> Table:
     return Table(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
 
 
+@inlined
+def read_key(table: Table, row: int, column: int) -> int:
+    missing = np.iinfo(table.bits.dtype).max
+    bits = table.bits[at(row * table.row_step + column * table.column_step)]
+    magnitude = bits & missing
+    return missing if magnitude > table.infinity else (-magnitude if bits < 0 else magnitude)
+
+
 @internal
 def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
     """Fill `keys` from a column, starting at row `begin`."""
-    missing = np.iinfo(keys.dtype).max
-    first = begin * table.row_step + column * table.column_step
     for i in range(len(keys)):
-        bits = table.bits[at(first + i * table.row_step)]
-        magnitude = bits & missing
-        keys[i] = missing if magnitude > table.infinity else (-magnitude if bits < 0 else magnitude)
+        keys[i] = read_key(table, begin + i, column)
 
 
 @inlined

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 # An unsigned index spares the test for a negative one.
-at = np.uint64
+at: Any = np.uint64
 
 # Casts. In compiled code NumPy's integers and Python's are one type, which a type checker cannot know.
 int64: Any = np.int64
@@ -22,7 +22,7 @@ uint64: Any = np.uint64
 # The loops allocate nothing, so they do without reference counts, which all threads would contend for.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), Path(__file__).parent.with_name("layout.py")])
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
@@ -96,15 +96,15 @@ def atomic_add(_: Any, array: Any, flat_index: Any, amount: Any) -> Any:
 
 
 @intrinsic
-def atomic_add_field(_: Any, record: Any, name: Any, amount: Any) -> Any:
-    """Add to an integer field of a record, and return what it held before."""
-    if not isinstance(name, types.StringLiteral):
+def atomic_update(_: Any, record: Any, name: Any, operation: Any, amount: Any) -> Any:
+    """Apply "add", "min" or "max" to an integer field of a record, and return what it held before."""
+    if not isinstance(name, types.StringLiteral) or not isinstance(operation, types.StringLiteral):
         return None
     field = record.typeof(name.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         offset = record.offset(name.literal_value)
         pointer = cgutils.get_record_member(builder, arguments[0], offset, context.get_data_type(field))
-        return builder.atomic_rmw("add", pointer, arguments[2], "seq_cst")
+        return builder.atomic_rmw(operation.literal_value, pointer, arguments[3], "seq_cst")
 
-    return field(record, name, field), generate
+    return field(record, name, operation, field), generate

@@ -48,8 +48,17 @@ def split_score(left: tuple[int, int], total: tuple[int, int], criterion: Criter
 
 
 @inlined
-def can_split(node: Any, criterion: Criterion) -> bool:
-    return node.cover >= 2.0 * criterion.min_hessian
+def beats(score: float, priority: int, candidate: Any) -> bool:
+    return score > candidate.score or (score == candidate.score and priority < candidate.priority)
+
+
+@inlined
+def can_split(node: Any, criterion: Criterion, rules: Rules) -> bool:
+    return (
+        node.cover >= 2.0 * criterion.min_hessian
+        and node.n_rows >= rules.min_rows
+        and node.depth < rules.max_depth
+    )
 
 
 @inlined

@@ -14,7 +14,7 @@ _LOGISTIC, _SOFTMAX = Loss.LOGISTIC.value, Loss.SOFTMAX.value
 
 
 @inlined
-def _to_stat(value: float) -> np.float32:
+def to_stat(value: float) -> np.float32:
     return np.float32(0.0 if abs(value) < _SMALLEST_STAT else min(max(value, -_LARGEST_STAT), _LARGEST_STAT))
 
 
@@ -70,7 +70,7 @@ def _gradient_block(
             hessians[i] *= weights[i]
         pairs = stats[k, 2 * begin :]
         for i in range(n_rows):
-            pairs[at(2 * i)], pairs[at(2 * i + 1)] = _to_stat(gradients[i]), _to_stat(hessians[i])
+            pairs[at(2 * i)], pairs[at(2 * i + 1)] = to_stat(gradients[i]), to_stat(hessians[i])
 
 
 @compiled
@@ -110,3 +110,10 @@ def compute_probabilities(
 def compute_logs(values: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(values)):
         out[i] = log(values[i])
+
+
+@compiled
+def compute_exps(values: np.ndarray, out: np.ndarray) -> None:
+    use_widest_vectors()
+    for i in range(len(values)):
+        out[i] = exp(values[i])

@@ -12,11 +12,11 @@ from gpuboost.backends.cpu.accumulate import (
     Accumulator,
     accumulate,
     accumulator_of,
-    choose_columns,
     move_sums,
 )
-from gpuboost.backends.cpu.compiler import compiled, internal
-from gpuboost.backends.cpu.jobs import count_jobs, job_at, place_segments
+from gpuboost.backends.cpu.compiler import compiled, inlined, internal
+from gpuboost.backends.cpu.jobs import Job, count_jobs, first_node, job_at, place_segments
+from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree
 from gpuboost.backends.cpu.team import lock, parallel_for, team_size, unlock
 from gpuboost.backends.layout import Forest, Level, Page, Rows, Rules, Search
 
@@ -33,6 +33,23 @@ class Step(NamedTuple):
     accumulators: Accumulator  # with a leading axis for the worker
 
 
+@inlined
+def choose_columns(columns: np.ndarray, tile: int, job: Job, step: Step) -> int:
+    """List the columns of the tile that the job needs, and return their number."""
+    _, _, forest, search, level, rules, _ = step
+    tree_key = forest.trees[job.tree].key
+    node_key = forest.nodes[first_node(forest, level.depth) + job.slot].key
+    serves_others = level.subtracts or level.keeps or level.depth == 0
+    n_columns = 0
+    for column in range(min(len(columns), search.n_features - tile * len(columns))):
+        place = place_in_tree(tile * len(columns) + column, search.n_features, tree_key, rules)
+        columns[n_columns] = column
+        n_columns += place >= 0 and (
+            serves_others or node_may_use(place, level.depth, tree_key, node_key, rules)
+        )
+    return n_columns
+
+
 @internal
 def _build_share(task: int, worker: int, board: np.ndarray, step: Step, n_shares: int) -> None:
     """Build one tile's histograms from an equal share of the rows of all jobs."""
@@ -46,7 +63,7 @@ def _build_share(task: int, worker: int, board: np.ndarray, step: Step, n_shares
             continue
         job = job_at(index, forest, level, rules)
         tree = forest.trees[job.tree]
-        n_columns = choose_columns(accumulator, tile, search.n_features, tree, rules)
+        n_columns = choose_columns(accumulator.columns, tile, job, step)
         if n_columns == 0:
             continue
         shift = rows.segments[level.depth % 2, job.slot].begin - starts[index]

@@ -36,9 +36,9 @@ def job_at(index: int, forest: Forest, level: Level, rules: Rules) -> Job:
         sibling_slot = slot ^ 1
     node = forest.nodes[start + slot]
     criterion = criterion_of(forest.trees[node.tree], rules)
-    is_needed = level.depth == 0 or can_split(node, criterion)
+    is_needed = level.depth == 0 or can_split(node, criterion, rules)
     if level.subtracts:
-        is_needed |= can_split(forest.nodes[start + sibling_slot], criterion)
+        is_needed |= can_split(forest.nodes[start + sibling_slot], criterion, rules)
     return Job(slot, sibling_slot, int64(node.tree), is_needed)
 
 
@@ -57,3 +57,5 @@ def place_segments(n_rows: int, rows: Rows, forest: Forest, level: Level) -> Non
             middle = parent.begin + (int64(parent.moved) & 0xFFFFFFFF)
             segment.begin = middle if slot % 2 else parent.begin
             segment.end = parent.end if slot % 2 else middle
+        node = forest.nodes[start + slot]
+        node.begin, node.n_rows = segment.begin, segment.end - segment.begin

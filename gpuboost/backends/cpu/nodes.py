@@ -3,31 +3,33 @@
 from typing import Any
 
 from gpuboost.backends.cpu.compiler import compiled, inlined
-from gpuboost.backends.cpu.criterion import accepted_gain, can_split, criterion_of, set_value
+from gpuboost.backends.cpu.criterion import accepted_gain, beats, can_split, criterion_of, set_value
 from gpuboost.backends.cpu.jobs import first_node
 from gpuboost.backends.cpu.sampling import mix, place_in_tree
 from gpuboost.backends.layout import Forest, Level, Rules, Search
 
 
 @inlined
-def _append_leaf(forest: Forest, tree: int, key: int) -> Any:
+def _append_leaf(forest: Forest, tree: int, key: int, depth: int) -> Any:
     cursor = forest.cursor[0]
     node, route = forest.nodes[cursor.n_nodes], forest.routes[cursor.n_nodes]
     node.key, node.tree, node.round, node.gain, node.left_surplus = key, tree, cursor.n_rounds - 1, 0.0, 0
+    node.depth, node.next_bin, node.top_bin = depth, 2**31 - 1, 0
     route.feature, route.left, route.first_right, route.span = 0, cursor.n_nodes, 0, 0
     cursor.n_nodes += 1
     return node
 
 
 @compiled
-def open_roots(forest: Forest, level: Level, seed: int) -> None:
+def open_roots(forest: Forest, level: Level, rules: Rules) -> None:
     cursor = forest.cursor[0]
     cursor.level_start[0], cursor.level_end[0] = cursor.n_nodes, cursor.n_nodes + level.n_slots
     for index in range(level.first_tree, level.first_tree + level.n_slots):
         tree = forest.trees[index]
-        tree.key = mix(seed, (cursor.n_rounds - 1) * forest.n_outputs + index)
+        if not rules.is_cart:  # whose trees come with keys
+            tree.key = mix(rules.seed, (cursor.n_rounds - 1) * forest.n_outputs + index)
         tree.root, tree.depth = cursor.n_nodes, 0
-        _append_leaf(forest, index, tree.key)
+        _append_leaf(forest, index, tree.key, 0)
 
 
 @compiled
@@ -57,11 +59,11 @@ def apply_splits(forest: Forest, search: Search, level: Level, rules: Rules) -> 
         node, route = forest.nodes[index], forest.routes[index]
         tree = forest.trees[node.tree]
         criterion = criterion_of(tree, rules)
-        if not can_split(node, criterion):
+        if not can_split(node, criterion, rules):
             continue
         candidates, winner = search.candidates[slot - level.first_slot], 0
         for group in range(1, search.n_groups):
-            if candidates[group].score > candidates[winner].score:
+            if beats(candidates[group].score, candidates[group].priority, candidates[winner]):
                 winner = group
         best = candidates[winner]
         node.gain = accepted_gain(best.score, node, criterion, rules)
@@ -73,7 +75,7 @@ def apply_splits(forest: Forest, search: Search, level: Level, rules: Rules) -> 
         route.span = n_cells - route.first_right - best.missing_left
         tree.depth = level.depth + 1
         for side in range(2):
-            child = _append_leaf(forest, node.tree, mix(node.key, side))
+            child = _append_leaf(forest, node.tree, mix(node.key, side), level.depth + 1)
             child.parent, child.parent_slot = index, slot
             for stat in range(len(node.sums)):
                 child.sums[stat] = node.sums[stat] - best.left_sums[stat] if side else best.left_sums[stat]

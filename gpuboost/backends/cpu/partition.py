@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, atomic_add_field, compiled, inlined, int64, internal, prefetch
+from gpuboost.backends.cpu.compiler import at, atomic_update, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.jobs import first_node
 from gpuboost.backends.cpu.predict import goes_right
 from gpuboost.backends.cpu.team import parallel_for
@@ -29,9 +29,27 @@ def _separate(rows: np.ndarray, column: np.ndarray, route: Any, left: np.ndarray
     return n_right
 
 
+@inlined
+def _note_bins(rows: np.ndarray, column: np.ndarray, first_right: int, node: Any) -> None:
+    """CART cuts midway to the next bin that the node occupies, and asks whether it saw missing values."""
+    next_bin, top_bin = 2**31 - 1, 0
+    for row in rows:
+        bin_ = int64(column[row])
+        next_bin, top_bin = min(next_bin, bin_ if bin_ >= first_right else 2**31 - 1), max(top_bin, bin_)
+    atomic_update(node, "next_bin", "min", next_bin)
+    atomic_update(node, "top_bin", "max", top_bin)
+
+
 @internal
 def _partition_stretch(
-    task: int, worker: int, columns: np.ndarray, rows: Rows, forest: Forest, level: Level, buffers: np.ndarray
+    task: int,
+    worker: int,
+    columns: np.ndarray,
+    rows: Rows,
+    forest: Forest,
+    level: Level,
+    is_cart: bool,
+    buffers: np.ndarray,
 ) -> None:
     left, right = buffers[0, worker], buffers[1, worker]
     begin, end = task * len(left), (task + 1) * len(left)
@@ -56,8 +74,10 @@ def _partition_stretch(
         own_rows = source[max(begin, segment.begin) : min(end, segment.end)]
         n_right = _separate(own_rows, columns[route.feature], route, left, right)
         n_left = len(own_rows) - n_right
-        moved = int64(atomic_add_field(segment, "moved", n_left + (n_right << 32)))
-        atomic_add_field(forest.nodes[index], "left_surplus", n_left - n_right)
+        moved = int64(atomic_update(segment, "moved", "add", n_left + (n_right << 32)))
+        atomic_update(forest.nodes[index], "left_surplus", "add", n_left - n_right)
+        if is_cart:
+            _note_bins(own_rows, columns[route.feature], route.first_right, forest.nodes[index])
         first_left, first_right = segment.begin + (moved & 0xFFFFFFFF), segment.end - (moved >> 32) - n_right
         for i in range(n_left):
             target[at(first_left + i)] = left[i]
@@ -67,8 +87,14 @@ def _partition_stretch(
 
 @compiled
 def partition(
-    board: np.ndarray, columns: np.ndarray, rows: Rows, forest: Forest, level: Level, buffers: np.ndarray
+    board: np.ndarray,
+    columns: np.ndarray,
+    rows: Rows,
+    forest: Forest,
+    level: Level,
+    is_cart: bool,
+    buffers: np.ndarray,
 ) -> None:
     """`buffers` is (2, n_workers, rows per task)."""
     n_tasks = -(-rows.segments[level.depth % 2, level.n_slots - 1].end // buffers.shape[2])
-    parallel_for(board, n_tasks, _partition_stretch, (columns, rows, forest, level, buffers))
+    parallel_for(board, n_tasks, _partition_stretch, (columns, rows, forest, level, is_cart, buffers))

@@ -6,7 +6,7 @@ from gpuboost.backends.cpu.binning import Table, read_keys
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest
-from gpuboost.backends.packing import PackedTrees
+from gpuboost.backends.packing import Outputs, PackedTrees
 
 BLOCK_ROWS = 256
 _TASK_ROWS = 16 * BLOCK_ROWS
@@ -62,32 +62,30 @@ def _predict_block(
     worker: int,
     table: Table,
     trees: PackedTrees,
-    scores: np.ndarray,
+    out: Outputs,
     keys: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
     begin = task * BLOCK_ROWS
-    leaves = scratch[worker, : min(BLOCK_ROWS, table.n_rows - begin)]
+    leaves, width = scratch[worker, : min(BLOCK_ROWS, table.n_rows - begin)], trees.value_width
     for i in range(trees.n_used_features):
         read_keys(table, begin, trees.features[i], keys[worker, i, : len(leaves)])
-    for output in range(trees.n_outputs):
-        totals = scores[output, begin:]
+    for output in range(len(out.scores)):
         for i in range(len(leaves)):
-            totals[i] = trees.base_scores[output]
-        for tree in range(output, len(trees.roots), trees.n_outputs):
-            _walk(trees.routes, trees.roots[tree], trees.depths[tree], keys[worker], 0, leaves)
+            out.scores[output, at(begin + i)] = trees.base_scores[output]
+    for tree in range(len(trees.roots)):
+        _walk(trees.routes, trees.roots[tree], trees.depths[tree], keys[worker], 0, leaves)
+        for i in range(len(leaves) if len(out.leaves) else 0):
+            out.leaves[tree, at(begin + i)] = leaves[i] - trees.roots[tree]
+        for k in range(width if len(out.scores) else 0):
+            totals = out.scores[(tree * width + k) % trees.n_outputs, begin:]
             for i in range(len(leaves)):
-                totals[i] += trees.values[leaves[i]]
+                totals[i] += trees.values[at(leaves[i] * width + k)]
 
 
 @compiled
 def predict(
-    board: np.ndarray,
-    table: Table,
-    trees: PackedTrees,
-    scores: np.ndarray,
-    keys: np.ndarray,
-    scratch: np.ndarray,
+    board: np.ndarray, table: Table, trees: PackedTrees, out: Outputs, keys: np.ndarray, scratch: np.ndarray
 ) -> None:
     """`keys` is (n_workers, n_used_features, rows in a block), and `scratch` as for `update_scores`."""
-    parallel_for(board, -(-table.n_rows // BLOCK_ROWS), _predict_block, (table, trees, scores, keys, scratch))
+    parallel_for(board, -(-table.n_rows // BLOCK_ROWS), _predict_block, (table, trees, out, keys, scratch))

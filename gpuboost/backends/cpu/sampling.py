@@ -7,6 +7,7 @@ from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Rules
 
 _ROW_STREAM, _TREE_STREAM, _LEVEL_STREAM, _NODE_STREAM = 2, 3, 4, 5  # 0 and 1 lead to a node's children
+_TIE_STREAM = 6
 _SHUFFLE_ROUNDS = 8
 _EVERY_ROW = 2**32
 
@@ -55,6 +56,43 @@ def node_may_use(place: int, depth: int, tree_key: int, node_key: int, rules: Ru
     level_key = mix(mix(tree_key, _LEVEL_STREAM), depth)
     place = _draw(place, rules.features_per_tree, rules.features_per_level, level_key)
     return _draw(place, rules.features_per_level, rules.features_per_node, mix(node_key, _NODE_STREAM)) >= 0
+
+
+@inlined
+def priority_of(feature: int, node_key: int, rules: Rules) -> int:
+    """With the lowest feature winning ties, a column of noise can take half the splits of a deep tree."""
+    return int64(mix(mix(node_key, _TIE_STREAM), feature) >> uint64(32)) if rules.is_cart else feature
+
+
+@inlined
+def first_draw(node_key: int, modulus: int) -> tuple[int, int]:
+    """A start and a stride. Modulo a prime, they visit every feature, and any two draws are independent."""
+    random = mix(node_key, _NODE_STREAM)
+    return _below(random, modulus), 1 + _below(random << uint64(32), modulus - 1)
+
+
+@internal
+def _draw_for_tree(
+    tree: int, worker: int, keys: np.ndarray, n_draws: int, ends: np.ndarray, counts: np.ndarray
+) -> None:
+    key, n_rows = mix(keys[tree], _ROW_STREAM), counts.shape[1]
+    for draw in range(n_draws):
+        # 53 random bits, as a fraction of the way through the rows
+        fraction = int64(mix(key, draw) >> uint64(11)) * 2.0**-53
+        row = 0 if len(ends) else min(int64(fraction * n_rows), n_rows - 1)
+        length = len(ends)
+        point = int64(fraction * ends[at(length - 1)]) if length else 0
+        while length > 1:
+            row += (length >> 1) * (ends[at(row + (length >> 1) - 1)] <= point)
+            length -= length >> 1
+        counts[tree, at(row)] += 1
+
+
+@compiled
+def count_draws(
+    board: np.ndarray, keys: np.ndarray, n_draws: int, ends: np.ndarray, counts: np.ndarray
+) -> None:
+    parallel_for(board, len(keys), _draw_for_tree, (keys, n_draws, ends, counts))
 
 
 @internal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.arithmetic import power_of_two
+from gpuboost.backends.cpu.arithmetic import bit_length, power_of_two
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, internal
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import N_EXPONENTS, Forest
@@ -43,14 +43,6 @@ def count_magnitudes(
 
 
 @inlined
-def _bit_length(n: int) -> int:
-    length = 0
-    while n >> length:
-        length += 1
-    return length
-
-
-@inlined
 def _choose_shift(counts: np.ndarray, finest_shift: int) -> int:
     n_rows = 0
     for exponent in range(1, N_EXPONENTS):  # exponent 0 holds the zeros
@@ -60,9 +52,9 @@ def _choose_shift(counts: np.ndarray, finest_shift: int) -> int:
         low += 16 * seen < n_rows
         high += 16 * seen < 15 * n_rows
         if counts[exponent]:
-            heaviest = max(heaviest, exponent + _bit_length(counts[exponent]))
+            heaviest = max(heaviest, exponent + bit_length(counts[exponent]))
         seen += counts[exponent]
-    wanted = max(max(32 - _bit_length(n_rows), 16) - high, min(6 - low, finest_shift - _EXPONENT_BIAS))
+    wanted = max(max(32 - bit_length(n_rows), 16) - high, min(6 - low, finest_shift - _EXPONENT_BIAS))
     overflow_limit = 62 - 8 - heaviest  # 8 bits for adding up the totals of 256 exponents
     return min(max(min(wanted, overflow_limit) + _EXPONENT_BIAS, -126), 126)
 

@@ -4,20 +4,26 @@ Histograms are scanned and kept as running sums, one statistic after the other. 
 are then a plain subtraction, and the loop over a feature's thresholds becomes vector instructions.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of, choose_columns
+from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
-from gpuboost.backends.cpu.criterion import Criterion, can_split, criterion_of, split_score
-from gpuboost.backends.cpu.histogram import Step
+from gpuboost.backends.cpu.criterion import Criterion, beats, can_split, criterion_of, split_score
+from gpuboost.backends.cpu.histogram import Step, choose_columns
 from gpuboost.backends.cpu.jobs import NO_SIBLING, Job, count_jobs, first_node, job_at
-from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree
+from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree, priority_of
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Level, Rows, Search
 
 _ROWS_PER_BIN_TO_KEEP = 3
+
+
+class Feature(NamedTuple):
+    number: int
+    priority: int
+    zero_bin: int
 
 
 @inlined
@@ -35,7 +41,7 @@ def _take_running_sums(cells: np.ndarray, sums: np.ndarray) -> None:
 
 @internal
 def _scan_feature(
-    sums: np.ndarray, feature: int, zero_bin: int, criterion: Criterion, scores: np.ndarray, best: Any
+    sums: np.ndarray, feature: Feature, criterion: Criterion, scores: np.ndarray, best: Any
 ) -> None:
     """Replace `best` if a split of this feature scores higher. Ties go to the lowest bin."""
     use_widest_vectors()
@@ -67,9 +73,9 @@ def _scan_feature(
         bin_ = first
         while scores[bin_] != top:
             bin_ += 1
-        if score > best.score or (best.feature == feature and bin_ < best.bin):
-            best.score, best.feature, best.bin = score, feature, bin_
-            best.missing_left = missing_left if has_missing else zero_bin <= bin_
+        if beats(score, feature.priority, best) or (best.feature == feature.number and bin_ < best.bin):
+            best.score, best.feature, best.bin, best.priority = score, feature.number, bin_, feature.priority
+            best.missing_left = missing_left if has_missing else feature.zero_bin <= bin_
             best.left_sums[0], best.left_sums[1] = gradients[bin_] + extra[0], hessians[bin_] + extra[1]
 
 
@@ -87,7 +93,7 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
     page, rows, forest, search, level, rules, accumulators = step
     tree, accumulator = forest.trees[job.tree], accumulator_of(worker, accumulators)
     criterion = criterion_of(tree, rules)
-    n_columns = choose_columns(accumulator, tile, search.n_features, tree, rules)
+    n_columns = choose_columns(accumulator.columns, tile, job, step)
     is_wide = False
     if n_columns and index < 0:
         segment = rows.segments[level.depth % 2, job.slot]
@@ -116,9 +122,14 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
             else:
                 _take_running_sums(accumulator.narrow[i], sums)
             own_sums = sums
-            if can_split(node, criterion) and node_may_use(place, level.depth, tree.key, node.key, rules):
+            if can_split(node, criterion, rules) and node_may_use(
+                place, level.depth, tree.key, node.key, rules
+            ):
                 best = search.candidates[slot - level.first_slot, tile]
-                _scan_feature(sums, feature, search.zero_bins[feature], criterion, scratch[2], best)
+                drawn = Feature(
+                    feature, priority_of(feature, node.key, rules), int64(search.zero_bins[feature])
+                )
+                _scan_feature(sums, drawn, criterion, scratch[2], best)
 
 
 @internal

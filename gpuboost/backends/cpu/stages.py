@@ -30,6 +30,8 @@ class CpuStages(Stages):
         self._team, self._rules = team, rules
         self._entries: dict[Any, Callable[..., None]] = {}
         self.features_per_group = width = page.tiles.shape[2]
+        # Without subtraction, a node needs histograms only of the features that it has drawn.
+        self.subtraction_pays = 2 * rules.features_per_node > rules.features_per_tree
         n_outputs, n_stats = stats_shape
 
         def per_worker(dtype: type, *shape: int) -> np.ndarray:
@@ -68,7 +70,7 @@ class CpuStages(Stages):
         self._run_alone(scales.choose_scales, forest, self._rules.finest_shift)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
-        self._run_alone(nodes.open_roots, forest, level, self._rules.seed)
+        self._run_alone(nodes.open_roots, forest, level, self._rules)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         trees = forest.trees[level.first_tree : level.first_tree + level.n_slots]
@@ -88,7 +90,9 @@ class CpuStages(Stages):
         self._run_alone(nodes.apply_splits, forest, search, level, self._rules)
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
-        self._run(partition.partition, page.columns, rows, forest, level, self._row_buffers)
+        self._run(
+            partition.partition, page.columns, rows, forest, level, self._rules.is_cart, self._row_buffers
+        )
 
     def update_scores(self, page: Page, scores: np.ndarray, forest: Forest) -> None:
         self._run(predict.update_scores, page.columns, scores, forest, self._leaves)

@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.cuda import binning, histogram, predict, runtime
+from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaStages
-from gpuboost.backends.interface import Backend, Budget, Stages
+from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.layout import Array, Loss, Page, Rules
-from gpuboost.backends.packing import PackedTrees
+from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.twigs import TwigRules
 
 
 class CudaBackend(Backend):
@@ -36,7 +38,13 @@ class CudaBackend(Backend):
     def budget(self) -> Budget:
         free = runtime.free_bytes()
         # Sorting takes about a hundred bytes of temporary arrays per cell.
-        return Budget(free // 4, free // 4, self._gpu.tuning.max_jobs, sort_cells=min(free // 256, 2**24))
+        return Budget(
+            free // 4,
+            free // 4,
+            self._gpu.tuning.max_jobs,
+            sort_cells=min(free // 256, 2**24),
+            grove_bytes=free // 3,
+        )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         if np.dtype(dtype).names:
@@ -58,9 +66,9 @@ class CudaBackend(Backend):
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return binning.fill_page(self._gpu, page, table, cuts, offsets)
 
-    def predict(self, table: Array, trees: PackedTrees) -> Array:
+    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         fields = (self.upload(field) if isinstance(field, np.ndarray) else field for field in trees)
-        return predict.predict(self._gpu, table, PackedTrees._make(fields))
+        predict.walk(self._gpu, table, PackedTrees._make(fields), out)
 
     def probabilities(self, loss: Loss, scores: Array) -> Array:
         n_outputs, n_rows = scores.shape
@@ -71,11 +79,23 @@ class CudaBackend(Backend):
         return out
 
     def log(self, values: Array) -> Array:
+        return self._of_each("gradients.compute_logs", values)
+
+    def exp(self, values: Array) -> Array:
+        return self._of_each("gradients.compute_exps", values)
+
+    def _of_each(self, kernel: str, values: Array) -> Array:
         out = self.xp.empty(values.shape, np.float64)
-        self._gpu.launch(
-            "gradients.compute_logs", Variant(), self._gpu.shape_for(len(out)), values, out, len(out)
-        )
+        self._gpu.launch(kernel, Variant(), self._gpu.shape_for(len(out)), values, out, len(out))
         return out
+
+    def count_draws(self, keys: Array, n_draws: int, n_rows: int, ends: Array) -> Array:
+        counts, shape = self.zeros((len(keys), n_rows), np.int32), self._gpu.shape_for(n_draws, len(keys))
+        self._gpu.launch("sampling.count_draws", Variant(), shape, keys, n_draws, ends, counts, n_rows)
+        return counts
+
+    def finder(self, table: Array, rules: TwigRules, list_length: int) -> Finder:
+        return CudaFinder(self._gpu, table, rules, list_length)
 
     def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> Stages:
         return CudaStages(self._gpu, rules, page, stats_shape[1], max_bins)

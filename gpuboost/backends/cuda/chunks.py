@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
     n_rows: int
 
 
-def _chunk(rows: Array, first_row: int) -> Chunk:
+def as_chunk(rows: Array, first_row: int) -> Chunk:
     row_step, column_step = (stride // rows.dtype.itemsize for stride in rows.strides)
     return Chunk(Strided(rows.view(key_dtype(rows.dtype))), row_step, column_step, first_row, len(rows))
 
@@ -38,7 +38,7 @@ def device_chunks(table: Array, chunk_bytes: int) -> Iterator[Chunk]:
     """
     xp = runtime.array_module()
     if is_on_device(table) or table.nbytes <= chunk_bytes:
-        yield _chunk(xp.asarray(table), 0)
+        yield as_chunk(xp.asarray(table), 0)
         return
 
     n_features = table.shape[1]
@@ -58,7 +58,7 @@ def device_chunks(table: Array, chunk_bytes: int) -> Iterator[Chunk]:
                 list(pool.map(np.copyto, *(np.array_split(part, _COPY_THREADS) for part in (staged, source))))
                 target = on_device[: rows.size].reshape(source.shape)
                 copies.append(runtime.start_copy(target, staged))
-                yield _chunk(target.T if by_column else target, first_row)
+                yield as_chunk(target.T if by_column else target, first_row)
     finally:
         if copies:  # the buffers go back to a pool, where others would overwrite them
             copies[-1].synchronize()

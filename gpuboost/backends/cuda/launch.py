@@ -10,6 +10,7 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.source import Declaration, Variant, kernel_parameters, kernel_source
 from gpuboost.backends.layout import Array
 
+WARP = 32
 MAX_GRID_Y = 65535
 
 
@@ -21,6 +22,7 @@ class Tuning(NamedTuple):
     job_overhead: int = 512  # the fields of HistogramShape in kernels/histogram.cu
     min_share: int = 1024
     max_direct_rows: int = 64
+    large_twig_threads: int = 512  # more than a warp, and at most this
     max_jobs: int = 2048
     chunk_bytes: int = 2**25  # of a host table, per copy
 

@@ -93,8 +93,10 @@ def _module(source: str, ordinal: int) -> Any:
 def load_kernel(source: str, name: str, ordinal: int, uses_shared_memory: bool) -> Any:
     """A kernel for the current device, which must be `ordinal`."""
     kernel = _module(source, ordinal).get_function(name)
-    if uses_shared_memory:
-        kernel.max_dynamic_shared_size_bytes = properties(ordinal).shared_bytes_per_block
+    if uses_shared_memory:  # all that the kernel's own variables leave
+        kernel.max_dynamic_shared_size_bytes = (
+            properties(ordinal).shared_bytes_per_block - kernel.shared_size_bytes
+        )
     return kernel
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.histogram import HistogramBuilder
-from gpuboost.backends.cuda.launch import Gpu, Shape
+from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import (
@@ -21,7 +21,6 @@ from gpuboost.backends.layout import (
     Targets,
 )
 
-_WARP = 32
 _ROWS_PER_THREAD = 8  # where a kernel's threads each take several; only the grid's size depends on it
 
 
@@ -66,13 +65,13 @@ class CudaStages(Stages):
         arguments = (forest, search, level, self._rules)
         if level.depth == 0:
             self._launch("nodes.total_roots", self._one_block._replace(grid=(level.n_slots,)), *arguments)
-        shape = Shape((search.n_groups, level.n_jobs), self.features_per_group * _WARP)
+        shape = Shape((search.n_groups, level.n_jobs), self.features_per_group * WARP)
         self._launch("split.find_splits", shape, *arguments)
         self._launch("nodes.apply_splits", self._one_block, *arguments)
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
-        self._launch("partition.partition", shape, page, rows, forest, level)
+        self._launch("partition.partition", shape, page, rows, forest, level, self._rules.is_cart)
 
     def update_scores(self, page: Page, scores: Array, forest: Forest) -> None:
         self._launch(

@@ -1,0 +1,51 @@
+"""The finder over sorted rows on the CPU: hands its compiled loops the scratch memory that they need."""
+
+import numpy as np
+
+from gpuboost.backends.cpu import subtrees
+from gpuboost.backends.cpu.binning import flatten
+from gpuboost.backends.cpu.impurity import Tally
+from gpuboost.backends.cpu.ordering import LANES, N_COUNTS
+from gpuboost.backends.cpu.stages import aligned_zeros
+from gpuboost.backends.cpu.team import Team
+from gpuboost.backends.interface import Finder
+from gpuboost.backends.twigs import TWIG, Grove, Sample, TwigRules, Wave
+
+MIN_SHARED_ROWS = 2048  # a smaller subtree is not worth another wave
+_TASKS_PER_THREAD = 8
+
+
+class CpuFinder(Finder):
+    def __init__(self, team: Team, table: np.ndarray, rules: TwigRules, list_length: int) -> None:
+        self._team, self._table, self._rules = team, flatten(table), rules
+        self._limit = max(MIN_SHARED_ROWS, list_length // (_TASKS_PER_THREAD * team.size))
+
+        def per_worker(dtype: np.typing.DTypeLike, *shape: int) -> np.ndarray:
+            # Padded, so that no two workers write to one cache line.
+            return aligned_zeros((team.size, *shape[:-1], (shape[-1] // LANES + 2) * LANES), dtype)
+
+        n_rows, n_values = len(table), rules.n_values
+        tally = Tally(
+            weights=per_worker(np.float64, n_rows),
+            amounts=per_worker(np.float64, rules.n_targets, n_rows),
+            totals=per_worker(np.float64, n_values),
+            left=per_worker(np.float64, n_values),
+            present=per_worker(np.int32, n_values),
+        )
+        self._benches = subtrees.Bench(
+            tally,
+            keys=per_worker(self._table.bits.dtype, 2, n_rows),
+            order=per_worker(np.uint32, 2, n_rows),
+            counts=per_worker(np.int32, N_COUNTS),
+            stack=per_worker(TWIG, subtrees.STACK_TWIGS),
+        )
+
+    def list_rows(
+        self, sample: Sample, centre: float, stats: np.ndarray, grove: Grove, n_listed: np.ndarray
+    ) -> None:
+        pairs = stats.reshape(len(stats), 2 * stats.shape[1])
+        self._team.run(subtrees.list_rows, sample, centre, pairs, grove.lists[0], n_listed)
+
+    def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
+        source = subtrees.Source(self._table, sample, self._rules)
+        self._team.run(subtrees.grow_twigs, wave, source, grove, self._benches, self._limit)

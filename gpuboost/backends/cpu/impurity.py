@@ -1,0 +1,209 @@
+"""A node's sums, and the best threshold along its sorted rows. The twin of kernels/impurity.cuh.
+
+Each node has a fixed-point scale of its own, so a deep node is as precise as the root. Sums are whole
+numbers below 2**52, which floats add exactly and so in any order.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.arithmetic import bit_length, log, power_of_two
+from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, prefetch
+from gpuboost.backends.twigs import Impurity, Sample, TwigRules
+
+_VARIANCE, _ENTROPY = Impurity.VARIANCE.value, Impurity.ENTROPY.value
+
+
+class Tally(NamedTuple):
+    """One worker's copy of a node's rows, and its sums."""
+
+    weights: np.ndarray  # (most rows,)
+    amounts: np.ndarray  # (n_targets, most rows) the weighted target, or the place of the class
+    totals: np.ndarray  # (n_values,)
+    left: np.ndarray  # (n_values,)
+    present: np.ndarray  # (n_values,) the values whose total is not 0
+
+
+class Totals(NamedTuple):
+    n_rows: int
+    n_present: int
+    is_pure: bool
+    weight: float  # in fixed point, as is the least weight of a leaf
+    min_weight: float
+    lowest: float  # a mean of the last value is `lowest + spread * sum / weight`
+    spread: float
+
+
+class Threshold(NamedTuple):
+    score: float
+    place: int  # of the last present key on the left
+    left_mean: float
+    right_mean: float
+
+
+@inlined
+def _exponent(x: float) -> int:
+    """A power of two above `x`, and not so low that its inverse overflows."""
+    return max((int64(np.float64(x).view(np.int64)) >> 52) - 1022, -900)
+
+
+@inlined
+def _total_targets(n: int, weight: float, tally: Tally, node: Any, values: np.ndarray) -> tuple[float, float]:
+    """Returns the last target's lowest value, and the spread of all, which is 0 if they are constant."""
+    widest = 0.0
+    for target in range(len(values)):
+        low = high = tally.amounts[target, 0]
+        for i in range(n):
+            low, high = min(low, tally.amounts[target, i]), max(high, tally.amounts[target, i])
+        values[target], widest = low, max(widest, high - low)
+    lowest, spread, shrink = (
+        values[len(values) - 1],
+        power_of_two(_exponent(widest)),
+        power_of_two(-_exponent(widest)),
+    )
+    for target in range(len(values)):
+        total = squares = 0.0
+        low = values[target]
+        for i in range(n):
+            fraction = (tally.amounts[target, i] - low) * shrink
+            amount = tally.amounts[target, i] = np.rint(tally.weights[i] * fraction)
+            total, squares = total + amount, squares + np.rint(amount * fraction)
+        mean = total / weight
+        tally.totals[target], values[target] = total, low + spread * mean
+        node.impurity += max(squares / weight - mean * mean, 0.0) * spread * spread
+    return lowest, spread if widest > 0.0 else 0.0
+
+
+@inlined
+def _total_classes(
+    n: int, weight: float, tally: Tally, node: Any, values: np.ndarray, is_entropy: bool
+) -> None:
+    for k in range(len(values)):
+        tally.totals[k] = 0.0
+    for target in range(len(tally.amounts)):
+        for i in range(n):
+            tally.totals[at(tally.amounts[target, i])] += tally.weights[i]
+    for k in range(len(values)):
+        share = values[k] = tally.totals[k] / weight
+        if 0.0 < share < 1.0:
+            node.impurity += share * (-1.4426950408889634 * log(share) if is_entropy else 1.0 - share)
+
+
+@internal
+def total_rows(
+    rows: np.ndarray, twig: Any, sample: Sample, rules: TwigRules, tally: Tally, node: Any, values: np.ndarray
+) -> Totals:
+    """Copy the rows to `tally`, and fill in the node's weight, impurity and values."""
+    n, weights, heaviest = len(rows), sample.weights[twig.tree], 0.0
+    for i in range(n):
+        tally.weights[i] = weights[rows[i]]
+        heaviest = max(heaviest, weights[rows[i]])
+        prefetch(sample.labels, int64(rows[i]) * rules.n_targets)
+    for target in range(rules.n_targets):
+        for i in range(n):
+            tally.amounts[target, i] = sample.labels[rows[i], target]
+    shift = 52 - bit_length(n) - _exponent(heaviest)
+    scale, weight = power_of_two(shift), 0
+    for i in range(n):
+        tally.weights[i] = max(np.rint(tally.weights[i] * scale), 1.0)
+        weight += int64(tally.weights[i])
+
+    node.n_rows, node.weight, node.impurity = n, weight * power_of_two(-shift), 0.0
+    lowest, spread = 0.0, 1.0
+    if rules.impurity == _VARIANCE:
+        lowest, spread = _total_targets(n, float(weight), tally, node, values)
+    else:
+        _total_classes(n, float(weight), tally, node, values, rules.impurity == _ENTROPY)
+    node.impurity /= rules.n_targets
+
+    n_present = 0
+    for k in range(rules.n_values):
+        tally.present[n_present] = k
+        n_present += tally.totals[k] != 0.0
+    is_pure = spread == 0.0 if rules.impurity == _VARIANCE else n_present == rules.n_targets
+    return Totals(n, n_present, is_pure, float(weight), twig.min_weight * scale, lowest, spread)
+
+
+@inlined
+def _x_log_x(x: float) -> float:
+    return x * log(max(x, 1.0))
+
+
+@inlined
+def _sweep(
+    keys: np.ndarray,
+    order: np.ndarray,
+    n_left_missing: int,
+    tally: Tally,
+    totals: Totals,
+    limits: tuple[float, float, int, bool],
+    rules: TwigRules,
+    is_single: bool,
+) -> Threshold:
+    n, (lower, upper, direction, is_bounded) = totals.n_rows, limits
+    last = rules.n_values - 1
+    left_weight, left_sum, total_sum = 0.0, 0.0, tally.totals[last]
+    for k in range(0 if is_single else rules.n_values):
+        tally.left[k] = 0.0
+    best = Threshold(-np.inf, 0, 0.0, 0.0)
+
+    # Negative places are the missing rows at the end, when they go left.
+    for place in range(-n_left_missing, n - n_left_missing - rules.min_leaf_rows):
+        i = at(order[at(place + n if place < 0 else place)])
+        left_weight += tally.weights[i]
+        if is_single:
+            left_sum += tally.amounts[0, i]
+        elif rules.impurity == _VARIANCE:
+            for target in range(rules.n_targets):
+                tally.left[target] += tally.amounts[target, i]
+        else:
+            for target in range(rules.n_targets):
+                tally.left[at(tally.amounts[target, i])] += tally.weights[i]
+        if place < max(0, rules.min_leaf_rows - 1 - n_left_missing) or keys[at(place)] == keys[at(place + 1)]:
+            continue
+
+        right_weight = totals.weight - left_weight
+        on_left, on_right = left_sum * left_sum, (total_sum - left_sum) * (total_sum - left_sum)
+        if not is_single:
+            on_left, on_right, left_sum = 0.0, 0.0, tally.left[last]
+            for j in range(totals.n_present):
+                k = at(tally.present[j])
+                left, right = tally.left[k], tally.totals[k] - tally.left[k]
+                on_left += _x_log_x(left) if rules.impurity == _ENTROPY else left * left
+                on_right += _x_log_x(right) if rules.impurity == _ENTROPY else right * right
+        if not is_single and rules.impurity == _ENTROPY:
+            on_left -= rules.n_targets * _x_log_x(left_weight)
+            score = on_left + (on_right - rules.n_targets * _x_log_x(right_weight))
+        else:
+            score = (on_left * right_weight + on_right * left_weight) / (left_weight * right_weight)
+
+        if is_single:  # nothing else can forbid the split, so the best is kept without a branch
+            best = Threshold(max(score, best.score), place if score > best.score else best.place, 0.0, 0.0)
+        elif score > best.score and min(left_weight, right_weight) >= totals.min_weight:
+            left_mean = totals.lowest + totals.spread * (left_sum / left_weight)
+            right_mean = totals.lowest + totals.spread * ((total_sum - left_sum) / right_weight)
+            is_within = lower <= min(left_mean, right_mean) and max(left_mean, right_mean) <= upper
+            if not is_bounded or (is_within and (left_mean - right_mean) * direction <= 0.0):
+                best = Threshold(score, place, left_mean, right_mean)
+    return best
+
+
+@inlined
+def best_threshold(
+    keys: np.ndarray,
+    order: np.ndarray,
+    n_left_missing: int,
+    tally: Tally,
+    totals: Totals,
+    twig: Any,
+    direction: int,
+    rules: TwigRules,
+) -> Threshold:
+    """The first of the best places to part sorted `keys`, with the last `n_left_missing` on the left."""
+    is_bounded = direction != 0 or twig.lower > -np.inf or twig.upper < np.inf
+    limits = (twig.lower, twig.upper, direction, is_bounded)
+    # The usual case gets a loop of its own from the compiler, with its one sum in a register.
+    if rules.n_values == 1 and not is_bounded and totals.min_weight == 0.0:
+        return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, True)
+    return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, False)

@@ -1,0 +1,104 @@
+"""Sorting the keys of a node's rows. The twin of kernels/ordering.cuh. Equal keys come in any order."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, uint64, use_widest_vectors
+
+LANES = 16  # buffers of keys need this many entries to spare
+N_COUNTS = 256
+_MAX_ROWS_TO_COMPARE = 192
+_MIN_ROWS_FOR_ONE_PASS = 48
+
+
+@intrinsic
+def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
+    """For each of `LANES` keys from `first` on, put in `ranks` how many of the `n_keys` are lower."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def vector_at(array_type: Any, array: Any) -> Any:
+            pointer = element_pointer(context, builder, array_type, array, arguments[1])
+            return builder.bitcast(
+                pointer, ir.VectorType(context.get_data_type(array_type.dtype), LANES).as_pointer()
+            )
+
+        own = builder.load(vector_at(keys, arguments[0]), align=4)
+        zeros = ir.VectorType(cgutils.int32_t, LANES)(None)
+        counts = cgutils.alloca_once_value(builder, zeros)
+        with cgutils.for_range(builder, arguments[2]) as loop:
+            key = builder.load(element_pointer(context, builder, keys, arguments[0], loop.index))
+            everywhere = builder.shuffle_vector(
+                builder.insert_element(own, key, cgutils.int32_t(0)), own, zeros
+            )
+            is_lower = builder.sext(builder.icmp_signed("<", everywhere, own), zeros.type)
+            builder.store(builder.sub(builder.load(counts), is_lower), counts)
+        builder.store(builder.load(counts), vector_at(ranks, arguments[3]), align=4)
+
+    return types.void(keys, types.int64, types.int64, ranks), generate
+
+
+@inlined
+def _sort_by_comparing(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndarray) -> None:
+    """Comparing all pairs has no branch to mispredict, which for few keys beats doing less work."""
+    use_widest_vectors()
+    for first in range(0, n, LANES):
+        _count_lower(keys[0], first, n, order[0])
+        for i in range(LANES):
+            counts[at(first + i)] = first + i
+    for i in range(n):
+        rank = at(order[0, i])
+        place = at(counts[rank])
+        counts[rank] += 1
+        keys[1, place], order[1, place] = keys[0, i], i
+
+
+@inlined
+def _sort_by_digits(
+    keys: np.ndarray, order: np.ndarray, n: int, low: int, high: int, counts: np.ndarray
+) -> int:
+    """Radix sort of the keys' distances from `low`, over the bytes in which they differ."""
+    varying, source = 0, 0
+    for i in range(n):
+        order[0, i] = i
+        varying |= min(int64(keys[0, i]), high) - low
+    for shift in range(0, 64, 8):
+        if (varying >> shift) & 255 == 0:
+            continue
+        from_keys, from_order, to_keys, to_order = (
+            keys[source],
+            order[source],
+            keys[1 - source],
+            order[1 - source],
+        )
+        for digit in range(N_COUNTS):
+            counts[digit] = 0
+        for i in range(n):
+            counts[at(((min(int64(from_keys[i]), high) - low) >> shift) & 255)] += 1
+        place = 0
+        for digit in range(N_COUNTS):
+            counts[digit], place = place, place + counts[digit]
+        for i in range(n):
+            digit = at(((min(int64(from_keys[i]), high) - low) >> shift) & 255)
+            place = counts[digit]
+            counts[digit] = place + 1
+            to_keys[at(place)], to_order[at(place)] = from_keys[i], from_order[i]
+        source = 1 - source
+    return source
+
+
+@inlined
+def sort_keys(keys: np.ndarray, order: np.ndarray, n: int, low: int, high: int, counts: np.ndarray) -> int:
+    """Sort `keys[0, :n]`, of which all but the missing lie from `low` to `high`.
+
+    Returns the row of `keys` that holds them. That row of `order` tells where each one was.
+    """
+    is_one_pass = uint64(high - low) < uint64(N_COUNTS - 1)
+    if n <= (_MIN_ROWS_FOR_ONE_PASS if is_one_pass else _MAX_ROWS_TO_COMPARE):
+        _sort_by_comparing(keys, order, n, counts)
+        return 1
+    return _sort_by_digits(keys, order, n, low, high + 1, counts)

@@ -1,0 +1,223 @@
+"""Growing twigs by sorting their rows. The twin of kernels/subtrees.cu.
+
+A thread grows a whole subtree, depth first, so that its rows stay in that core's cache.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cpu.binning import Table, read_key
+from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.gradients import to_stat
+from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
+from gpuboost.backends.cpu.ordering import sort_keys
+from gpuboost.backends.cpu.sampling import first_draw, mix
+from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
+
+STACK_TWIGS = 34  # the smaller child is grown first, so each entry has at most half the rows of the one below
+
+
+class Bench(NamedTuple):
+    """One worker's scratch memory."""
+
+    tally: Tally
+    keys: np.ndarray  # (2, most rows + LANES)
+    order: np.ndarray
+    counts: np.ndarray
+    stack: np.ndarray
+
+
+class Source(NamedTuple):
+    table: Table
+    sample: Sample
+    rules: TwigRules
+
+
+class Choice(NamedTuple):
+    threshold: Threshold
+    feature: int
+    key: int  # the highest on the left: a bin if `by_bins`
+    by_bins: bool
+    has_missing: bool
+    missing_left: bool
+
+
+@inlined
+def _gather_keys(rows: np.ndarray, feature: int, by_bins: bool, source: Source, keys: np.ndarray) -> None:
+    if by_bins:
+        column, offsets = source.sample.columns[feature], source.sample.offsets
+        missing_bin = offsets[feature + 1] - offsets[feature] - 1
+        for i in range(len(rows)):
+            keys[i] = np.iinfo(keys.dtype).max if column[rows[i]] == missing_bin else column[rows[i]]
+    else:
+        for i in range(len(rows)):
+            keys[i] = read_key(source.table, rows[i], feature)
+
+
+@inlined
+def _try_feature(
+    rows: np.ndarray,
+    feature: int,
+    by_bins: bool,
+    twig: Any,
+    totals: Totals,
+    source: Source,
+    bench: Bench,
+    best: Choice,
+) -> Choice:
+    _gather_keys(rows, feature, by_bins, source, bench.keys[0])
+    missing = np.iinfo(bench.keys.dtype).max
+    low, high, n_missing = int64(missing), -int64(missing), 0
+    for i in range(len(rows)):
+        key = int64(bench.keys[0, i])
+        low, high = min(low, key), max(high, high if key == missing else key)
+        n_missing += key == missing
+    if low == missing or (low == high and n_missing == 0):
+        return best
+
+    row = sort_keys(bench.keys, bench.order, len(rows), low, high, bench.counts)
+    keys, order, direction = bench.keys[row], bench.order[row], int64(source.sample.directions[feature])
+    for side in range(2 if n_missing else 1):
+        found = best_threshold(
+            keys, order, side * n_missing, bench.tally, totals, twig, direction, source.rules
+        )
+        if found.score > best.threshold.score:
+            best = Choice(found, feature, int64(keys[found.place]), by_bins, n_missing > 0, side == 1)
+    return best
+
+
+@inlined
+def _choose(rows: np.ndarray, twig: Any, totals: Totals, source: Source, bench: Bench) -> Choice:
+    """The best split among the features drawn. Drawing goes on while none of them can split."""
+    rules = source.rules
+    best = Choice(Threshold(-np.inf, 0, 0.0, 0.0), -1, 0, False, False, False)
+    n_wanted = 1 if len(rows) == 2 else rules.features_per_node  # all splits of two rows are the same
+    for attempt in range(0 if len(rows) > rules.max_exact_rows else 1, 2):
+        (feature, stride), n_drawn = first_draw(twig.key, rules.draw_modulus), 0
+        while n_drawn < rules.n_features and (n_drawn < n_wanted or best.feature < 0):
+            if feature < rules.n_features:
+                best = _try_feature(rows, feature, attempt == 0, twig, totals, source, bench, best)
+                n_drawn += 1
+            feature += stride - (rules.draw_modulus if feature + stride >= rules.draw_modulus else 0)
+        if best.feature >= 0:
+            break
+    return best
+
+
+@inlined
+def _move_rows(
+    rows: np.ndarray, target: np.ndarray, best: Choice, source: Source, bench: Bench, node: Any
+) -> int:
+    """Send the rows to the front or the back of `target`, and note the keys on either side of the cut."""
+    sides, keys = bench.keys[0 if best.by_bins else 1], bench.keys[1]
+    for attempt in range(0 if best.by_bins else 1, 2):
+        _gather_keys(rows, best.feature, attempt == 0, source, bench.keys[attempt])
+    missing = int64(np.iinfo(keys.dtype).max)
+    low, high, n_left = -missing, missing, 0
+    for i in range(len(rows)):
+        key, is_below = int64(keys[i]), sides[i] <= best.key
+        low, high = max(low, key if is_below else -missing), min(high, missing if is_below else key)
+        target[at(n_left)] = target[at(len(rows) - 1 - i + n_left)] = rows[i]
+        n_left += is_below | (best.missing_left & (key == missing))
+    node.low, node.high, node.feature = low, high, best.feature
+    node.missing_left = best.missing_left if best.has_missing else 2 * n_left > len(rows)
+    return n_left
+
+
+@internal
+def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
+    """Fill in the node of twig `top` of the stack. Its children, if any, take that place and the next."""
+    twig, rules = bench.stack[top], source.rules
+    begin, end, depth, key = twig.begin, twig.end, twig.depth, twig.key
+    node, values = grove.nodes[twig.entry], grove.values[twig.entry]
+    rows = grove.lists[depth % 2, begin:end]
+    totals = total_rows(rows, twig, source.sample, rules, bench.tally, node, values)
+    values[rules.n_values - 1] = min(max(values[rules.n_values - 1], twig.lower), twig.upper)
+    node.low = node.high = node.middle = node.feature = node.missing_left = 0
+    is_too_small = len(rows) < rules.min_split_rows or totals.weight < 2.0 * totals.min_weight
+    if totals.is_pure or is_too_small or depth >= rules.max_depth:
+        return False
+    best = _choose(rows, twig, totals, source, bench)
+    if best.feature < 0:
+        return False
+
+    middle = begin + _move_rows(rows, grove.lists[1 - depth % 2, begin:], best, source, bench, node)
+    node.middle, grove.is_split[middle] = middle, True
+    direction = source.sample.directions[best.feature]
+    between = best.threshold.left_mean / 2.0 + best.threshold.right_mean / 2.0
+    bench.stack[top + 1] = twig
+    for side in range(2):
+        child = bench.stack[top + (side == (middle - begin > end - middle))]
+        child.key, child.depth, child.entry = mix(key, side), depth + 1, 2 * int64(middle) + side
+        child.begin, child.end = (middle, int64(end)) if side else (int64(begin), middle)
+        if direction and (direction > 0) == (side == 1):
+            child.lower = between
+        elif direction:
+            child.upper = between
+    return True
+
+
+@internal
+def _grow_twig(
+    task: int, worker: int, wave: Wave, source: Source, grove: Grove, all_: Bench, limit: int
+) -> None:
+    of_all = all_.tally
+    tally = Tally(
+        of_all.weights[worker],
+        of_all.amounts[worker],
+        of_all.totals[worker],
+        of_all.left[worker],
+        of_all.present[worker],
+    )
+    bench = Bench(tally, all_.keys[worker], all_.order[worker], all_.counts[worker], all_.stack[worker])
+    bench.stack[0], top = wave.twigs[task], 0
+    hands_on = wave.twigs[task].end - wave.twigs[task].begin > limit
+    while top >= 0:
+        top += 1 if _grow_node(top, source, grove, bench) else -1
+        if hands_on and top > 0:
+            first = atomic_add(wave.n_children, 0, 2)
+            wave.children[first], wave.children[first + 1] = bench.stack[0], bench.stack[1]
+            return
+
+
+@compiled
+def grow_twigs(
+    board: np.ndarray, wave: Wave, source: Source, grove: Grove, benches: Bench, limit: int
+) -> None:
+    """Grow the wave's twigs. One of over `limit` rows is split only once, so that threads share the rest."""
+    parallel_for(board, wave.n_twigs, _grow_twig, (wave, source, grove, benches, limit))
+
+
+@internal
+def _list_tree(
+    tree: int,
+    worker: int,
+    sample: Sample,
+    centre: float,
+    stats: np.ndarray,
+    lists: np.ndarray,
+    n_listed: np.ndarray,
+) -> None:
+    weights, rows, n_kept = sample.weights[tree], lists[tree * sample.n_rows :], 0
+    for row in range(sample.n_rows):
+        rows[at(n_kept)] = row
+        n_kept += weights[row] > 0.0
+    n_listed[tree] = n_kept
+    pairs, labels = stats[tree], sample.labels.flat
+    for row in range(len(pairs) // 2):
+        pairs[at(2 * row)] = to_stat(weights[row] * (labels[row] - centre))
+        pairs[at(2 * row + 1)] = to_stat(weights[row])
+
+
+@compiled
+def list_rows(
+    board: np.ndarray,
+    sample: Sample,
+    centre: float,
+    stats: np.ndarray,
+    lists: np.ndarray,
+    n_listed: np.ndarray,
+) -> None:
+    parallel_for(board, len(sample.weights), _list_tree, (sample, centre, stats, lists, n_listed))

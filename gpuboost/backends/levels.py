@@ -1,0 +1,105 @@
+"""The level loop, which both backends run for every family of models."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuboost.backends import workspace
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import CURSOR, N_STATS, Level, Page, Rules, node_record, route_record
+
+
+class LevelLoop:
+    """Grows trees by histograms, a level at a time, and holds the arrays for that."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        pages: Sequence[Page],
+        offsets: np.ndarray,
+        zero_bins: np.ndarray,
+        rules: Rules,
+        sizes: workspace.Sizes,
+    ) -> None:
+        self._backend, self._pages, self.sizes = backend, pages, sizes
+        self._n_levels = count_levels(rules)
+        self.stages = backend.stages(rules, pages[0], (sizes.n_outputs, N_STATS), int(np.diff(offsets).max()))
+        self.forest = workspace.new_forest(backend, sizes)
+        self.rows = [workspace.new_rows(backend, sizes, page) for page in pages]
+        self._search = workspace.new_search(
+            backend, sizes, offsets, zero_bins, self.stages.features_per_group
+        )
+
+    def choose_scales(self) -> None:
+        """Begin a round, once the statistics of all pages are filled in."""
+        for page, rows in zip(self._pages, self.rows, strict=True):
+            self.stages.count_magnitudes(page, rows, self.forest)
+        self.stages.choose_scales(self.forest)
+
+    def open_roots(self, first_tree: int, n_trees: int) -> Level:
+        roots = Level(
+            0, first_tree, 0, n_trees, subtracts=False, keeps=False, has_all_rows=len(self._pages) == 1
+        )
+        self.stages.open_roots(self.forest, roots)
+        return roots
+
+    def grow(self, roots: Level) -> None:
+        """Grow the trees of `roots`, whose rows have been listed."""
+        level = roots
+        for depth in range(self._n_levels):
+            n_slots = roots.n_slots << depth if self.sizes.is_fixed else self._make_room(depth)
+            if n_slots == 0:
+                break
+            is_last = depth + 1 == self._n_levels
+            keeps = not is_last and n_slots <= self.sizes.max_jobs and self.stages.subtraction_pays
+            level = Level(depth, roots.first_tree, 0, n_slots, level.keeps, keeps, level.has_all_rows)
+            for part in self._parts(level):
+                self._split(part)
+            if not is_last:
+                for page, rows in zip(self._pages, self.rows, strict=True):
+                    self.stages.partition(page, rows, self.forest, level)
+
+    def take_nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Move the node and route records to the host. The next trees start again at node 0."""
+        backend, forest = self._backend, self.forest
+        cursor = backend.download(forest.cursor, CURSOR)
+        n_nodes = int(cursor["n_nodes"][0])
+        nodes = backend.download(forest.nodes[:n_nodes], node_record(N_STATS))
+        routes = backend.download(forest.routes[:n_nodes], route_record())
+        cursor["n_nodes"] = 0
+        forest.cursor[...] = backend.upload(cursor)
+        return nodes, routes
+
+    def _split(self, level: Level) -> None:
+        pages = self._pages
+        for page, rows in zip(pages, self.rows, strict=True):
+            self.stages.build_histograms(page, rows, self.forest, self._search, level)
+        # The seam: `search.built` is complete and not yet scanned. Its sums are integers, so rows held
+        # anywhere else can be added here, in any order, without changing the model.
+        self.stages.split_nodes(pages[0], self.rows[0], self.forest, self._search, level)
+
+    def _parts(self, level: Level) -> list[Level]:
+        """`level`, cut into runs whose histograms fit in memory."""
+        n_jobs = self.sizes.max_jobs
+        if level.n_jobs <= n_jobs:
+            return [level]
+        return [
+            level._replace(first_slot=first, n_slots=min(n_jobs, level.n_slots - first))
+            for first in range(0, level.n_slots, n_jobs)
+        ]
+
+    def _make_room(self, depth: int) -> int:
+        """Count the nodes at `depth`, and make room for their children and for the remaining roots."""
+        backend = self._backend
+        _, n_nodes, level_start, level_end = backend.download(self.forest.cursor, CURSOR).item()
+        n_slots = int(level_end[depth % 2] - level_start[depth % 2])
+        needed = n_nodes + 2 * n_slots + self.sizes.n_outputs
+        self.forest = workspace.with_node_capacity(backend, self.forest, needed, N_STATS)
+        self.rows = [workspace.with_level_capacity(backend, rows, n_slots) for rows in self.rows]
+        self._search = workspace.with_job_capacity(backend, self._search, n_slots, self.sizes)
+        return n_slots
+
+
+def count_levels(rules: Rules) -> int:
+    """The leaves of CART trees get a level of their own, which finds their rows."""
+    return rules.max_depth + rules.is_cart

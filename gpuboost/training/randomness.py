@@ -1,0 +1,27 @@
+"""Seeds, and the keys that the backends' random numbers are hashes of."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+
+def read_seed(random_state: Any) -> int:
+    """The seed that `random_state` stands for. None is 0, so that results repeat by default."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    if random_state is None:
+        return 0
+    if not isinstance(random_state, Integral):
+        raise ValueError(f"random_state must be an integer, a NumPy generator or None, got {random_state!r}.")
+    return int(random_state) % 2**63
+
+
+def keys_of(seed: int, numbers: range) -> np.ndarray:
+    """Those outputs of the SplitMix64 generator seeded with `seed`, as uint64."""
+    keys = (np.array(numbers, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
+        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return keys

@@ -1,0 +1,200 @@
+// A block totals a node, and finds the best threshold along its sorted rows. The twin of
+// backends/cpu/impurity.py, which explains the fixed point. A thread owns every blockDim.x-th row.
+#pragma once
+#include "arithmetic.cuh"
+#include "threads.cuh"
+#include "twigs.cuh"
+
+extern __shared__ i64 value_totals[];  // of the node, for each of its values
+
+struct Totals {
+    bool is_pure;
+    double weight, min_weight;  // in fixed point
+    double lowest, spread;      // a mean of the last value is lowest + spread * sum / weight
+};
+
+__device__ inline int exponent_above(double x) { return max(int(__double_as_longlong(x) >> 52) - 1022, -900); }
+
+__device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000); }
+
+// What row `i` of the node adds to value `k`.
+__device__ inline i64 amount_of(int i, int k, const Twig& twig, const Bench& bench, const TwigRules& rules) {
+    const i64* amounts = bench.amounts + twig.begin + i;
+    if (rules.impurity == VARIANCE) return amounts[k * bench.length];
+    bool has_class = false;
+    for (int target = 0; target < rules.n_targets; ++target) has_class |= amounts[target * bench.length] == k;
+    return has_class ? bench.weights[twig.begin + i] : 0;
+}
+
+// Returns the impurity, summed over the targets.
+__device__ inline double total_targets(const u32* rows, const Twig& twig, const Sample& sample, const Bench& bench,
+                                       const TwigRules& rules, double* values, Totals& totals) {
+    const int n = twig.end - twig.begin;
+    const auto label = [&](int i, int target) { return sample.labels[i64(rows[i]) * rules.n_targets + target]; };
+    const auto extreme = [&](int target, double sign) {
+        double most = -infinity();
+        for (int i = threadIdx.x; i < n; i += blockDim.x) most = fmax(most, sign * label(i, target));
+        return sign * block_max(most);
+    };
+    double widest = 0.0, impurity = 0.0;
+    for (int target = 0; target < rules.n_targets; ++target) {
+        totals.lowest = extreme(target, -1.0);
+        widest = fmax(widest, extreme(target, 1.0) - totals.lowest);
+    }
+    totals.is_pure = widest == 0.0;
+    totals.spread = power_of_two(exponent_above(widest));
+    const double shrink = power_of_two(-exponent_above(widest));
+
+    for (int target = 0; target < rules.n_targets; ++target) {
+        const double low = target == rules.n_targets - 1 ? totals.lowest : extreme(target, -1.0);
+        i64 total = 0, squares = 0;
+        for (int i = threadIdx.x; i < n; i += blockDim.x) {
+            const double fraction = (label(i, target) - low) * shrink;
+            const double amount = rint(double(bench.weights[twig.begin + i]) * fraction);
+            bench.amounts[target * bench.length + twig.begin + i] = i64(amount);
+            total += i64(amount);
+            squares += i64(rint(amount * fraction));
+        }
+        total = block_sum(total);
+        const double mean = double(total) / totals.weight;
+        impurity += fmax(double(block_sum(squares)) / totals.weight - mean * mean, 0.0) * totals.spread * totals.spread;
+        if (threadIdx.x == 0) {
+            value_totals[target] = total;
+            values[target] = low + totals.spread * mean;
+        }
+    }
+    return impurity;
+}
+
+__device__ inline double total_classes(const u32* rows, const Twig& twig, const Sample& sample, const Bench& bench,
+                                       const TwigRules& rules, double* values, Totals& totals) {
+    const int n = twig.end - twig.begin;
+    for (int i = threadIdx.x; i < n; i += blockDim.x) {
+        for (int target = 0; target < rules.n_targets; ++target) {
+            const double place = sample.labels[i64(rows[i]) * rules.n_targets + target];
+            bench.amounts[target * bench.length + twig.begin + i] = i64(place);
+        }
+    }
+    double impurity = 0.0;
+    int n_present = 0;
+    for (int k = 0; k < rules.n_values; ++k) {
+        i64 total = 0;
+        for (int i = threadIdx.x; i < n; i += blockDim.x) total += amount_of(i, k, twig, bench, rules);
+        total = block_sum(total);
+        const double share = double(total) / totals.weight;
+        n_present += total != 0;
+        if (0.0 < share && share < 1.0) {
+            impurity += share * (rules.impurity == ENTROPY ? -LOG2_E * portable_log(share) : 1.0 - share);
+        }
+        if (threadIdx.x == 0) {
+            value_totals[k] = total;
+            values[k] = share;
+        }
+    }
+    totals.is_pure = n_present == rules.n_targets;
+    return impurity;
+}
+
+// Copies the rows to the bench, and fills in the node as a leaf. Other threads may read those after a barrier.
+__device__ inline Totals total_rows(const u32* rows, const Twig& twig, const Sample& sample, const Bench& bench,
+                                    const TwigRules& rules, const Grove& grove) {
+    const int n = twig.end - twig.begin;
+    const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
+    double heaviest = 0.0;
+    for (int i = threadIdx.x; i < n; i += blockDim.x) heaviest = fmax(heaviest, weights[rows[i]]);
+    const int shift = 52 - bit_length(n) - exponent_above(block_max(heaviest));
+    i64 weight = 0;
+    for (int i = threadIdx.x; i < n; i += blockDim.x) {
+        weight += bench.weights[twig.begin + i] = i64(fmax(rint(weights[rows[i]] * power_of_two(shift)), 1.0));
+    }
+
+    Totals totals = {false, double(block_sum(weight)), twig.min_weight * power_of_two(shift), 0.0, 1.0};
+    double* values = grove.values + twig.entry * rules.n_values;
+    const double impurity = rules.impurity == VARIANCE
+                                ? total_targets(rows, twig, sample, bench, rules, values, totals)
+                                : total_classes(rows, twig, sample, bench, rules, values, totals);
+    if (threadIdx.x == 0) {
+        grove.nodes[twig.entry] = {0, 0, totals.weight * power_of_two(-shift), impurity / rules.n_targets, n};
+        values[rules.n_values - 1] = fmin(fmax(values[rules.n_values - 1], twig.lower), twig.upper);
+    }
+    return totals;
+}
+
+__device__ inline double x_log_x(double x) { return x * portable_log(fmax(x, 1.0)); }
+
+__device__ inline double score_part(i64 sum, const TwigRules& rules) {
+    return rules.impurity == ENTROPY ? x_log_x(double(sum)) : double(sum) * double(sum);
+}
+
+struct Threshold {
+    double score;
+    int place;       // of the last present key on the left
+    double between;  // the mean of the two sides' means
+};
+
+// A node's keys in order. The last `n_left_missing`, which are missing, go left.
+struct Sorted {
+    const Key* keys;
+    const u32* order;
+    int n_left_missing;
+};
+
+// The first of the best among this thread's places.
+__device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twig, const Totals& totals, int direction,
+                                           const Bench& bench, const TwigRules& rules) {
+    const int n = twig.end - twig.begin, n_places = n - rules.min_leaf_rows, last = rules.n_values - 1;
+    const auto row_at = [&](int step) {
+        return int(sorted.order[step - sorted.n_left_missing + (step < sorted.n_left_missing ? n : 0)]);
+    };
+    // Running sums over the block, one stretch of steps at a time.
+    const auto advance = [&](i64& carried, i64 amount) {
+        const BlockSum sum = block_running_sum(amount);
+        carried += sum.total;
+        return carried - sum.total + sum.before + amount;
+    };
+    double* on_left = bench.on_left + twig.begin;
+    double* on_right = bench.on_right + twig.begin;
+
+    bool has_parts = false;
+    for (int k = 0; k < last; ++k) {
+        if (value_totals[k] == 0) continue;
+        i64 carried = 0;
+        for (int step = threadIdx.x; step - int(threadIdx.x) < n_places; step += blockDim.x) {
+            const i64 left = advance(carried, step < n_places ? amount_of(row_at(step), k, twig, bench, rules) : 0);
+            if (step >= n_places) continue;
+            on_left[step] = (has_parts ? on_left[step] : 0.0) + score_part(left, rules);
+            on_right[step] = (has_parts ? on_right[step] : 0.0) + score_part(value_totals[k] - left, rules);
+        }
+        has_parts = true;
+    }
+
+    Threshold best = {-infinity(), 0, 0.0};
+    i64 carried = 0, carried_weight = 0;
+    for (int step = threadIdx.x; step - int(threadIdx.x) < n_places; step += blockDim.x) {
+        const int row = row_at(min(step, n_places - 1)), place = step - sorted.n_left_missing;
+        const i64 left = advance(carried, amount_of(row, last, twig, bench, rules));
+        const double left_weight = double(advance(carried_weight, bench.weights[twig.begin + row]));
+        if (step >= n_places || place < 0 || step + 1 < rules.min_leaf_rows) continue;
+        const double right_weight = totals.weight - left_weight;
+        if (sorted.keys[place] == sorted.keys[place + 1] || fmin(left_weight, right_weight) < totals.min_weight) continue;
+
+        const i64 right = value_totals[last] - left;
+        const double a = (has_parts ? on_left[step] : 0.0) + score_part(left, rules);
+        const double b = (has_parts ? on_right[step] : 0.0) + score_part(right, rules);
+        const double score =
+            rules.impurity == ENTROPY
+                ? (a - rules.n_targets * x_log_x(left_weight)) + (b - rules.n_targets * x_log_x(right_weight))
+                : (a * right_weight + b * left_weight) / (left_weight * right_weight);
+        if (score <= best.score) continue;
+        double between = 0.0;
+        if (direction != 0 || twig.lower > -infinity() || twig.upper < infinity()) {
+            const double left_mean = totals.lowest + totals.spread * (double(left) / left_weight);
+            const double right_mean = totals.lowest + totals.spread * (double(right) / right_weight);
+            if (fmin(left_mean, right_mean) < twig.lower || fmax(left_mean, right_mean) > twig.upper) continue;
+            if ((left_mean - right_mean) * direction > 0.0) continue;
+            between = left_mean / 2.0 + right_mean / 2.0;
+        }
+        best = {score, place, between};
+    }
+    return best;
+}

@@ -1,0 +1,191 @@
+// Growing twigs by sorting their rows. Each wave is launched twice. Blocks of one warp take the small twigs
+// and grow them to the end, depth first. Large blocks split the others once, and hand on the children.
+#include "impurity.cuh"
+#include "ordering.cuh"
+#include "random.cuh"
+#include "table.cuh"
+
+constexpr int STACK_TWIGS = 10;  // the smaller child is grown first, so each entry has at most half the rows
+constexpr int NO_FEATURE = -1;
+
+struct Choice {
+    double score, between;
+    Key key;  // the highest on the left: a bin if `by_bins`
+    int feature;
+    bool by_bins, has_missing, missing_left;
+};
+
+// What the block is working on. It is in shared memory, to spare registers.
+struct Work {
+    Twig stack[STACK_TWIGS];
+    Totals totals;
+    Choice best;
+};
+
+// What every twig of a launch is grown from.
+struct Source {
+    const Chunk& table;
+    const Sample& sample;
+    const TwigRules& rules;
+    const Grove& grove;
+    const Bench& bench;
+
+    __device__ const u32* rows_of(const Twig& twig) const {
+        return grove.lists + twig.depth % 2 * grove.list_length + twig.begin;
+    }
+
+    __device__ Key key_of(u32 row, int feature, bool by_bins) const {
+        if (!by_bins) return read_key(table, row, feature);
+        const int bin = sample.columns[i64(feature) * sample.n_rows + row];
+        return bin == sample.offsets[feature + 1] - sample.offsets[feature] - 1 ? MISSING_KEY : bin;
+    }
+};
+
+__device__ inline void try_feature(int feature, bool by_bins, const Twig& twig, const Source& source, Work& work) {
+    const int n = twig.end - twig.begin;
+    const Bench& bench = source.bench;
+    Key* keys = bench.keys + twig.begin;
+    u32* order = bench.order + twig.begin;
+    const u32* rows = source.rows_of(twig);
+    const Key first_key = source.key_of(rows[0], feature, by_bins);
+    int n_missing = 0;
+    bool differs = false;
+    for (int i = threadIdx.x; i < n; i += blockDim.x) {
+        const Key key = keys[i] = source.key_of(rows[i], feature, by_bins);
+        n_missing += key == MISSING_KEY;
+        differs |= key != first_key;
+    }
+    if (__syncthreads_count(differs) == 0) return;
+    n_missing = block_sum(n_missing);
+
+    const bool fits_counts = by_bins && source.sample.offsets[feature + 1] - source.sample.offsets[feature] <= N_COUNTS;
+    const int layer = fits_counts ? sort_by_counting(keys, order, bench.length, n)
+                                  : sort_by_merging(keys, order, bench.length, n);
+    __syncthreads();
+    for (int side = 0; side <= (n_missing > 0); ++side) {
+        const Sorted sorted = {keys + layer * bench.length, order + layer * bench.length, side * n_missing};
+        const double to_beat = work.best.score;
+        const Threshold own =
+            best_threshold(sorted, twig, work.totals, source.sample.directions[feature], bench, source.rules);
+        const double score = block_max(own.score);
+        if (score <= to_beat) continue;
+        const int place = -block_max(own.score == score ? -own.place : -n);
+        if (own.score == score && own.place == place) {
+            work.best = {score, own.between, sorted.keys[place], feature, by_bins, n_missing > 0, side == 1};
+        }
+        __syncthreads();
+    }
+}
+
+// Finds the best split among the features drawn. Drawing goes on while none of them can split.
+__device__ inline void choose(const Twig& twig, const Source& source, Work& work) {
+    const TwigRules& rules = source.rules;
+    const int n = twig.end - twig.begin;
+    const int n_wanted = n == 2 ? 1 : rules.features_per_node;  // all splits of two rows are the same
+    for (int by_bins = n > rules.max_exact_rows; by_bins >= 0 && work.best.feature == NO_FEATURE; --by_bins) {
+        Draws draws = first_draw(twig.key, rules.draw_modulus);
+        for (int n_drawn = 0; n_drawn < rules.n_features && (n_drawn < n_wanted || work.best.feature == NO_FEATURE);) {
+            if (draws.feature < rules.n_features) {
+                try_feature(draws.feature, by_bins, twig, source, work);
+                ++n_drawn;
+            }
+            draws.feature = (u32(draws.feature) + draws.stride) % rules.draw_modulus;
+        }
+    }
+}
+
+// Sends the rows to the front or the back of their segment, and completes the node. Returns where they meet.
+__device__ inline int move_rows(const Twig& twig, const Choice& best, const Source& source) {
+    const int n = twig.end - twig.begin;
+    const u32* rows = source.rows_of(twig);
+    u32* target = source.grove.lists + (1 - twig.depth % 2) * source.grove.list_length + twig.begin;
+    Key low = -MISSING_KEY, high = MISSING_KEY;
+    int n_left = 0;
+    for (int i = threadIdx.x; i - int(threadIdx.x) < n; i += blockDim.x) {
+        const u32 row = rows[min(i, n - 1)];
+        const Key key = source.key_of(row, best.feature, false);
+        const bool is_below = (best.by_bins ? source.key_of(row, best.feature, true) : key) <= best.key;
+        const bool goes_left = i < n && (is_below || (best.missing_left && key == MISSING_KEY));
+        low = is_below ? max(low, key) : low;
+        high = is_below ? high : min(high, key);
+        const BlockSum lefts = block_running_sum(goes_left);
+        const int lefts_before = n_left + lefts.before;
+        if (i < n) target[goes_left ? lefts_before : n - 1 - (i - lefts_before)] = row;
+        n_left += lefts.total;
+    }
+    low = block_max(low);
+    high = -block_max(-high);
+    if (threadIdx.x == 0) {
+        Grown& node = source.grove.nodes[twig.entry];
+        node.low = low;
+        node.high = high;
+        node.middle = twig.begin + n_left;
+        node.feature = best.feature;
+        node.missing_left = best.has_missing ? best.missing_left : n_left > n - n_left;
+        source.grove.is_split[node.middle] = true;
+    }
+    return twig.begin + n_left;
+}
+
+// Writes the two children, the smaller last. The first may take the place of their parent.
+__device__ inline void write_children(Twig parent, int middle, const Choice& best, int direction, Twig* children) {
+    for (int side = 0; side < 2; ++side) {
+        Twig child = parent;
+        child.key = mix(parent.key, side);
+        child.depth = parent.depth + 1;
+        child.entry = 2 * i64(middle) + side;
+        child.begin = side ? middle : parent.begin;
+        child.end = side ? parent.end : middle;
+        if (direction != 0 && (direction > 0) == (side == 1)) child.lower = best.between;
+        if (direction != 0 && (direction > 0) != (side == 1)) child.upper = best.between;
+        children[side == (middle - parent.begin > parent.end - middle)] = child;
+    }
+}
+
+// A block owns a twig at a time.
+extern "C" __global__ void __launch_bounds__(512, 1)
+    grow_twigs(Wave wave, Chunk table, Sample sample, TwigRules rules, Grove grove, Bench bench) {
+    __shared__ Work work;
+    const Source source = {table, sample, rules, grove, bench};
+    const bool takes_small = blockDim.x == WARP;
+    for (int index = blockIdx.x; index < wave.n_twigs; index += gridDim.x) {
+        if ((wave.twigs[index].end - wave.twigs[index].begin <= SMALL_NODE_ROWS) != takes_small) continue;
+        if (threadIdx.x == 0) work.stack[0] = wave.twigs[index];
+        for (int top = 0; top >= 0;) {
+            __syncthreads();  // the twig and its rows are in place
+            const Twig& twig = work.stack[top];
+            const Totals totals = total_rows(source.rows_of(twig), twig, sample, bench, rules, grove);
+            const bool is_too_small = twig.end - twig.begin < rules.min_split_rows || totals.weight < 2.0 * totals.min_weight;
+            const bool may_split = !totals.is_pure && !is_too_small && twig.depth < rules.max_depth;
+            if (threadIdx.x == 0) {
+                work.totals = totals;
+                work.best.score = -infinity();
+                work.best.feature = NO_FEATURE;
+            }
+            __syncthreads();
+            if (may_split) choose(twig, source, work);
+            const bool splits = work.best.feature != NO_FEATURE;
+            const int middle = splits ? move_rows(twig, work.best, source) : 0;
+            __syncthreads();  // no thread needs the twig any more
+            if (splits && threadIdx.x == 0) {
+                Twig* children = takes_small ? work.stack + top : wave.children + atomicAdd(wave.n_children, 2);
+                write_children(twig, middle, work.best, sample.directions[work.best.feature], children);
+            }
+            top += splits && takes_small ? 1 : -1;
+        }
+    }
+}
+
+// A thread owns a row of one tree. A warp claims room for those that it keeps with a single atomic.
+extern "C" __global__ void list_rows(Sample sample, double centre, float* stats, Grove grove, int* n_listed) {
+    const i64 first = i64(blockIdx.y) * sample.n_rows;
+    for (i64 row = grid_thread(); row - lane() < sample.n_rows; row += grid_threads()) {
+        const double weight = row < sample.n_rows ? sample.weights[first + row] : 0.0;
+        if (stats && row < sample.n_rows) {
+            ((Stats*)stats)[first + row] = {{to_stat(weight * (sample.labels[row] - centre)), to_stat(weight)}};
+        }
+        const u32 kept = __ballot_sync(ALL_LANES, weight > 0.0);
+        const int place = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(n_listed + blockIdx.y, __popc(kept)) : 0, 0);
+        if (weight > 0.0) grove.lists[first + place + __popc(kept & lanes_below())] = row;
+    }
+}
