@@ -1,6 +1,6 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
-from gpuboost.estimators import XGBClassifier, XGBRegressor
+from gpuboost.estimators import ClusteredXGBClassifier, XGBClassifier, XGBRegressor
 
 __version__ = "0.1.0"
-__all__ = ["XGBClassifier", "XGBRegressor"]
+__all__ = ["ClusteredXGBClassifier", "XGBClassifier", "XGBRegressor"]

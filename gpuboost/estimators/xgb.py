@@ -16,6 +16,11 @@ def _margins(backend: Backend, scores: Array) -> Array:
     return scores[0] if len(scores) == 1 else scores.T
 
 
+def likeliest_codes(scores: Array) -> Array:
+    """Each row's index in `classes_`, from raw scores, (n_outputs, n_rows)."""
+    return (scores[0] > 0).astype("int64") if len(scores) == 1 else scores.argmax(axis=0)
+
+
 class XGBClassifier(Classifier, XGBModel):
     __doc__ = f"""A classifier for two or more classes, whose labels may be of any type.
 
@@ -65,8 +70,7 @@ class XGBClassifier(Classifier, XGBModel):
         return self._predict(X, iteration_range, _margins if output_margin else self._likeliest)
 
     def _likeliest(self, backend: Backend, scores: Array) -> Array:
-        codes = (scores[0] > 0).astype("int64") if len(scores) == 1 else scores.argmax(axis=0)
-        return labels_of(codes, self.classes_, backend)
+        return labels_of(likeliest_codes(scores), self.classes_, backend)
 
 
 class XGBRegressor(Regressor, XGBModel):

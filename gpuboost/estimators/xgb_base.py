@@ -11,9 +11,10 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.table import Table, read_table
 from gpuboost.data.targets import read_weights
 from gpuboost.estimators.base import Estimator
+from gpuboost.model import Ensemble
 from gpuboost.training.boosting import Evaluation, boost
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import choose_metrics
+from gpuboost.training.evaluation import History, choose_metrics
 from gpuboost.training.objectives import Objective
 from gpuboost.training.params import BoostingParams, check_number
 from gpuboost.training.setup import set_up
@@ -189,10 +190,15 @@ class XGBModel(Estimator):
 
         with self._training_backend(table.values.size * objective.n_outputs) as backend:
             ensemble, history = boost(backend, setup, evaluation)
+        self._adopt(ensemble, history, objective, table, backend.name)
 
-        self._mark_fitted(self._schema_of(table), backend.name)
+    def _adopt(
+        self, ensemble: Ensemble, history: History, objective: Objective, table: Table, device: str
+    ) -> None:
+        """Become the fitted model of trees that were trained with this estimator's parameters."""
+        self._mark_fitted(self._schema_of(table), device)
         self.ensemble_, self.evals_result_, self._objective = ensemble, history.scores, objective
-        stops_early = params.early_stopping_rounds and ensemble.n_trees
+        stops_early = self.early_stopping_rounds and ensemble.n_trees
         self._best = (history.best_round, history.best_score) if stops_early else None
 
     def _rounds(self, iteration_range: tuple[int, int] | None) -> range:

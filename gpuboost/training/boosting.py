@@ -25,6 +25,12 @@ class Evaluation(NamedTuple):
     print_every: int = 0  # rounds; 0 is never
 
 
+class Binned(NamedTuple):
+    bins: Bins
+    page: Page
+    eval_pages: Sequence[Page]  # one for each dataset of the evaluation
+
+
 class _EvalSet(NamedTuple):
     page: Page
     scores: Array
@@ -34,14 +40,26 @@ class _EvalSet(NamedTuple):
 
 def boost(backend: Backend, setup: Setup, evaluation: Evaluation) -> tuple[Ensemble, History]:
     """Grow `n_estimators` rounds of trees, or fewer if early stopping ends it."""
-    (table, labels, weights), objective, params, rules, base_scores = setup
-    bins, page = fit_bins(backend, table, params.max_bin)
+    bins, page = fit_bins(backend, setup.dataset.table, setup.params.max_bin)
+    eval_pages = [apply_bins(backend, rows.table, bins) for rows in evaluation.datasets]
+    return boost_binned(backend, setup, evaluation, Binned(bins, page, eval_pages))
+
+
+def boost_binned(
+    backend: Backend, setup: Setup, evaluation: Evaluation, binned: Binned
+) -> tuple[Ensemble, History]:
+    """`boost`, for rows that are binned already. It reads the datasets' labels and weights only."""
+    (_, labels, weights), objective, params, rules, base_scores = setup
+    bins, page, eval_pages = binned
     targets = Targets(
         backend.upload(labels),
         backend.upload(np.empty(0) if weights is None else weights),
         _first_scores(backend, base_scores, page.n_rows),
     )
-    eval_sets = [_prepare(backend, rows, bins, base_scores) for rows in evaluation.datasets]
+    eval_sets = [
+        _prepare(backend, rows, eval_page, base_scores)
+        for rows, eval_page in zip(evaluation.datasets, eval_pages, strict=True)
+    ]
     watched = [(eval_set.page, eval_set.scores) for eval_set in eval_sets]
     grower = Grower(
         backend, Problem(objective.loss, [page], [targets], watched, bins.offsets, bins.zero_bins), rules
@@ -71,8 +89,7 @@ def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Arr
     return scores
 
 
-def _prepare(backend: Backend, dataset: Dataset, bins: Bins, base_scores: np.ndarray) -> _EvalSet:
-    page = apply_bins(backend, dataset.table, bins)
+def _prepare(backend: Backend, dataset: Dataset, page: Page, base_scores: np.ndarray) -> _EvalSet:
     weights = None if dataset.weights is None else backend.upload(dataset.weights)
     return _EvalSet(
         page, _first_scores(backend, base_scores, page.n_rows), backend.upload(dataset.labels), weights
@@ -92,5 +109,5 @@ def _warn_if_too_light(ensemble: Ensemble, min_child_weight: float) -> None:
             f"No tree could split: the hessians of all rows add up to {ensemble.cover.max():.3g}, and each "
             f"child needs min_child_weight={min_child_weight:g}. Lower it, or scale up sample_weight.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=6,
         )

@@ -1,0 +1,106 @@
+"""Training many boosted models on one binned table, and keeping the best of each kind."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import Page
+from gpuboost.backends.packing import pack_trees
+from gpuboost.data.binning import Bins, fit_bins
+from gpuboost.model import Ensemble
+from gpuboost.training.boosting import Binned, Evaluation, boost_binned
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.evaluation import History
+from gpuboost.training.k_means import cluster, to_point
+from gpuboost.training.member_draws import Draw, draw_member, k_means_seed
+from gpuboost.training.metrics import METRICS, Outcome
+from gpuboost.training.objectives import Objective
+from gpuboost.training.params import BoostingParams
+from gpuboost.training.progress import progress_bar
+from gpuboost.training.selection import select_bins, select_page, widen
+from gpuboost.training.setup import set_up
+
+
+class Plan(NamedTuple):
+    """What is settled, and checked, before a device does any work."""
+
+    dataset: Dataset  # has no row of weight 0
+    training_rows: np.ndarray
+    held_rows: np.ndarray
+    objective: Objective
+    params: BoostingParams
+    metrics: list[str]  # the last one ranks the members
+    scores_each_round: bool
+    n_members: int
+    n_clusters: int
+    drawn_shape: tuple[int, int]  # the rows and the features that a member draws
+    seed: int
+
+
+class Member(NamedTuple):
+    ensemble: Ensemble  # reads all columns of the table
+    history: History
+    features: np.ndarray
+    params: BoostingParams
+
+
+class Selection(NamedTuple):
+    members: list[Member]
+    scores: np.ndarray  # (n_members,) on the held-out rows
+    clusters: np.ndarray  # (n_members,)
+    chosen: np.ndarray  # the best member of each cluster
+
+
+def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) -> Selection:
+    table, labels, weights = plan.dataset
+    bins, page = fit_bins(backend, table, plan.params.max_bin)
+    held = Dataset(
+        backend.upload(table[plan.held_rows]),
+        backend.upload(labels[plan.held_rows]),
+        None if weights is None else backend.upload(weights[plan.held_rows]),
+    )
+    metric, shape = METRICS[plan.metrics[-1]], (len(plan.training_rows), table.shape[1])
+
+    members, points, scores = [], [], np.empty(plan.n_members)
+    with progress_bar(plan.n_members, "model", verbose) as bar:
+        for index in range(plan.n_members):
+            draw = draw_member(plan.seed, index, shape, plan.drawn_shape)
+            member = _train_member(backend, plan, draw, bins, page, held)
+            trees = pack_trees(member.ensemble, table.dtype, _rounds_in_use(member))
+            probabilities = plan.objective.predictions(backend, backend.predict(held.table, trees))
+            scores[index] = metric.compute(backend, Outcome(probabilities, held.labels, held.weights))
+            members.append(member)
+            points.append(to_point(backend, probabilities))
+            bar.update(1)
+
+    clusters = cluster(points, plan.n_clusters, k_means_seed(plan.seed))
+    best_first = np.argsort(-scores if metric.higher_is_better else scores, kind="stable")
+    chosen = best_first[np.unique(clusters[best_first], return_index=True)[1]]
+    return Selection(members, scores, clusters, chosen)
+
+
+def _train_member(
+    backend: Backend, plan: Plan, draw: Draw, all_bins: Bins, whole: Page, held: Dataset
+) -> Member:
+    table, labels, weights = plan.dataset
+    # A row's count is its weight. Rows that were not drawn are left out, so that they cost no time.
+    rows = plan.training_rows[draw.rows]
+    weights = draw.counts * (1.0 if weights is None else weights[rows])
+    bins = select_bins(all_bins, draw.features)
+    page = select_page(backend, whole, rows, draw.features, bins)
+    params = replace(plan.params, random_state=draw.seed)
+    setup = set_up(Dataset(page.columns.T, labels[rows], weights), plan.objective, params)
+
+    evaluation = Evaluation([held] if plan.scores_each_round else [], plan.metrics)
+    eval_pages = [
+        select_page(backend, whole, plan.held_rows, draw.features, bins) for _ in evaluation.datasets
+    ]
+    ensemble, history = boost_binned(backend, setup, evaluation, Binned(bins, page, eval_pages))
+    return Member(widen(ensemble, draw.features, table.shape[1]), history, draw.features, params)
+
+
+def _rounds_in_use(member: Member) -> range:
+    best = member.history.best_round if member.params.early_stopping_rounds else None
+    return range(member.ensemble.n_rounds if best is None else best + 1)

@@ -1,0 +1,55 @@
+"""Which rows are held out, and which rows and features each member of an ensemble gets.
+
+Every draw is a hash of the seed and a counter. NumPy's generators may change between its releases.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_HOLD_OUT, _MEMBERS, _K_MEANS = range(3)  # streams of the ensemble's seed
+_ROWS, _FEATURES, _TREES = range(3)  # streams of a member's key
+
+
+class Draw(NamedTuple):
+    rows: np.ndarray  # ascending, each once
+    counts: np.ndarray  # how often each of `rows` was drawn
+    features: np.ndarray  # ascending
+    seed: int  # for the member's own sampling
+
+
+def hold_out(seed: int, labels: np.ndarray, fraction: float) -> np.ndarray:
+    """Whether each row is held out: `fraction` of each class, with a row on each side if it has two."""
+    codes = labels.astype(np.intp)
+    sizes = np.bincount(codes)
+    quotas = np.minimum(np.maximum(np.rint(fraction * sizes), 1), sizes - 1)
+    order = np.lexsort((_hashes(_key(seed, _HOLD_OUT), len(codes)), codes))
+    place_in_class = np.empty(len(codes), np.intp)
+    place_in_class[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return place_in_class < quotas[codes]
+
+
+def draw_member(seed: int, index: int, shape: tuple[int, int], drawn_shape: tuple[int, int]) -> Draw:
+    """From a table of `shape`: rows with replacement, and features without, as many as in `drawn_shape`."""
+    key = _key(_key(seed, _MEMBERS), index)
+    picks = _hashes(_key(key, _ROWS), drawn_shape[0]) % np.uint64(shape[0])
+    counts = np.bincount(picks.astype(np.intp))
+    rows = np.flatnonzero(counts)
+    shuffled = _hashes(_key(key, _FEATURES), shape[1]).argsort()
+    return Draw(rows, counts[rows], np.sort(shuffled[: drawn_shape[1]]), _key(key, _TREES) >> 32)
+
+
+def k_means_seed(seed: int) -> int:
+    return _key(seed, _K_MEANS) >> 32
+
+
+def _key(key: int, counter: int) -> int:
+    return int(_hashes(key, 1, first=counter)[0])
+
+
+def _hashes(key: int, n: int, first: int = 0) -> np.ndarray:
+    """`n` outputs of SplitMix64, the generator that the backends use. No two are equal."""
+    z = np.uint64(key) + np.arange(first + 1, first + n + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
