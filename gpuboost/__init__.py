@@ -1,6 +1,22 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
-from gpuboost.estimators import ClusteredXGBClassifier, XGBClassifier, XGBRegressor
+from gpuboost.estimators import (
+    ClusteredXGBClassifier,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    XGBClassifier,
+    XGBRegressor,
+)
 
 __version__ = "0.1.0"
-__all__ = ["ClusteredXGBClassifier", "XGBClassifier", "XGBRegressor"]
+__all__ = [
+    "ClusteredXGBClassifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "XGBClassifier",
+    "XGBRegressor",
+]

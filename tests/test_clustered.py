@@ -17,7 +17,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import ClusteredXGBClassifier, XGBClassifier, XGBRegressor
 from gpuboost.training import clustered, k_means
-from gpuboost.training.member_draws import _hashes, draw_member, hold_out
+from gpuboost.training.member_draws import draw_member, hold_out
+from gpuboost.training.randomness import keys_of
 from tests.support import REPOSITORY, assert_same_model, make_table
 
 # BaggingClassifier fails this check too.
@@ -169,7 +170,10 @@ def test_the_ensembles_device_overrides_the_estimators(cuda):
 
 
 def test_draws_are_uniform_and_the_same_on_any_machine():
-    assert _hashes(0, 2).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]  # SplitMix64's known outputs
+    assert keys_of(0, range(2)).tolist() == [
+        0xE220A8397B1DCDAF,
+        0x6E789E6AA1B965F4,
+    ]  # SplitMix64's known outputs
     draws = [draw_member(0, index, (1000, 10), (1000, 3)) for index in range(300)]
     assert all(draw.counts.sum() == 1000 and len(set(draw.features)) == 3 for draw in draws)
     assert np.mean([len(draw.rows) for draw in draws]) == pytest.approx(632, abs=3)

@@ -4,7 +4,6 @@ import os
 import pickle
 import warnings
 
-import numpy as np
 import pytest
 
 from gpuboost import XGBClassifier, __main__
@@ -104,6 +103,25 @@ def test_a_model_fitted_on_a_gpu_predicts_without_cupy(cuda, tmp_path):
     assert bytes.fromhex(printed) == model.predict_proba(X).tobytes()
 
 
+def test_a_child_forked_after_cuda_was_used_falls_back_to_the_cpu():
+    code = """
+import os, warnings
+from tests.emulator import Device, emulating
+with emulating(Device()) as cupy:
+    parent = fit(max_depth=1).device_
+    if os.fork() == 0:
+        cupy.cuda.runtime.getDevice = None  # any call now fails, as it would
+        warnings.simplefilter("ignore")
+        print(parent, fit().device_, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+    assert (
+        run_python(FIT_IN_A_NEW_PROCESS + code, env=os.environ | {"GPUBOOST_DEVICE": "auto"})
+        == "cuda:0 cpu\n"
+    )
+
+
 def test_fit_fork_and_fit_again():
     code = """
 import multiprocessing
@@ -148,8 +166,6 @@ def test_the_report_compares_the_backends(cuda, capsys):
 
 
 def test_the_report_fails_if_the_backends_differ(emulator, monkeypatch, capsys):
-    monkeypatch.setattr(
-        cuda_backend.CudaBackend, "log", lambda self, values: self.xp.log(values) + np.pi * values
-    )
+    monkeypatch.setattr(cuda_backend.CudaStages, "update_scores", lambda *arguments: None)
     assert __main__.main() == 1
     assert "FAILED" in capsys.readouterr().out

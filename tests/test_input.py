@@ -67,6 +67,25 @@ def test_polars_frames():
     np.testing.assert_array_equal(model.predict(frame[["x", "n"]]), model.predict(frame))
 
 
+@pytest.mark.parametrize("names", [[0, 1, 2], ["a", 0, 2.5]], ids=str)
+def test_columns_are_matched_by_labels_of_any_type(names):
+    frame = FRAME.set_axis(names, axis=1)
+    model = fit(frame, Y)
+    np.testing.assert_array_equal(model.predict(frame.iloc[:, ::-1]), model.predict(X))
+    assert not hasattr(model, "feature_names_in_")
+
+
+def test_a_row_may_hold_any_kind_of_null():
+    pl, model = pytest.importorskip("polars"), fit(FRAME, Y)
+    rows = [pd.DataFrame([{"a": 1.0, "b": null, "c": 2}]) for null in (None, pd.NA)]
+    for row in [*rows, pl.DataFrame([{"a": 1.0, "b": None, "c": 2}]), [[1.0, pd.NA, 2]]]:
+        assert model.predict(row) == model.predict([[1, np.nan, 2]])
+
+
+def test_numbers_held_as_objects_are_labels():
+    assert XGBClassifier().fit(X, Y.astype(object)).score(X, Y.astype(object)) > 0.9
+
+
 def test_columns_are_matched_by_name():
     model = fit(FRAME, Y)
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
@@ -137,6 +156,7 @@ BAD_FITS = [
     ({"eval_set": [(X[:, :2], Y)]}, r"X of eval_set\[0\] has 2 features"),
     ({"eval_set": [(X, Y[:5])]}, r"y of eval_set\[0\] has 5 values"),
     ({"eval_set": [(X, Y)], "sample_weight_eval_set": []}, "sample_weight_eval_set has 0 entries"),
+    ({"eval_set": [(X, Y)], "sample_weight_eval_set": [Y * 1e300]}, r"largest weight of eval_set\[0\]"),
     ({"verbose": -1}, "verbose must be"),
 ]
 
@@ -199,7 +219,7 @@ def test_bad_predictions():
         XGBClassifier().predict(X)
     with pytest.raises(ValueError, match="X has 2 features, but XGBRegressor is expecting 3"):
         fit(X, Y).predict(X[:, :2])
-    for rounds in [(0, 3), (2, 1), (-1, 1)]:
+    for rounds in [(0, 3), (2, 1), (-1, 1), 2]:
         with pytest.raises(ValueError, match="iteration_range"):
             fit(X, Y).predict(X, iteration_range=rounds)
 

@@ -5,16 +5,28 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuboost import XGBClassifier, XGBRegressor
+import gpuboost
+from gpuboost import XGBClassifier
 from tests.support import make_table
 
-# scikit-learn's gradient boosting fails this check too.
-TIES = {"check_sample_weight_equivalence_on_dense_data": "weights and repeats round tied gains differently"}
+ESTIMATORS = [
+    gpuboost.XGBClassifier(n_estimators=20),
+    gpuboost.XGBRegressor(n_estimators=20),
+    gpuboost.DecisionTreeClassifier(),
+    gpuboost.DecisionTreeRegressor(),
+    gpuboost.RandomForestClassifier(10),
+    gpuboost.RandomForestRegressor(10),
+]
 
 
-@parametrize_with_checks(
-    [XGBClassifier(n_estimators=20), XGBRegressor(n_estimators=20)], expected_failed_checks=lambda _: TIES
-)
+def expected_failures(estimator):
+    """Only those that scikit-learn's counterpart has too. Its single trees have none."""
+    reason = "weights and repeated rows give other draws, or round tied gains differently"
+    is_single_tree = type(estimator).__name__.startswith("DecisionTree")
+    return {} if is_single_tree else {"check_sample_weight_equivalence_on_dense_data": reason}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -52,9 +52,14 @@ def cuda_obstacle(ordinal: int | None) -> str | None:
     except Exception as error:
         return (
             f"CuPy cannot run a kernel ({type(error).__name__}: {error}). Check that `nvidia-smi` lists a "
-            f"GPU and that CUDA_VISIBLE_DEVICES does not hide it. The CuPy for this driver is: {remedy}"
+            "GPU, that CUDA_VISIBLE_DEVICES does not hide it, and that this process was not forked from one "
+            f"that had used CUDA. The CuPy for this driver is: {remedy}"
         )
     return None
+
+
+if sys.platform != "win32":  # CUDA does not survive a fork, so a child must find out for itself
+    os.register_at_fork(after_in_child=cuda_obstacle.cache_clear)
 
 
 @cache

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_values
 from gpuboost.backends.layout import N_STATS, Array, Page
@@ -38,6 +39,7 @@ def fit_bins(backend: Backend, table: Array, max_bin: int, fine_tails: bool = Fa
     isolate the extremes of a skewed column.
     """
     n_bins = max_bin - 1 if max_bin in (2**8, 2**16) else max_bin  # so that the missing bin fits the integer
+    table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
     n_rows, n_features = table.shape
     n_sampled = max(_FINE_SAMPLE_ROWS if fine_tails else MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins)
     sample = table[_sample_rows(n_rows, n_sampled)] if n_rows > n_sampled else table

@@ -8,20 +8,21 @@ from scipy.sparse import issparse
 
 from gpuboost.backends.arrays import as_device_array, is_on_device
 from gpuboost.backends.layout import Array
+from gpuboost.data.targets import is_missing_value
 
 MAX_ROWS = 2**31 - 2**20
 
 
 class Table(NamedTuple):
     values: Array  # (n_rows, n_features) float32 or float64, on the host or the device; NaN is missing
-    feature_names: tuple[str, ...] | None
+    feature_names: tuple[Any, ...] | None
 
 
 class Schema(NamedTuple):
     """What a model knows about the columns that it was fitted on."""
 
     n_features: int
-    feature_names: tuple[str, ...] | None
+    feature_names: tuple[Any, ...] | None
     owner: str  # the estimator's name, for messages
 
 
@@ -56,6 +57,8 @@ def _read_array(X: Any, name: str) -> Array:
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     try:
         values = as_device_array(X) if is_on_device(X) else np.asarray(X)
+        if values.dtype.kind == "O":
+            values = np.where(np.vectorize(is_missing_value, [bool])(values), np.nan, values)
         if values.dtype.kind in "OUS":
             values = values.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -75,32 +78,39 @@ def _read_array(X: Any, name: str) -> Array:
 def _read_frame(X: Any, name: str, schema: Schema | None) -> Table:
     frame = nw.from_native(X, eager_only=True)
     columns = frame.columns
-    has_names = all(isinstance(column, str) for column in columns)
-    if has_names and schema is not None and schema.feature_names not in (None, tuple(columns)):
-        _check_same_columns(columns, schema, name)
-        frame = frame[:, list(schema.feature_names or ())]
+    if schema is not None and schema.feature_names not in (None, tuple(columns)):
+        fitted = schema.feature_names or ()
+        # A frame made from a bare array has only positions for names, which say nothing against named ones.
+        positions = tuple(range(len(fitted)))
+        if set(fitted) == set(columns) or positions not in (fitted, tuple(columns)):
+            _check_same_columns(columns, schema, name)
+            places = {column: place for place, column in enumerate(columns)}
+            frame = frame[:, [places[column] for column in fitted]]
 
     dtypes = frame.schema
-    for column, dtype in dtypes.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean):
+    for place, (column, dtype) in enumerate(dtypes.items()):
+        # A column of nothing but nulls, as in a single row, can have any type.
+        if not (dtype.is_numeric() or dtype == nw.Boolean or frame[:, place].is_null().all()):
             raise ValueError(
                 f"Column {column!r} of {name} has type {dtype}. Encode it as numbers, for example with "
                 "sklearn.preprocessing.OrdinalEncoder."
             )
     fits_float32 = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
     is_narrow = all(dtype in fits_float32 for dtype in dtypes.values())
-    float_type = np.float32 if is_narrow else np.float64
-    if nw.dependencies.is_pandas_dataframe(native := frame.to_native()):
-        values = native.to_numpy(float_type, na_value=np.nan)  # a view, if the frame is one block of floats
-    else:
+    if not nw.dependencies.is_pandas_dataframe(native := frame.to_native()):
         values = frame.select(nw.all().cast(nw.Float32 if is_narrow else nw.Float64)).to_numpy()
-    return Table(values, tuple(dtypes) if has_names else None)
+    elif all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes.values()):
+        # A view, if the frame is one block of floats.
+        values = native.to_numpy(np.float32 if is_narrow else np.float64, na_value=np.nan)
+    else:
+        values = native.to_numpy(object, na_value=np.nan).astype(np.float64)
+    return Table(values, tuple(dtypes))
 
 
 def _check_same_columns(columns: list[str], schema: Schema, name: str) -> None:
     fitted = schema.feature_names or ()
     faults = [
-        f"{label}: {sorted(names)}"
+        f"{label}: {sorted(names, key=str)}"
         for label, names in [("missing", set(fitted) - set(columns)), ("unseen", set(columns) - set(fitted))]
         if names
     ]

@@ -9,6 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 from gpuboost.backends.arrays import to_host
 
 _MAX_COUNTED_RANGE = 2**16
+_SMALLEST_SIZE, _LARGEST_SIZE = 1e-20, 1e30  # of a gradient; leaves room on both sides within a float32
 
 
 def _read_column(column: Any, n_rows: int, name: str) -> np.ndarray:
@@ -29,14 +30,14 @@ def _read_column(column: Any, n_rows: int, name: str) -> np.ndarray:
     if np.ma.is_masked(column):
         is_missing = np.ma.getmaskarray(column)
     elif values.dtype.kind == "O":
-        is_missing = np.fromiter(map(_is_missing, values), bool, n_rows)
+        is_missing = np.fromiter(map(is_missing_value, values), bool, n_rows)
     else:
         is_missing = values != values
     _refuse_rows(is_missing, f"{name} contains NaN or a missing value", "Drop or fill those rows.")
     return values
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing_value(value: Any) -> bool:
     # NaN is unequal to itself, and comparing pandas' NA gives NA again.
     differs = value != value
     return value is None or not (differs is False or differs is np.False_)
@@ -68,7 +69,7 @@ def read_weights(column: Any, n_rows: int, name: str = "sample_weight") -> np.nd
     return weights
 
 
-def read_classes(column: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def read_classes(column: Any, n_rows: int, least: int = 2) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each row's index among them as float64."""
     labels = _read_column(column, n_rows, "y")
     try:
@@ -82,7 +83,7 @@ def read_classes(column: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
                 f"Unknown label type: y is continuous (it holds {label}), but a classifier needs discrete "
                 "classes. Use a regressor."
             )
-    if len(classes) < 2:
+    if len(classes) < least:
         raise ValueError(f"y holds only one class ({classes[0]}); a classifier needs at least two.")
     return classes, codes
 
@@ -105,3 +106,16 @@ def read_known_classes(column: Any, n_rows: int, classes: np.ndarray, name: str)
     example = labels[is_unknown.argmax()]
     _refuse_rows(is_unknown, f"{name} has a label that y lacks ({example})", "Drop those rows.")
     return np.searchsorted(classes, labels).astype(np.float64)
+
+
+def check_size(what: str, size: float, remedy: str) -> None:
+    if size != 0 and not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
+        raise ValueError(
+            f"{what} is {size:.3g}, outside [{_SMALLEST_SIZE}, {_LARGEST_SIZE}]. Rescale {remedy}."
+        )
+
+
+def check_magnitudes(labels: np.ndarray, weights: np.ndarray | None, whose: str = "") -> None:
+    heaviest = 1.0 if weights is None else float(weights.max())
+    check_size(f"The largest weight{whose}", heaviest, "the weights")
+    check_size(f"The largest weighted label{whose}", heaviest * float(max(labels.max(), -labels.min())), "y")

@@ -1,6 +1,16 @@
 """The scikit-learn face of the library."""
 
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
+from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
 
-__all__ = ["ClusteredXGBClassifier", "XGBClassifier", "XGBRegressor"]
+__all__ = [
+    "ClusteredXGBClassifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "XGBClassifier",
+    "XGBRegressor",
+]

@@ -16,6 +16,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.model import Ensemble
+from gpuboost.model.structure import preorder
 from gpuboost.training.params import check_number
 
 _WALKS_WORTH_A_GPU = 2**20  # rows times trees; less host work is over before a copy to the device would be
@@ -37,9 +38,14 @@ class Estimator(BaseEstimator):
     @property
     def feature_names_in_(self) -> np.ndarray:
         self._check_fitted()
-        if self._schema.feature_names is None:
+        names = self._schema.feature_names
+        if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("feature_names_in_ exists only after fitting on a frame with named columns.")
-        return np.array(self._schema.feature_names, object)
+        return np.array(names, object)
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of `__init__`, which passes its `locals()`, as scikit-learn expects."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -77,13 +83,21 @@ class Estimator(BaseEstimator):
         with self._prediction_backend(table, len(trees.roots)) as backend:
             return placed_like(finish(backend, backend.predict(table, trees)), table)
 
+    def _leaves(self, table: Array, trees: Ensemble) -> Array:
+        """Each row's leaf in each CART tree, (n_rows, n_trees), numbered as in `tree_`."""
+        with self._prediction_backend(table, trees.n_trees) as backend:
+            leaves = backend.apply(table, pack_trees(trees, table.dtype, range(trees.n_rounds)))
+            nodes = leaves.T + backend.upload(trees.tree_starts[:-1])
+            return placed_like(backend.upload(preorder(trees))[nodes], table)
+
 
 class Classifier(ClassifierMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted rightly."""
-        return float(
-            accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
-        )
+        labels, predictions = (np.asarray(to_host(each)) for each in (y, self.predict(X)))
+        if predictions.dtype == object:  # scikit-learn takes numbers only in an array of their own type
+            labels, predictions = np.array(labels.tolist()), np.array(predictions.tolist())
+        return float(accuracy_score(labels, predictions, sample_weight=to_host(sample_weight)))
 
 
 class Regressor(RegressorMixin):

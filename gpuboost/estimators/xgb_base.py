@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Table, read_table
-from gpuboost.data.targets import read_weights
+from gpuboost.data.targets import check_magnitudes, read_weights
 from gpuboost.estimators.base import Estimator
 from gpuboost.model import Ensemble
 from gpuboost.training.boosting import Evaluation, boost
@@ -80,6 +80,10 @@ class XGBModel(Estimator):
         Only if X was a data frame with text column names.
     """
 
+    objective: str | None
+    eval_metric: str | Sequence[str] | None
+    early_stopping_rounds: int | None
+
     def __init__(
         self,
         *,
@@ -105,27 +109,7 @@ class XGBModel(Estimator):
         n_jobs: int | None = None,
         device: str | None = "auto",
     ) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.min_child_weight = min_child_weight
-        self.gamma = gamma
-        self.reg_lambda = reg_lambda
-        self.reg_alpha = reg_alpha
-        self.max_delta_step = max_delta_step
-        self.subsample = subsample
-        self.colsample_bytree = colsample_bytree
-        self.colsample_bylevel = colsample_bylevel
-        self.colsample_bynode = colsample_bynode
-        self.scale_pos_weight = scale_pos_weight
-        self.base_score = base_score
-        self.max_bin = max_bin
-        self.objective = objective
-        self.eval_metric = eval_metric
-        self.early_stopping_rounds = early_stopping_rounds
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.device = device
+        self._store_parameters(locals())
 
     @property
     def best_iteration(self) -> int:
@@ -163,6 +147,7 @@ class XGBModel(Estimator):
             values = read_table(X, f"X of eval_set[{index}]", self._schema_of(table)).values
             labels = read_labels(y, len(values), f"y of eval_set[{index}]")
             weight = read_weights(weight, len(values), f"sample_weight_eval_set[{index}]")
+            check_magnitudes(labels, weight, f" of eval_set[{index}]")
             datasets.append(Dataset(values, labels, weight).without_weightless_rows())
         return datasets
 
@@ -180,7 +165,12 @@ class XGBModel(Estimator):
             raise ValueError(
                 "early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit."
             )
-        print_every = 1 if verbose is True else check_number("verbose", verbose or 0, "[0, inf)", Integral)
+        print_every = check_number(
+            "verbose",
+            int(verbose) if isinstance(verbose, bool | np.bool_) else verbose or 0,
+            "[0, inf)",
+            Integral,
+        )
         evaluation = Evaluation(
             eval_sets, choose_metrics(self.eval_metric, objective, eval_sets), print_every
         )
@@ -203,6 +193,8 @@ class XGBModel(Estimator):
 
     def _rounds(self, iteration_range: tuple[int, int] | None) -> range:
         n_rounds = self.ensemble_.n_rounds
+        if iteration_range is not None and np.shape(iteration_range) != (2,):
+            raise ValueError(f"iteration_range must be a pair (first, stop), got {iteration_range!r}.")
         if iteration_range is None or tuple(iteration_range) == (0, 0):
             return range(n_rounds if self._best is None else self.best_iteration + 1)
         first, stop = (

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.training.randomness import keys_of
+
 _HOLD_OUT, _MEMBERS, _K_MEANS = range(3)  # streams of the ensemble's seed
 _ROWS, _FEATURES, _TREES = range(3)  # streams of a member's key
 
@@ -23,7 +25,7 @@ def hold_out(seed: int, labels: np.ndarray, fraction: float) -> np.ndarray:
     codes = labels.astype(np.intp)
     sizes = np.bincount(codes)
     quotas = np.minimum(np.maximum(np.rint(fraction * sizes), 1), sizes - 1)
-    order = np.lexsort((_hashes(_key(seed, _HOLD_OUT), len(codes)), codes))
+    order = np.lexsort((keys_of(_key(seed, _HOLD_OUT), range(len(codes))), codes))
     place_in_class = np.empty(len(codes), np.intp)
     place_in_class[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return place_in_class < quotas[codes]
@@ -32,10 +34,10 @@ def hold_out(seed: int, labels: np.ndarray, fraction: float) -> np.ndarray:
 def draw_member(seed: int, index: int, shape: tuple[int, int], drawn_shape: tuple[int, int]) -> Draw:
     """From a table of `shape`: rows with replacement, and features without, as many as in `drawn_shape`."""
     key = _key(_key(seed, _MEMBERS), index)
-    picks = _hashes(_key(key, _ROWS), drawn_shape[0]) % np.uint64(shape[0])
+    picks = keys_of(_key(key, _ROWS), range(drawn_shape[0])) % np.uint64(shape[0])
     counts = np.bincount(picks.astype(np.intp))
     rows = np.flatnonzero(counts)
-    shuffled = _hashes(_key(key, _FEATURES), shape[1]).argsort()
+    shuffled = keys_of(_key(key, _FEATURES), range(shape[1])).argsort()
     return Draw(rows, counts[rows], np.sort(shuffled[: drawn_shape[1]]), _key(key, _TREES) >> 32)
 
 
@@ -44,12 +46,4 @@ def k_means_seed(seed: int) -> int:
 
 
 def _key(key: int, counter: int) -> int:
-    return int(_hashes(key, 1, first=counter)[0])
-
-
-def _hashes(key: int, n: int, first: int = 0) -> np.ndarray:
-    """`n` outputs of SplitMix64, the generator that the backends use. No two are equal."""
-    z = np.uint64(key) + np.arange(first + 1, first + n + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return int(keys_of(key, range(counter, counter + 1))[0])

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Self
 
+import numpy as np
+
 from gpuboost.backends.layout import Rules
 from gpuboost.training.randomness import read_seed
 
@@ -30,6 +32,12 @@ def check_number(name: str, value: Any, interval: str, kind: type = Real) -> Any
             f"{name} must be {'an integer' if kind is Integral else 'a number'} in {interval}, got {value!r}."
         )
     return int(number) if kind is Integral else float(number)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 
 def read_seed(random_state: Any) -> int:
@@ -19,9 +20,16 @@ def read_seed(random_state: Any) -> int:
     return int(random_state) % 2**63
 
 
+def read_fresh_seed(random_state: Any) -> int:
+    """As `read_seed`, but None draws from NumPy's global state, as it does in scikit-learn."""
+    return read_seed(check_random_state(None) if random_state is None else random_state)
+
+
 def keys_of(seed: int, numbers: range) -> np.ndarray:
-    """Those outputs of the SplitMix64 generator seeded with `seed`, as uint64."""
-    keys = (np.array(numbers, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    """Those outputs of the SplitMix64 generator seeded with `seed`, as uint64. No two are equal."""
+    keys = (np.arange(numbers.start, numbers.stop, dtype=np.uint64) + np.uint64(1)) * np.uint64(
+        0x9E3779B97F4A7C15
+    ) + np.uint64(seed)
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
     return keys

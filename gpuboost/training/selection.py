@@ -14,7 +14,7 @@ def select_bins(bins: Bins, features: np.ndarray) -> Bins:
     sizes = np.diff(bins.offsets)[features]
     offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(bins.offsets.dtype)
     cells = np.arange(offsets[-1]) + np.repeat(bins.offsets[features] - offsets[:-1], sizes)
-    return Bins(offsets, bins.thresholds[cells])
+    return Bins(offsets, bins.thresholds[cells], bins.ranges[:, cells])
 
 
 def select_page(backend: Backend, page: Page, rows: np.ndarray, features: np.ndarray, bins: Bins) -> Page:

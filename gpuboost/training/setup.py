@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.layout import Rules
+from gpuboost.data.targets import check_magnitudes, check_size
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import Objective
 from gpuboost.training.params import BoostingParams
-
-_SMALLEST_SIZE, _LARGEST_SIZE = 1e-20, 1e30  # of a gradient; leaves room on both sides within a float32
 
 
 class Setup(NamedTuple):
@@ -25,21 +24,13 @@ def set_up(dataset: Dataset, objective: Objective, params: BoostingParams) -> Se
     table, labels, weights = dataset.without_weightless_rows()
     weights = objective.training_weights(labels, weights, params.scale_pos_weight)
     lightest, heaviest = (1.0, 1.0) if weights is None else (float(weights.min()), float(weights.max()))
-    _check_size("The largest weight", heaviest, "the weights")
-    _check_size("The largest weighted label", heaviest * float(max(labels.max(), -labels.min())), "y")
+    check_magnitudes(labels, weights)
     base_scores = objective.base_scores(labels, weights, params.base_score)
     gradient_size = objective.gradient_size(labels, base_scores)
-    _check_size("The largest weighted distance of y from base_score", heaviest * gradient_size, "y")
+    check_size("The largest weighted distance of y from base_score", heaviest * gradient_size, "y")
 
     # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
     rules = params.rules(table.shape[1], noise_gain, finest_shift)
     return Setup(Dataset(table, labels, weights), objective, params, rules, base_scores)
-
-
-def _check_size(what: str, size: float, remedy: str) -> None:
-    if size != 0 and not _SMALLEST_SIZE <= size <= _LARGEST_SIZE:
-        raise ValueError(
-            f"{what} is {size:.3g}, outside [{_SMALLEST_SIZE}, {_LARGEST_SIZE}]. Rescale {remedy}."
-        )

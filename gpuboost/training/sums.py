@@ -11,6 +11,8 @@ from gpuboost.backends.layout import Array
 def to_fixed_point(values: Array, xp: ModuleType = np) -> tuple[Array, float]:
     """int64 values whose sum cannot overflow, and what 1 is worth in them."""
     largest = max(float(values.max()), -float(values.min()))
+    if not math.isfinite(largest):
+        raise OverflowError("Training diverged: a score is no longer finite. Lower learning_rate.")
     shift = min(62 - len(values).bit_length() - math.frexp(largest)[1], 1000)
     return xp.rint(values * 2.0**shift).astype(np.int64), 2.0**-shift
 

@@ -37,6 +37,14 @@ def make_cupy(device):
         out[...] = new_array(device, inexact(np.cumsum(unwrap(a), dtype=out.dtype)))
         return out
 
+    def bincount(x, weights=None, minlength=None):
+        counts = np.bincount(unwrap(x), unwrap(weights), minlength or 0)
+        # A device adds in any order, which only whole numbers survive.
+        is_exact = weights is None or (
+            (unwrap(weights) % 1 == 0).all() and abs(unwrap(weights)).sum() < 2**53
+        )
+        return new_array(device, counts if is_exact else inexact(counts))
+
     def searchsorted(a, v, side="left"):
         return operation(np.searchsorted)(a, v, side)
 
@@ -48,7 +56,7 @@ def make_cupy(device):
         cuda=_make_cuda(device),
         **{
             f.__name__: f
-            for f in (empty, zeros, ones, arange, asarray, ascontiguousarray, cumsum, searchsorted)
+            for f in (empty, zeros, ones, arange, asarray, ascontiguousarray, cumsum, bincount, searchsorted)
         },
         **{
             name: operation(getattr(np, name))

@@ -19,6 +19,7 @@ from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.twigs import TwigRules
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
+_BLOCKS_PER_CALL = 2**15  # times trees, per thread: about a tenth of a second, after which Ctrl-C is heard
 
 
 class CpuBackend(Backend):
@@ -71,7 +72,11 @@ class CpuBackend(Backend):
         block_rows = min(flat.n_rows, predict.BLOCK_ROWS)
         keys = np.empty((self._team.size, trees.n_used_features, block_rows), flat.bits.dtype)
         leaves = np.empty((self._team.size, block_rows), np.uint32)
-        self._team.run(predict.predict, flat, trees, out, keys, leaves)
+        step = self._team.size * predict.BLOCK_ROWS * max(8, _BLOCKS_PER_CALL // max(len(trees.roots), 1))
+        for first in range(0, flat.n_rows, step):
+            self._team.run(
+                predict.predict, (first, min(first + step, flat.n_rows)), flat, trees, out, keys, leaves
+            )
 
     def probabilities(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         n_outputs, n_rows = scores.shape

@@ -60,13 +60,14 @@ def update_scores(
 def _predict_block(
     task: int,
     worker: int,
+    first_row: int,
     table: Table,
     trees: PackedTrees,
     out: Outputs,
     keys: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    begin = task * BLOCK_ROWS
+    begin = first_row + task * BLOCK_ROWS
     leaves, width = scratch[worker, : min(BLOCK_ROWS, table.n_rows - begin)], trees.value_width
     for i in range(trees.n_used_features):
         read_keys(table, begin, trees.features[i], keys[worker, i, : len(leaves)])
@@ -85,7 +86,14 @@ def _predict_block(
 
 @compiled
 def predict(
-    board: np.ndarray, table: Table, trees: PackedTrees, out: Outputs, keys: np.ndarray, scratch: np.ndarray
+    board: np.ndarray,
+    span: tuple[int, int],
+    table: Table,
+    trees: PackedTrees,
+    out: Outputs,
+    keys: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    """`keys` is (n_workers, n_used_features, rows in a block), and `scratch` as for `update_scores`."""
-    parallel_for(board, -(-table.n_rows // BLOCK_ROWS), _predict_block, (table, trees, out, keys, scratch))
+    """Walk a `span` of whole blocks. `keys` is (n_workers, n_used_features, rows in a block)."""
+    n_tasks = -(-(span[1] - span[0]) // BLOCK_ROWS)
+    parallel_for(board, n_tasks, _predict_block, (span[0], table, trees, out, keys, scratch))

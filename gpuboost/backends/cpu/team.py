@@ -21,11 +21,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import atomic_add, compiled, element_pointer, inlined, internal
+from gpuboost.backends.cpu.compiler import (
+    atomic_add,
+    compiled,
+    element_pointer,
+    inlined,
+    internal,
+    specialised,
+)
 
 # Places on the board, the int64 array that a team shares. Those written often have a cache line each.
 _TICKET = 0  # the number of tasks in the high half, the next one to claim in the low half
-_ENTRY, _ARGUMENTS, _CLOSED, _SIZE = 1, 2, 3, 4
+_ENTRY, _ARGUMENTS, _CLOSED, _SIZE, _IN_CALL = 1, 2, 3, 4, 5
 _FINISHED, _FAILED = 8, 9
 _NAPS = 16
 _LOCKS, _N_LOCKS = 24, 64
@@ -65,14 +72,18 @@ class Team:
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a compiled `function(board, *arguments)`, which may pass the board to `parallel_for`."""
+        if not getattr(function, "signatures", True):  # rather than have helpers spin while it compiles
+            specialised(function, (self.board, *arguments))
         while len(self._helpers) + 1 < self.size:
             helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
             helper.start()
             self._helpers.append(helper)
+        self.board[_IN_CALL] = 1  # helpers stay awake, even if the function must first be loaded
         if n_asleep := self.board.item(_NAPS) - self._n_woken:
             self._n_woken += n_asleep
             self._alarm.release(n_asleep)
         function(self.board, *arguments)
+        self.board[_IN_CALL] = 0
         if self.board.item(_FAILED):
             raise RuntimeError("A task of a compiled loop raised an exception")
 
@@ -134,7 +145,7 @@ def _work(board: np.ndarray, worker: int) -> bool:
 def _serve(board: np.ndarray, worker: int) -> None:
     idle_turns = 0
     while idle_turns < _TURNS_BEFORE_NAP and not _load(board, _CLOSED):
-        idle_turns = 0 if _work(board, worker) else idle_turns + 1
+        idle_turns = 0 if _work(board, worker) or _load(board, _IN_CALL) else idle_turns + 1
         _yield_processor()
     atomic_add(board, _NAPS, 1)
 

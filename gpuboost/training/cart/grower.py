@@ -104,7 +104,7 @@ class CartGrower:
             totals = np.array([fixed_sum(weights[tree], backend.xp) for tree in range(len(keys))])
             twigs["min_weight"] = settings.min_weight_fraction_leaf * totals[twigs["tree"]]
         self._grow_twigs(sample, twigs)
-        return assemble(backend, self._grove, trunk, (len(keys), self.table), settings)
+        return settings.pruned(assemble(backend, self._grove, trunk, (len(keys), self.table), settings))
 
     def _grow_trunk(
         self, loop: LevelLoop, bins: Bins, sample: Sample, centre: float, keys: np.ndarray

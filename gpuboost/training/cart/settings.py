@@ -1,18 +1,32 @@
-"""What a CART tree is asked to do."""
+"""What a CART tree is asked to do: scikit-learn's parameters, checked."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.layout import Array
-from gpuboost.backends.twigs import Impurity
-from gpuboost.training.params import UNLIMITED_DEPTH
+from gpuboost.backends.twigs import MAX_VALUES, Impurity
+from gpuboost.model import Ensemble
+from gpuboost.model.pruning import beyond_best_leaves, not_worth_their_cost, relative_gains
+from gpuboost.training.params import UNLIMITED_DEPTH, check_number
+
+_CLASS_CRITERIA = {"gini": Impurity.GINI, "entropy": Impurity.ENTROPY, "log_loss": Impurity.ENTROPY}
+# Friedman's score ranks the splits of a node as squared error does.
+_VALUE_CRITERIA = dict.fromkeys(["squared_error", "friedman_mse", "mse"], Impurity.VARIANCE)
+
+
+class Labels(NamedTuple):
+    values: Array  # (n_rows, n_targets) float64, on the backend; a class is its index
+    centre: float = 0.0  # a typical value of a regression target, from which histograms measure it
 
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """scikit-learn's parameters of a tree, checked, and with fractions turned into counts."""
+    """The parameters of a tree, with fractions turned into counts."""
 
     impurity: Impurity
     n_targets: int
@@ -24,13 +38,99 @@ class TreeSettings:
     min_weight_fraction_leaf: float = 0.0
     monotonic_cst: np.ndarray | None = None  # for one target of at most two classes
     max_bins: int | None = 255
+    min_impurity_decrease: float = 0.0
+    min_impurity_split: float = 0.0
+    max_leaf_nodes: int | None = None
+    ccp_alpha: float = 0.0
 
     @property
     def is_binary_gini(self) -> bool:
         """The Gini impurity of two classes is twice the variance of the class, which is one sum fewer."""
         return self.impurity == Impurity.GINI and self.n_classes == (2,)
 
+    def pruned(self, trees: Ensemble) -> Ensemble:
+        """Grown trees, cut back by the rules that weigh a split's gain."""
+        if self.min_impurity_split and trees.impurity is not None:
+            trees = trees.collapsed(trees.impurity <= self.min_impurity_split)
+        if self.min_impurity_decrease:
+            trees = trees.collapsed(relative_gains(trees) + np.finfo(float).eps < self.min_impurity_decrease)
+        if self.max_leaf_nodes:
+            trees = trees.collapsed(beyond_best_leaves(trees, self.max_leaf_nodes))
+        return trees.collapsed(not_worth_their_cost(trees, self.ccp_alpha)) if self.ccp_alpha else trees
 
-class Labels(NamedTuple):
-    values: Array  # (n_rows, n_targets) float64, on the backend; a class is its index
-    centre: float = 0.0  # a typical value of a regression target, from which histograms measure it
+
+def read_settings(
+    params: Mapping[str, Any], shape: tuple[int, int], n_targets: int, n_classes: tuple[int, ...]
+) -> TreeSettings:
+    """Check an estimator's parameters for a table of `shape`. Any that it lacks keep their defaults."""
+    n_rows, n_features = shape
+
+    def number(name: str, default: Any, interval: str, kind: type = Real) -> Any:
+        value = params.get(name, default)
+        return None if value is None and default is None else check_number(name, value, interval, kind)
+
+    def rows(name: str, least: int, fractions: str) -> int:
+        if isinstance(params.get(name, least), Integral):
+            return min(number(name, least, f"[{least}, inf)", Integral), n_rows + 1)
+        return max(least, math.ceil(number(name, least, fractions) * n_rows))
+
+    criteria = _CLASS_CRITERIA if n_classes else _VALUE_CRITERIA
+    criterion = params.get("criterion", next(iter(criteria)))
+    if criterion not in list(criteria):
+        raise ValueError(f"criterion must be one of {list(criteria)}, got {criterion!r}.")
+    if params.get("splitter", "best") != "best":
+        raise ValueError(f"splitter must be 'best', got {params['splitter']!r}.")
+    if (n_values := sum(n_classes) or n_targets) > MAX_VALUES:
+        raise ValueError(
+            f"y has {n_values:,} {'classes' if n_classes else 'targets'}; the limit is {MAX_VALUES:,}."
+        )
+
+    max_leaf_nodes = number("max_leaf_nodes", None, "[2, inf)", Integral)
+    max_depth = number("max_depth", None, "[1, inf)", Integral) or UNLIMITED_DEPTH
+    return TreeSettings(
+        impurity=criteria[criterion],
+        n_targets=n_targets,
+        n_classes=n_classes,
+        max_features=_count_features(params.get("max_features"), n_features, bool(n_classes)),
+        max_depth=min(max_depth, UNLIMITED_DEPTH, (max_leaf_nodes or UNLIMITED_DEPTH + 1) - 1),
+        min_samples_split=rows("min_samples_split", 2, "(0, 1]"),
+        min_samples_leaf=rows("min_samples_leaf", 1, "(0, 1)"),
+        min_weight_fraction_leaf=number("min_weight_fraction_leaf", 0.0, "[0, 0.5]"),
+        monotonic_cst=_read_directions(params.get("monotonic_cst"), n_features, n_targets, n_classes),
+        max_bins=None
+        if params.get("max_bins", 255) is None
+        else number("max_bins", 255, "[2, 65535]", Integral),
+        min_impurity_decrease=number("min_impurity_decrease", 0.0, "[0, inf)"),
+        min_impurity_split=number("min_impurity_split", None, "[0, inf)") or 0.0,
+        max_leaf_nodes=max_leaf_nodes,
+        ccp_alpha=number("ccp_alpha", 0.0, "[0, inf)"),
+    )
+
+
+def _count_features(max_features: Any, n_features: int, is_classifier: bool) -> int:
+    if isinstance(max_features, Integral):
+        return min(check_number("max_features", max_features, "[1, inf)", Integral), n_features)
+    if isinstance(max_features, Real):
+        return max(1, int(check_number("max_features", max_features, "(0, 1]") * n_features))
+    counts = {None: n_features, "sqrt": math.isqrt(n_features), "log2": max(1, n_features.bit_length() - 1)}
+    counts["auto"] = counts["sqrt" if is_classifier else None]  # as scikit-learn had it before 1.3
+    if max_features not in list(counts):
+        raise ValueError(
+            f"max_features must be a count, a fraction or one of {list(counts)}, got {max_features!r}."
+        )
+    return counts[max_features]
+
+
+def _read_directions(
+    given: Any, n_features: int, n_targets: int, n_classes: tuple[int, ...]
+) -> np.ndarray | None:
+    if given is None:
+        return None
+    directions = np.asarray(given)
+    if directions.shape != (n_features,) or not np.isin(directions, (-1, 0, 1)).all():
+        raise ValueError(
+            f"monotonic_cst must hold -1, 0 or 1 for each of the {n_features} features, got {given!r}."
+        )
+    if n_targets > 1 or sum(n_classes) > 2:
+        raise ValueError("monotonic_cst needs a single target, with at most two classes.")
+    return directions if directions.any() else None

@@ -1,0 +1,96 @@
+"""Growing independent trees: one, or a forest on bootstrap samples."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import Array
+from gpuboost.backends.packing import pack_trees
+from gpuboost.data.supervision import Supervision
+from gpuboost.model import Ensemble
+from gpuboost.training.cart.grower import CartGrower
+from gpuboost.training.cart.settings import Labels, TreeSettings
+from gpuboost.training.sums import to_fixed_point, weighted_mean
+
+
+class Bootstrap(NamedTuple):
+    """Draws of rows with replacement. As in scikit-learn, a row's weight is its chance of being drawn."""
+
+    n_draws: int
+    n_rows: int  # of positive weight
+    weights: np.ndarray | None  # of all rows
+    balances_classes: bool = False  # each sample's classes are reweighted to equal totals
+
+    def rows(self) -> np.ndarray:
+        """The rows that can be drawn."""
+        return np.arange(self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+
+    def counter(self, backend: Backend) -> Callable[[np.ndarray], Array]:
+        """A function from the keys of trees to how often each tree draws each of `rows`."""
+        chances = np.ones(1) if self.weights is None else self.weights[self.rows()]
+        are_equal = chances.min() == chances.max()
+        ends = backend.upload(np.empty(0, np.int64) if are_equal else np.cumsum(to_fixed_point(chances)[0]))
+        return lambda keys: backend.count_draws(backend.upload(keys), self.n_draws, self.n_rows, ends)
+
+
+def grow_trees(
+    backend: Backend,
+    table: Array,
+    supervision: Supervision,
+    settings: TreeSettings,
+    keys: np.ndarray,
+    bootstrap: Bootstrap | None = None,
+    report: Callable[[int], object] = lambda n_trees: None,
+) -> Ensemble:
+    """A tree for each key, on rows of positive weight. `report` is told as trees are finished."""
+    labels, _, weights = supervision
+    grower = CartGrower(
+        backend, table, settings, len(keys), counts_rows=weights is None and bootstrap is None
+    )
+    centre = 0.0 if settings.n_classes else weighted_mean(labels[:, 0], None)
+    on_device = Labels(backend.upload(labels), centre)
+    count_draws = bootstrap.counter(backend) if bootstrap else None
+
+    parts = []
+    for first in range(0, len(keys), grower.trees_at_once):
+        batch = keys[first : first + grower.trees_at_once]
+        if count_draws is None:
+            tree_weights = backend.zeros((len(batch), len(labels)), np.float64)
+            tree_weights[...] = 1.0 if weights is None else backend.upload(weights)
+        else:
+            tree_weights = count_draws(batch).astype(np.float64)
+        if bootstrap and bootstrap.balances_classes:
+            _balance(backend, tree_weights, on_device.values, bootstrap.n_draws)
+        parts.append(grower.grow(on_device, tree_weights, batch))
+        report(len(batch))
+    return Ensemble.joined(parts)
+
+
+def out_of_bag_means(
+    backend: Backend, table: Array, trees: Ensemble, keys: np.ndarray, bootstrap: Bootstrap
+) -> np.ndarray:
+    """Each row's mean value, (n_rows, n_values), over the trees that did not draw it; NaN if all did."""
+    xp, table, rows = backend.xp, backend.upload(table), backend.upload(bootstrap.rows())
+    count_draws = bootstrap.counter(backend)
+    sums, n_trees = xp.zeros((trees.n_outputs, len(table))), xp.zeros(len(table))
+    for index in range(trees.n_trees):
+        is_out = xp.ones(len(table))
+        is_out[rows] = count_draws(keys[index : index + 1])[0] == 0
+        sums += (
+            backend.predict(table, pack_trees(trees.trees(index, index + 1), table.dtype, range(1))) * is_out
+        )
+        n_trees += is_out
+    with np.errstate(invalid="ignore"):
+        return (backend.download(sums) / backend.download(n_trees)).T
+
+
+def _balance(backend: Backend, counts: Array, labels: Array, n_draws: int) -> None:
+    xp, codes = backend.xp, labels.astype(np.int64)
+    for tree in range(len(counts)):
+        factors = 1.0
+        for target in range(codes.shape[1]):
+            totals = xp.bincount(codes[:, target], counts[tree])  # whole numbers, so exact in any order
+            factors = factors * (n_draws / (xp.maximum(totals, 1.0) * (totals > 0).sum()))[codes[:, target]]
+        counts[tree] *= factors
