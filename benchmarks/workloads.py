@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks.datasets import Generated, Split, diamonds, flights
-from benchmarks.families import Adapter, boosting
+from benchmarks.families import Adapter, boosting, cart
 from benchmarks.machine import Machine
 
 _HOST_BYTES_PER_CELL = 32  # the table, a float64 copy that some peers make, and room to work
@@ -42,6 +42,8 @@ _BOOSTING = {
     "min_child_weight": 1.0,
 }
 
+_ONCE = {"scikit-learn": 1}  # it takes minutes
+
 WORKLOADS = {
     "flights": Workload(flights, boosting.ADAPTERS, _BOOSTING),
     "diamonds": Workload(diamonds, boosting.ADAPTERS, _BOOSTING),
@@ -50,4 +52,11 @@ WORKLOADS = {
     "10m": Workload(Generated(10_000_000, 28), boosting.ADAPTERS, _BOOSTING),
     "wide": Workload(Generated(400_000, 2000), boosting.ADAPTERS, _BOOSTING, max_repeats={"catboost": 1}),
     "7-classes": Workload(Generated(500_000, 54, n_classes=7), boosting.ADAPTERS, _BOOSTING),
+    "forest": Workload(Generated(200_000, 28), cart.FORESTS, {"n_estimators": 100}, _ONCE),
+    "forest-7-classes": Workload(Generated(200_000, 28, 7), cart.FORESTS, {"n_estimators": 100}, _ONCE),
+    "forest-diamonds": Workload(diamonds, cart.FORESTS, {"n_estimators": 100}, _ONCE),
+    "forest-1m": Workload(Generated(1_000_000, 28), cart.FORESTS, {"n_estimators": 100}, _ONCE),
+    "forest-search": Workload(Generated(700, 10), cart.FOREST_SEARCHES, {"n_estimators": 100}, _ONCE),
+    "adaboost": Workload(Generated(200_000, 28), cart.ADABOOST, {"n_estimators": 50}, _ONCE),
+    "gbdt": Workload(Generated(200_000, 28), cart.GRADIENT_BOOSTING, {"n_estimators": 100}, _ONCE),
 }

@@ -187,7 +187,7 @@ __device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twi
                 : (a * right_weight + b * left_weight) / (left_weight * right_weight);
         if (score <= best.score) continue;
         double between = 0.0;
-        if (direction != 0 || twig.lower > -infinity() || twig.upper < infinity()) {
+        if (direction != 0) {
             const double left_mean = totals.lowest + totals.spread * (double(left) / left_weight);
             const double right_mean = totals.lowest + totals.spread * (double(right) / right_weight);
             if (fmin(left_mean, right_mean) < twig.lower || fmax(left_mean, right_mean) > twig.upper) continue;

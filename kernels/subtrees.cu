@@ -94,7 +94,8 @@ __device__ inline void choose(const Twig& twig, const Source& source, Work& work
     }
 }
 
-// Sends the rows to the front or the back of their segment, and completes the node. Returns where they meet.
+// Sends the rows to the front or the back of their segment, and completes the node. Returns how many
+// went left. Only thread 0 reads the twig after the last barrier.
 __device__ inline int move_rows(const Twig& twig, const Choice& best, const Source& source) {
     const int n = twig.end - twig.begin;
     const u32* rows = source.rows_of(twig);
@@ -124,7 +125,7 @@ __device__ inline int move_rows(const Twig& twig, const Choice& best, const Sour
         node.missing_left = best.has_missing ? best.missing_left : n_left > n - n_left;
         source.grove.is_split[node.middle] = true;
     }
-    return twig.begin + n_left;
+    return n_left;
 }
 
 // Writes the two children, the smaller last. The first may take the place of their parent.
@@ -142,37 +143,34 @@ __device__ inline void write_children(Twig parent, int middle, const Choice& bes
     }
 }
 
-// A block owns a twig at a time.
+// A block owns a twig.
 extern "C" __global__ void __launch_bounds__(512, 1)
     grow_twigs(Wave wave, Chunk table, Sample sample, TwigRules rules, Grove grove, Bench bench) {
     __shared__ Work work;
     const Source source = {table, sample, rules, grove, bench};
     const bool takes_small = blockDim.x == WARP;
-    for (int index = blockIdx.x; index < wave.n_twigs; index += gridDim.x) {
-        if ((wave.twigs[index].end - wave.twigs[index].begin <= SMALL_NODE_ROWS) != takes_small) continue;
-        if (threadIdx.x == 0) work.stack[0] = wave.twigs[index];
-        for (int top = 0; top >= 0;) {
-            __syncthreads();  // the twig and its rows are in place
-            const Twig& twig = work.stack[top];
-            const Totals totals = total_rows(source.rows_of(twig), twig, sample, bench, rules, grove);
-            const bool is_too_small = twig.end - twig.begin < rules.min_split_rows || totals.weight < 2.0 * totals.min_weight;
-            const bool may_split = !totals.is_pure && !is_too_small && twig.depth < rules.max_depth;
-            if (threadIdx.x == 0) {
-                work.totals = totals;
-                work.best.score = -infinity();
-                work.best.feature = NO_FEATURE;
-            }
-            __syncthreads();
-            if (may_split) choose(twig, source, work);
-            const bool splits = work.best.feature != NO_FEATURE;
-            const int middle = splits ? move_rows(twig, work.best, source) : 0;
-            __syncthreads();  // no thread needs the twig any more
-            if (splits && threadIdx.x == 0) {
-                Twig* children = takes_small ? work.stack + top : wave.children + atomicAdd(wave.n_children, 2);
-                write_children(twig, middle, work.best, sample.directions[work.best.feature], children);
-            }
-            top += splits && takes_small ? 1 : -1;
+    if ((wave.twigs[blockIdx.x].end - wave.twigs[blockIdx.x].begin <= SMALL_NODE_ROWS) != takes_small) return;
+    if (threadIdx.x == 0) work.stack[0] = wave.twigs[blockIdx.x];
+    for (int top = 0; top >= 0;) {
+        __syncthreads();  // the twig and its rows are in place
+        const Twig& twig = work.stack[top];
+        const Totals totals = total_rows(source.rows_of(twig), twig, sample, bench, rules, grove);
+        const bool may_split = !totals.is_pure && twig.depth < rules.max_depth &&
+                               twig.end - twig.begin >= rules.min_split_rows && totals.weight >= 2.0 * totals.min_weight;
+        if (threadIdx.x == 0) {
+            work.totals = totals;
+            work.best.score = -infinity();
+            work.best.feature = NO_FEATURE;
         }
+        __syncthreads();
+        if (may_split) choose(twig, source, work);
+        const bool splits = work.best.feature != NO_FEATURE;
+        const int n_left = splits ? move_rows(twig, work.best, source) : 0;
+        if (splits && threadIdx.x == 0) {
+            Twig* children = takes_small ? work.stack + top : wave.children + atomicAdd(wave.n_children, 2);
+            write_children(twig, twig.begin + n_left, work.best, sample.directions[work.best.feature], children);
+        }
+        top += splits && takes_small ? 1 : -1;
     }
 }
 

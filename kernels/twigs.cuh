@@ -62,7 +62,6 @@ struct Wave {
     const Twig* twigs;
     Twig* children;
     int* n_children;
-    int n_twigs;
 };
 
 // Scratch memory with an entry for each position of the row list, so that a node owns those of its rows.

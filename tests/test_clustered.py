@@ -173,7 +173,7 @@ def test_draws_are_uniform_and_the_same_on_any_machine():
     assert keys_of(0, range(2)).tolist() == [
         0xE220A8397B1DCDAF,
         0x6E789E6AA1B965F4,
-    ]  # SplitMix64's known outputs
+    ]  # SplitMix64's
     draws = [draw_member(0, index, (1000, 10), (1000, 3)) for index in range(300)]
     assert all(draw.counts.sum() == 1000 and len(set(draw.features)) == 3 for draw in draws)
     assert np.mean([len(draw.rows) for draw in draws]) == pytest.approx(632, abs=3)

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost import RandomForestClassifier, XGBClassifier, XGBRegressor
 from gpuboost.backends.cuda import source
 from tests.emulator import Device, DeviceFault, emulating
 from tests.parity import assert_backends_agree
-from tests.support import SMALL_LAUNCHES, make_table
+from tests.support import SMALL_LAUNCHES, assert_same_model, make_table
 
 BARRIERS = [
     (path.name, match.span())
@@ -22,6 +22,8 @@ SHIFTED_INDICES = [
     ("gradients.cu", "targets.labels[row]", "targets.labels[row + 1]"),
     ("histogram.cu", "piece.stats[rows[i]]", "piece.stats[rows[i] + 1]"),
     ("split.cu", "own.missing = built[n_bins]", "own.missing = built[n_bins - 1]"),
+    ("ordering.cuh", "order[layer * length + i];", "order[layer * length + i + 1];"),
+    ("subtrees.cu", "n - 1 - (i - lefts_before)", "n - (i - lefts_before)"),
     ("nodes.cu", "left, best->bin + 1, span", "left, best->bin, span"),
     ("partition.cu", "segment.end - int(moved >> 32)", "segment.end - 1 - int(moved >> 32)"),
     (
@@ -47,6 +49,16 @@ def check_parity():
     for seed, (model, (X, y)) in enumerate([deeper, many_trees] * 3):
         with emulating(Device(seed), **SMALL_LAUNCHES):
             assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
+    for seed, (n_classes, max_bins) in enumerate([(3, 255), (2, None)] * 2):
+        X, y = make_table(1100, 3, n_classes, missing=0.1)
+        forests = (
+            RandomForestClassifier(
+                2, max_depth=4, max_features=2, max_bins=max_bins, random_state=seed, device=name
+            )
+            for name in ("cpu", "cuda")
+        )
+        with emulating(Device(seed), **SMALL_LAUNCHES | {"large_twig_threads": 128}):
+            assert_same_model(*(forest.fit(X, y) for forest in forests))
 
 
 def test_the_unchanged_kernels_pass(kernels):

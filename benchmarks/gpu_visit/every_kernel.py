@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRegressor
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
@@ -20,10 +20,11 @@ class Case(NamedTuple):
     dtype: type = np.float32
     is_on_device: bool = False
     is_cramped: bool = False
+    estimator: type | None = None  # by default, an XGB one
 
 
 _SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bylevel": 0.8, "colsample_bynode": 0.8}
-_N_ROWS = 700
+_N_ROWS = 1100  # enough for CART trees to be binned
 
 CASES = {
     "two classes, two tiles": Case(40, 2, {}),
@@ -33,6 +34,11 @@ CASES = {
     "no depth limit": Case(3, 0, {"max_depth": 0, "min_child_weight": 30}),
     "cramped, float64": Case(24, 0, {"max_depth": 5, "colsample_bynode": 0.2}, np.float64, is_cramped=True),
     "cramped, two-byte bins": Case(3, 3, {"max_bin": 1024}, np.float64, is_cramped=True),
+    "forest by histograms": Case(5, 2, {"max_depth": 6}, estimator=RandomForestClassifier),
+    "forest by sorted bins": Case(
+        5, 3, {"criterion": "entropy"}, np.float64, estimator=RandomForestClassifier
+    ),
+    "exact AdaBoost": Case(3, 2, {"max_bins": None}, estimator=AdaBoostClassifier),
 }
 
 
@@ -62,11 +68,13 @@ def run_case(case: Case) -> None:
     weights = rng.uniform(0.5, 2, _N_ROWS)
     table = runtime.as_cupy(X) if case.is_on_device else X
 
-    estimator = XGBClassifier if case.n_classes else XGBRegressor
+    estimator = case.estimator or (XGBClassifier if case.n_classes else XGBRegressor)
+    watching = {} if case.estimator else {"eval_set": [(table[:99], y[:99])], "verbose": False}
+    depth = {"max_depth": 3} if "max_depth" in estimator().get_params() else {}
     # The second round is replayed as a graph.
-    model = estimator(**{"n_estimators": 2, "max_depth": 3, **case.settings}, device="cuda")
+    model = estimator(**{"n_estimators": 2, **depth, **case.settings}, device="cuda")
     with _cramped_gpus() if case.is_cramped else nullcontext():
-        model.fit(table, y, weights, eval_set=[(table[:99], y[:99])], verbose=False)
+        model.fit(table, y, weights, **watching)
         predictions = model.predict_proba(table) if case.n_classes else model.predict(table)
     if not np.isfinite(to_host(predictions)).all():
         raise ArithmeticError("A prediction is not finite.")

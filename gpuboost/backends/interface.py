@@ -32,6 +32,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     name: str
     xp: ModuleType  # numpy or cupy
+    n_host_threads: int  # for work that the device has no part in
     is_asynchronous: bool  # reading a result makes the host wait
 
     @abstractmethod

@@ -33,8 +33,7 @@ def to_keys(values: Array, xp: ModuleType = np) -> Array:
 
 def to_values(keys: np.ndarray) -> np.ndarray:
     """The float64 values of host keys."""
-    magnitude = np.abs(keys).view(f"f{keys.itemsize}").astype(np.float64)
-    return np.where(keys < 0, -magnitude, magnitude)
+    return np.copysign(np.abs(keys).view(f"f{keys.itemsize}").astype(np.float64), keys)
 
 
 def threshold_keys(thresholds: np.ndarray, value_dtype: np.dtype) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpuboost.backends.layout import N_STATS, Array, Page
 from gpuboost.data.cuts import FeatureCuts, choose_cuts
 
 MIN_SAMPLE_ROWS = 2**15
-_FINE_SAMPLE_ROWS = 2**18
+_FINE_SAMPLE_ROWS = 2**20
 _SAMPLE_ROWS_PER_BIN = 64
 _MAX_CELLS = 2**30
 
@@ -52,7 +52,7 @@ def fit_bins(backend: Backend, table: Array, max_bin: int, fine_tails: bool = Fa
     if len(missed_values):
         del page
         for feature, better in zip(
-            missed_values, choose_cuts(backend, table, missed_values, n_bins, fine_tails), strict=True
+            missed_values, choose_cuts(backend, table, missed_values, n_bins, fine_tails=False), strict=True
         ):
             cuts[feature] = better
         offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
@@ -106,8 +106,7 @@ def _new_page(
 def threshold_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """A threshold from `low` up to but not `high`: a float32 near the middle if there is one between them."""
     largest = float(np.finfo(np.float32).max)
-    middle = np.nan_to_num(low, neginf=-largest) / 2 + np.nan_to_num(high, posinf=largest) / 2
+    middle = np.where(low == -np.inf, -largest, low) / 2 + np.where(high == np.inf, largest, high) / 2
     short = middle.clip(-largest, largest).astype(np.float32).astype(np.float64)
-    return np.select(
-        [(low < short) & (short < high), (low <= middle) & (middle < high)], [short, middle], low
-    )
+    middle = np.where((low <= middle) & (middle < high), middle, low)
+    return np.where((low < short) & (short < high), short, middle)

@@ -10,7 +10,7 @@ from gpuboost.backends.keys import missing_key, to_keys
 from gpuboost.backends.layout import Array
 
 _MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
-_TAIL_MASS = 12  # gives about a fifth of the bins to the tails
+_PICKS_PER_BIN = 16
 _REFINEMENTS = 4
 
 
@@ -29,7 +29,9 @@ def choose_cuts(
         columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
         keys = to_keys(backend.upload(columns).T, backend.xp)
         keys.sort(axis=1)
-        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins, fine_tails))
+        if fine_tails:
+            keys = _favour_tails(backend, keys, n_bins)
+        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
     block_size = max(1, backend.budget().sort_cells // len(table))
@@ -37,7 +39,21 @@ def choose_cuts(
     return [cuts for block in backend.map(for_block, blocks) for cuts in block]
 
 
-def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int, fine_tails: bool) -> tuple[Array, Array, Array]:
+def _favour_tails(backend: Backend, keys: Array, n_bins: int) -> Array:
+    """Evenly spaced picks from each row of sorted keys, and a bin's worth of each of a few near both ends."""
+    xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, _PICKS_PER_BIN * n_bins
+    steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
+    depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]
+    depths = backend.upload(depths.repeat(_PICKS_PER_BIN))
+    last = xp.maximum((keys != missing_key(keys.dtype)).sum(axis=1) - 1, 0)[:, None]
+    even = xp.arange(n_picks) * last // (n_picks - 1)
+    places = xp.concatenate([xp.minimum(depths, last), even, xp.maximum(last - depths, 0)], axis=1)
+    picks = keys.ravel()[places + xp.arange(n_features)[:, None] * n_rows]
+    picks.sort(axis=1)
+    return picks
+
+
+def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int) -> tuple[Array, Array, Array]:
     """The cuts of all rows of `keys`, how many each row has, and whether those part all its values.
 
     Each gap between neighbouring values weighs as much as the rows on both sides of it, and a cut falls
@@ -61,12 +77,7 @@ def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int, fine_tails: bool) -> t
     run_lengths = ends + 1 - feature * n_rows
     run_lengths[1:] = xp.minimum(run_lengths[1:], ends[1:] - ends[:-1])
     mass = xp.zeros(len(ends), np.int64)
-    mass[:-1] = (run_lengths[:-1] + run_lengths[1:]) * _MASS_PER_ROW
-    if fine_tails:  # extra mass, in inverse proportion to the rows between a gap and the nearer end
-        n_above = ends[firsts[feature + 1] - 1] - ends
-        mass += _TAIL_MASS * n_rows // xp.maximum(xp.minimum(ends + 1 - feature * n_rows, n_above), 1)
-    mass[:-1] *= feature[:-1] == feature[1:]
-    mass[-1:] = 0
+    mass[:-1] = (run_lengths[:-1] + run_lengths[1:]) * _MASS_PER_ROW * (feature[:-1] == feature[1:])
 
     is_exact = firsts[1:] - firsts[:-1] <= n_bins
     width = xp.where(is_exact, 1, running(mass)[1] // n_bins + 1)

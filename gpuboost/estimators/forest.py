@@ -112,7 +112,7 @@ class RandomForest(AveragedTrees):
     def estimator_(self) -> DecisionTree:
         """An unfitted tree with the forest's parameters."""
         self._check_fitted()
-        shared = self._tree_type._get_param_names() & vars(self).keys() - {"class_weight", "random_state"}
+        shared = (vars(self).keys() & self._tree_type._get_param_names()) - {"class_weight", "random_state"}
         return self._tree_type(**{name: getattr(self, name) for name in shared})
 
     @property

@@ -119,8 +119,8 @@ class ndarray:
     def argsort(self):
         return new_array(self._device, flushed(self._host).argsort(kind="stable"))
 
-    def sum(self):
-        return new_array(self._device, inexact(self._host.sum()))
+    def sum(self, axis=None):
+        return new_array(self._device, inexact(self._host.sum(axis)))
 
     def argmax(self, axis=None):
         return new_array(self._device, flushed(self._host).argmax(axis))

@@ -37,6 +37,9 @@ def make_cupy(device):
         out[...] = new_array(device, inexact(np.cumsum(unwrap(a), dtype=out.dtype)))
         return out
 
+    def concatenate(tup, axis=0):
+        return new_array(device, np.concatenate([unwrap(part) for part in tup], axis))
+
     def bincount(x, weights=None, minlength=None):
         counts = np.bincount(unwrap(x), unwrap(weights), minlength or 0)
         # A device adds in any order, which only whole numbers survive.
@@ -56,7 +59,18 @@ def make_cupy(device):
         cuda=_make_cuda(device),
         **{
             f.__name__: f
-            for f in (empty, zeros, ones, arange, asarray, ascontiguousarray, cumsum, bincount, searchsorted)
+            for f in (
+                empty,
+                zeros,
+                ones,
+                arange,
+                asarray,
+                ascontiguousarray,
+                cumsum,
+                bincount,
+                concatenate,
+                searchsorted,
+            )
         },
         **{
             name: operation(getattr(np, name))

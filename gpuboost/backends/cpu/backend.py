@@ -29,6 +29,7 @@ class CpuBackend(Backend):
 
     def __init__(self, n_jobs: int | None, n_cells: int) -> None:
         self._team = Team(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
+        self.n_host_threads = self._team.size
 
     def __exit__(self, *exception: object) -> None:
         self._team.close()
@@ -36,7 +37,11 @@ class CpuBackend(Backend):
     def budget(self) -> Budget:
         # Only the trees of a small table grow together: others would push each other out of the cache.
         return Budget(
-            histogram_bytes=2**31, row_list_bytes=2**18, max_jobs=2**15, sort_cells=2**17, grove_bytes=2**26
+            histogram_bytes=2**31,
+            row_list_bytes=2**18,
+            max_jobs=2**15,
+            sort_cells=2**17,
+            grove_bytes=2**26 * self._team.size,
         )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:

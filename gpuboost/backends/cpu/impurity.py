@@ -12,7 +12,9 @@ from gpuboost.backends.cpu.arithmetic import bit_length, log, power_of_two
 from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, prefetch
 from gpuboost.backends.twigs import Impurity, Sample, TwigRules
 
-_VARIANCE, _ENTROPY = Impurity.VARIANCE.value, Impurity.ENTROPY.value
+_VARIANCE, _GINI, _ENTROPY = map(int, Impurity)
+# The usual cases get loops of their own from the compiler, with their sums in registers.
+_ONE_SUM, _RUNNING_SQUARES, _ANY = range(3)
 
 
 class Tally(NamedTuple):
@@ -29,6 +31,7 @@ class Totals(NamedTuple):
     n_rows: int
     n_present: int
     is_pure: bool
+    has_exact_squares: bool  # the weights have so few bits that no square of a sum is rounded
     weight: float  # in fixed point, as is the least weight of a leaf
     min_weight: float
     lowest: float  # a mean of the last value is `lowest + spread * sum / weight`
@@ -83,7 +86,7 @@ def _total_classes(
         tally.totals[k] = 0.0
     for target in range(len(tally.amounts)):
         for i in range(n):
-            tally.totals[at(tally.amounts[target, i])] += tally.weights[i]
+            tally.totals[at(int64(tally.amounts[target, i]))] += tally.weights[i]
     for k in range(len(values)):
         share = values[k] = tally.totals[k] / weight
         if 0.0 < share < 1.0:
@@ -104,10 +107,10 @@ def total_rows(
         for i in range(n):
             tally.amounts[target, i] = sample.labels[rows[i], target]
     shift = 52 - bit_length(n) - _exponent(heaviest)
-    scale, weight = power_of_two(shift), 0
+    scale, weight, bits = power_of_two(shift), 0, 0
     for i in range(n):
         tally.weights[i] = max(np.rint(tally.weights[i] * scale), 1.0)
-        weight += int64(tally.weights[i])
+        weight, bits = weight + int64(tally.weights[i]), bits | int64(tally.weights[i])
 
     node.n_rows, node.weight, node.impurity = n, weight * power_of_two(-shift), 0.0
     lowest, spread = 0.0, 1.0
@@ -122,7 +125,10 @@ def total_rows(
         tally.present[n_present] = k
         n_present += tally.totals[k] != 0.0
     is_pure = spread == 0.0 if rules.impurity == _VARIANCE else n_present == rules.n_targets
-    return Totals(n, n_present, is_pure, float(weight), twig.min_weight * scale, lowest, spread)
+    has_exact_squares = bits % 2**26 == 0 and rules.impurity == _GINI and rules.n_targets == 1
+    return Totals(
+        n, n_present, is_pure, has_exact_squares, float(weight), twig.min_weight * scale, lowest, spread
+    )
 
 
 @inlined
@@ -137,54 +143,64 @@ def _sweep(
     n_left_missing: int,
     tally: Tally,
     totals: Totals,
-    limits: tuple[float, float, int, bool],
+    limits: tuple[float, float, int],
     rules: TwigRules,
-    is_single: bool,
+    case: int,
 ) -> Threshold:
-    n, (lower, upper, direction, is_bounded) = totals.n_rows, limits
+    n, (lower, upper, direction) = totals.n_rows, limits
     last = rules.n_values - 1
     left_weight, left_sum, total_sum = 0.0, 0.0, tally.totals[last]
-    for k in range(0 if is_single else rules.n_values):
+    on_left = on_right = 0.0
+    for k in range(0 if case == _ONE_SUM else rules.n_values):
         tally.left[k] = 0.0
-    best = Threshold(-np.inf, 0, 0.0, 0.0)
+        on_right += tally.totals[k] * tally.totals[k]
+    best, first_place = Threshold(-np.inf, 0, 0.0, 0.0), max(0, rules.min_leaf_rows - 1 - n_left_missing)
 
     # Negative places are the missing rows at the end, when they go left.
     for place in range(-n_left_missing, n - n_left_missing - rules.min_leaf_rows):
         i = at(order[at(place + n if place < 0 else place)])
-        left_weight += tally.weights[i]
-        if is_single:
+        weight = tally.weights[i]
+        left_weight += weight
+        if case == _ONE_SUM:
             left_sum += tally.amounts[0, i]
-        elif rules.impurity == _VARIANCE:
-            for target in range(rules.n_targets):
-                tally.left[target] += tally.amounts[target, i]
+        elif case == _RUNNING_SQUARES:
+            k = at(int64(tally.amounts[0, i]))
+            twice_left = 2.0 * tally.left[k] + weight
+            on_left, on_right = (
+                on_left + weight * twice_left,
+                on_right - weight * (2.0 * tally.totals[k] - twice_left),
+            )
+            tally.left[k] += weight
         else:
             for target in range(rules.n_targets):
-                tally.left[at(tally.amounts[target, i])] += tally.weights[i]
-        if place < max(0, rules.min_leaf_rows - 1 - n_left_missing) or keys[at(place)] == keys[at(place + 1)]:
+                amount, is_variance = tally.amounts[target, i], rules.impurity == _VARIANCE
+                tally.left[at(target if is_variance else int64(amount))] += amount if is_variance else weight
+        if place < first_place or keys[at(place)] == keys[at(place + 1)]:
             continue
 
         right_weight = totals.weight - left_weight
-        on_left, on_right = left_sum * left_sum, (total_sum - left_sum) * (total_sum - left_sum)
-        if not is_single:
+        if case == _ONE_SUM:
+            on_left, on_right = left_sum * left_sum, (total_sum - left_sum) * (total_sum - left_sum)
+        elif case == _ANY:
             on_left, on_right, left_sum = 0.0, 0.0, tally.left[last]
             for j in range(totals.n_present):
                 k = at(tally.present[j])
                 left, right = tally.left[k], tally.totals[k] - tally.left[k]
                 on_left += _x_log_x(left) if rules.impurity == _ENTROPY else left * left
                 on_right += _x_log_x(right) if rules.impurity == _ENTROPY else right * right
-        if not is_single and rules.impurity == _ENTROPY:
+        if case == _ANY and rules.impurity == _ENTROPY:
             on_left -= rules.n_targets * _x_log_x(left_weight)
             score = on_left + (on_right - rules.n_targets * _x_log_x(right_weight))
         else:
             score = (on_left * right_weight + on_right * left_weight) / (left_weight * right_weight)
 
-        if is_single:  # nothing else can forbid the split, so the best is kept without a branch
+        if case != _ANY:  # nothing else can forbid the split, so the best is kept without a branch
             best = Threshold(max(score, best.score), place if score > best.score else best.place, 0.0, 0.0)
         elif score > best.score and min(left_weight, right_weight) >= totals.min_weight:
             left_mean = totals.lowest + totals.spread * (left_sum / left_weight)
             right_mean = totals.lowest + totals.spread * ((total_sum - left_sum) / right_weight)
             is_within = lower <= min(left_mean, right_mean) and max(left_mean, right_mean) <= upper
-            if not is_bounded or (is_within and (left_mean - right_mean) * direction <= 0.0):
+            if direction == 0 or (is_within and (left_mean - right_mean) * direction <= 0.0):
                 best = Threshold(score, place, left_mean, right_mean)
     return best
 
@@ -201,9 +217,10 @@ def best_threshold(
     rules: TwigRules,
 ) -> Threshold:
     """The first of the best places to part sorted `keys`, with the last `n_left_missing` on the left."""
-    is_bounded = direction != 0 or twig.lower > -np.inf or twig.upper < np.inf
-    limits = (twig.lower, twig.upper, direction, is_bounded)
-    # The usual case gets a loop of its own from the compiler, with its one sum in a register.
-    if rules.n_values == 1 and not is_bounded and totals.min_weight == 0.0:
-        return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, True)
-    return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, False)
+    limits = (twig.lower, twig.upper, direction)
+    is_free = direction == 0 and totals.min_weight == 0.0
+    if is_free and rules.n_values == 1:
+        return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, _ONE_SUM)
+    if is_free and totals.has_exact_squares:
+        return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, _RUNNING_SQUARES)
+    return _sweep(keys, order, n_left_missing, tally, totals, limits, rules, _ANY)

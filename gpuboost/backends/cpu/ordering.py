@@ -8,12 +8,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, uint64, use_widest_vectors
+from gpuboost.backends.cpu.compiler import (
+    at,
+    element_pointer,
+    inlined,
+    int64,
+    internal,
+    use_widest_vectors,
+)
 
 LANES = 16  # buffers of keys need this many entries to spare
 N_COUNTS = 256
-_MAX_ROWS_TO_COMPARE = 192
-_MIN_ROWS_FOR_ONE_PASS = 48
+_MAX_ROWS_TO_COMPARE = 256
 
 
 @intrinsic
@@ -35,8 +41,10 @@ def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
             everywhere = builder.shuffle_vector(
                 builder.insert_element(own, key, cgutils.int32_t(0)), own, zeros
             )
-            is_lower = builder.sext(builder.icmp_signed("<", everywhere, own), zeros.type)
-            builder.store(builder.sub(builder.load(counts), is_lower), counts)
+            before, is_lower = builder.load(counts), builder.icmp_signed("<", everywhere, own)
+            builder.store(
+                builder.select(is_lower, builder.add(before, zeros.type([1] * LANES)), before), counts
+            )
         builder.store(builder.load(counts), vector_at(ranks, arguments[3]), align=4)
 
     return types.void(keys, types.int64, types.int64, ranks), generate
@@ -57,11 +65,14 @@ def _sort_by_comparing(keys: np.ndarray, order: np.ndarray, n: int, counts: np.n
         keys[1, place], order[1, place] = keys[0, i], i
 
 
-@inlined
-def _sort_by_digits(
-    keys: np.ndarray, order: np.ndarray, n: int, low: int, high: int, counts: np.ndarray
-) -> int:
-    """Radix sort of the keys' distances from `low`, over the bytes in which they differ."""
+@internal
+def _sort_by_digits(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndarray) -> int:
+    """Radix sort of the keys' distances from the lowest, over the bytes in which they differ."""
+    missing = np.iinfo(keys.dtype).max
+    low, high = int64(missing), -int64(missing)
+    for i in range(n):
+        low, high = min(low, keys[0, i]), max(high, -missing if keys[0, i] == missing else keys[0, i])
+    high += 1  # stands in for the missing key, which would make every byte differ
     varying, source = 0, 0
     for i in range(n):
         order[0, i] = i
@@ -92,13 +103,9 @@ def _sort_by_digits(
 
 
 @inlined
-def sort_keys(keys: np.ndarray, order: np.ndarray, n: int, low: int, high: int, counts: np.ndarray) -> int:
-    """Sort `keys[0, :n]`, of which all but the missing lie from `low` to `high`.
-
-    Returns the row of `keys` that holds them. That row of `order` tells where each one was.
-    """
-    is_one_pass = uint64(high - low) < uint64(N_COUNTS - 1)
-    if n <= (_MIN_ROWS_FOR_ONE_PASS if is_one_pass else _MAX_ROWS_TO_COMPARE):
-        _sort_by_comparing(keys, order, n, counts)
-        return 1
-    return _sort_by_digits(keys, order, n, low, high + 1, counts)
+def sort_keys(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndarray) -> int:
+    """Sort `keys[0, :n]`, and return the row that holds them. That of `order` tells where each was."""
+    if n > _MAX_ROWS_TO_COMPARE:
+        return _sort_by_digits(keys, order, n, counts)
+    _sort_by_comparing(keys, order, n, counts)
+    return 1

@@ -68,16 +68,15 @@ def _try_feature(
     best: Choice,
 ) -> Choice:
     _gather_keys(rows, feature, by_bins, source, bench.keys[0])
-    missing = np.iinfo(bench.keys.dtype).max
-    low, high, n_missing = int64(missing), -int64(missing), 0
-    for i in range(len(rows)):
-        key = int64(bench.keys[0, i])
-        low, high = min(low, key), max(high, high if key == missing else key)
-        n_missing += key == missing
-    if low == missing or (low == high and n_missing == 0):
+    n_equal = 1
+    while n_equal < len(rows) and bench.keys[0, at(n_equal)] == bench.keys[0, 0]:
+        n_equal += 1
+    if n_equal == len(rows):
         return best
 
-    row = sort_keys(bench.keys, bench.order, len(rows), low, high, bench.counts)
+    row, n_missing = sort_keys(bench.keys, bench.order, len(rows), bench.counts), 0
+    while bench.keys[row, at(len(rows) - 1 - n_missing)] == np.iinfo(bench.keys.dtype).max:
+        n_missing += 1
     keys, order, direction = bench.keys[row], bench.order[row], int64(source.sample.directions[feature])
     for side in range(2 if n_missing else 1):
         found = best_threshold(

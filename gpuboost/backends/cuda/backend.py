@@ -19,6 +19,7 @@ from gpuboost.backends.twigs import TwigRules
 
 class CudaBackend(Backend):
     is_asynchronous = True
+    n_host_threads = 4
 
     def __init__(self, ordinal: int | None, returns_memory: bool) -> None:
         """With `returns_memory`, what CuPy's pool holds unused at the end goes back to the device."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.arrays import to_host
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, to_values
 from gpuboost.backends.layout import Array
@@ -56,41 +57,63 @@ def leaf_twigs(trunk: Trunk) -> np.ndarray:
     return twigs
 
 
-def assemble(
-    backend: Backend, grove: Grove, trunk: Trunk | None, grown: tuple[int, Array], settings: TreeSettings
-) -> Ensemble:
-    """The trees in a grove, which is left ready for others. `grown` is their number and their table."""
-    n_trees, table = grown
+class Harvest(NamedTuple):
+    """The nodes of some trees, on the host and in the order of their entries."""
+
+    positions: np.ndarray  # of the row list, at which a node splits or a tree starts
+    root_ranks: np.ndarray  # among the positions
+    nodes: np.ndarray
+    values: np.ndarray
+    trunk: Trunk | None
+    n_features: int
+    table_dtype: np.dtype
+
+
+def _entries(positions: np.ndarray, root_ranks: np.ndarray) -> np.ndarray:
+    """Both entries of each position, but only the first of a root's."""
+    entries = np.repeat(2 * positions, 2)
+    entries[1::2] += 1
+    return np.delete(entries, 2 * root_ranks + 1)
+
+
+def harvest(backend: Backend, grove: Grove, trunk: Trunk | None, n_trees: int, table: Array) -> Harvest:
+    """Take the trees from a grove, which is left ready for others."""
     roots = np.arange(n_trees) * len(table)
-    trunk_entries = trunk.entries() if trunk else 2 * roots
-    grove.is_split[backend.upload(trunk_entries // 2)] = True
+    grove.is_split[backend.upload(trunk.entries() // 2 if trunk else roots)] = True
     positions = backend.xp.flatnonzero(grove.is_split)
     grove.is_split[positions] = False
+    positions = to_host(positions)
+    root_ranks = np.searchsorted(positions, roots)
+    entries = backend.upload(_entries(positions, root_ranks))
+    nodes = to_host(grove.nodes.take(entries, axis=0)).view(GROWN).ravel()
+    values = to_host(grove.values.take(entries, axis=0))
+    return Harvest(positions, root_ranks, nodes, values, trunk, table.shape[1], table.dtype)
 
-    # Both entries of each position, but only the first of a root's.
-    on_host = backend.download(positions)
-    root_ranks = np.searchsorted(on_host, roots)
-    entries = np.delete(np.stack([2 * on_host, 2 * on_host + 1], axis=1).ravel(), 2 * root_ranks + 1)
-    chosen = backend.upload(entries)
-    nodes = backend.download(grove.nodes.take(chosen, axis=0), GROWN)
-    values = backend.download(grove.values.take(chosen, axis=0))
-    tree_starts = np.append(2 * root_ranks - np.arange(n_trees), len(nodes))
 
+def assemble(grown: Harvest, settings: TreeSettings) -> Ensemble:
+    """The finished trees. This needs no backend, so another thread can do it while more trees grow."""
+    positions, root_ranks, nodes, values, trunk, n_features, table_dtype = grown
+    tree_starts = np.append(2 * root_ranks - np.arange(len(root_ranks)), len(nodes))
     threshold = np.zeros(len(nodes))
     if trunk:
-        places = np.searchsorted(entries, trunk_entries)
+        places = np.searchsorted(_entries(positions, root_ranks), trunk.entries())
         nodes["middle"][places[trunk.splits()[0]]] = 0  # left over from earlier trees
     splits = np.flatnonzero(nodes["middle"])
-    low, high = (nodes[side][splits].astype(key_dtype(table.dtype)) for side in ("low", "high"))
+    low, high = (nodes[side][splits].astype(key_dtype(table_dtype)) for side in ("low", "high"))
     between = threshold_between(to_values(low), to_values(high))
     threshold[splits] = np.where(high == missing_key(high.dtype), np.inf, between)
     if trunk:
         _fill_trunk(trunk, places, nodes, values, threshold)
         splits = np.flatnonzero(nodes["middle"])
 
-    children = np.searchsorted(entries, 2 * nodes["middle"][splits].astype(np.int64))
+    # A split's children lie after two entries for each earlier position of its tree, less one for the root.
+    rank_at = np.empty(positions[-1] + 1, np.int32)
+    rank_at[positions] = np.arange(len(positions), dtype=np.int32)
+    tree = np.repeat(np.arange(len(root_ranks)), np.diff(np.searchsorted(splits, tree_starts)))
+    in_tree = 2 * (rank_at[nodes["middle"][splits]] - root_ranks[tree]) - 1
+    children = tree_starts[tree] + in_tree
     left, gain = np.full(len(nodes), LEAF, np.int32), np.zeros(len(nodes))
-    left[splits] = children - np.repeat(tree_starts[:-1], np.diff(np.searchsorted(splits, tree_starts)))
+    left[splits] = in_tree
     cover, impurity = nodes["weight"].copy(), nodes["impurity"] * (2 if settings.is_binary_gini else 1)
     weighted = cover * impurity
     gain[splits] = np.maximum(weighted[splits] - weighted[children] - weighted[children + 1], 0)
@@ -98,7 +121,7 @@ def assemble(
         values = np.stack([1 - values[:, -1], values[:, -1]], axis=1)  # only the last was summed, or bounded
 
     trees = Ensemble(
-        n_features=table.shape[1],
+        n_features=n_features,
         base_scores=np.zeros(values.shape[1]),
         tree_starts=tree_starts,
         left=left,
@@ -112,7 +135,7 @@ def assemble(
         impurity=impurity,
     )
     # Rounding in a histogram can show a gain in a pure node.
-    return trees.collapsed(impurity == 0) if trunk else trees
+    return settings.pruned(trees.collapsed(impurity == 0) if trunk else trees)
 
 
 def _fill_trunk(

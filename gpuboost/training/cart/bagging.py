@@ -1,6 +1,7 @@
 """Growing independent trees: one, or a forest on bootstrap samples."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.model import Ensemble
+from gpuboost.training.cart.assembly import assemble
 from gpuboost.training.cart.grower import CartGrower
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import to_fixed_point, weighted_mean
@@ -53,19 +55,28 @@ def grow_trees(
     on_device = Labels(backend.upload(labels), centre)
     count_draws = bootstrap.counter(backend) if bootstrap else None
 
+    def weights_of(batch: np.ndarray) -> Array:
+        if bootstrap is None or count_draws is None:
+            same_for_all = backend.zeros((len(batch), len(labels)), np.float64)
+            same_for_all[...] = 1.0 if weights is None else backend.upload(weights)
+            return same_for_all
+        counts = count_draws(batch).astype(np.float64)
+        if bootstrap.balances_classes:
+            _balance(backend, counts, on_device.values, bootstrap.n_draws)
+        return counts
+
     parts = []
-    for first in range(0, len(keys), grower.trees_at_once):
-        batch = keys[first : first + grower.trees_at_once]
-        if count_draws is None:
-            tree_weights = backend.zeros((len(batch), len(labels)), np.float64)
-            tree_weights[...] = 1.0 if weights is None else backend.upload(weights)
-        else:
-            tree_weights = count_draws(batch).astype(np.float64)
-        if bootstrap and bootstrap.balances_classes:
-            _balance(backend, tree_weights, on_device.values, bootstrap.n_draws)
-        parts.append(grower.grow(on_device, tree_weights, batch))
-        report(len(batch))
-    return Ensemble.joined(parts)
+    with ThreadPoolExecutor(backend.n_host_threads) as pool:
+        for first in range(0, len(keys), grower.trees_at_once):
+            batch = keys[first : first + grower.trees_at_once]
+            parts.append(
+                pool.submit(assemble, grower.grow_unassembled(on_device, weights_of(batch), batch), settings)
+            )
+            # Unassembled trees take twice the memory, so few may wait.
+            if len(parts) >= backend.n_host_threads:
+                parts[-backend.n_host_threads].result()
+            report(len(batch))
+    return Ensemble.joined([part.result() for part in parts])
 
 
 def out_of_bag_means(

@@ -17,7 +17,7 @@ from gpuboost.backends.levels import LevelLoop, count_levels
 from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, TWIG, Grove, Impurity, Sample, TwigRules, Wave
 from gpuboost.data.binning import Bins, fit_bins
 from gpuboost.model import Ensemble
-from gpuboost.training.cart.assembly import Trunk, assemble, leaf_twigs, root_twigs
+from gpuboost.training.cart.assembly import Harvest, Trunk, assemble, harvest, leaf_twigs, root_twigs
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import fixed_sum
 
@@ -84,6 +84,10 @@ class CartGrower:
 
         Each tree needs a positive weight. The values of a node are its means, or the shares of all classes.
         """
+        return assemble(self.grow_unassembled(labels, weights, keys), self._settings)
+
+    def grow_unassembled(self, labels: Labels, weights: Array, keys: np.ndarray) -> Harvest:
+        """The part of `grow` that needs the backend."""
         backend, settings, values = self._backend, self._settings, labels.values
         if len(settings.n_classes) > 1:
             values = values + backend.upload(np.cumsum([0.0, *settings.n_classes[:-1]]))
@@ -104,7 +108,7 @@ class CartGrower:
             totals = np.array([fixed_sum(weights[tree], backend.xp) for tree in range(len(keys))])
             twigs["min_weight"] = settings.min_weight_fraction_leaf * totals[twigs["tree"]]
         self._grow_twigs(sample, twigs)
-        return settings.pruned(assemble(backend, self._grove, trunk, (len(keys), self.table), settings))
+        return harvest(backend, self._grove, trunk, len(keys), self.table)
 
     def _grow_trunk(
         self, loop: LevelLoop, bins: Bins, sample: Sample, centre: float, keys: np.ndarray
