@@ -1,6 +1,8 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
 from gpuboost.estimators import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
     ClusteredXGBClassifier,
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -12,6 +14,8 @@ from gpuboost.estimators import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
     "ClusteredXGBClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",

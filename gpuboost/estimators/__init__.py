@@ -1,11 +1,14 @@
 """The scikit-learn face of the library."""
 
+from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
 
 __all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
     "ClusteredXGBClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",

@@ -1,0 +1,202 @@
+"""scikit-learn's AdaBoost."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sklearn.tree
+
+from gpuboost.backends import Backend
+from gpuboost.backends.arrays import placed_like
+from gpuboost.backends.layout import Array, Loss
+from gpuboost.backends.packing import pack_trees
+from gpuboost.data.supervision import read_supervision
+from gpuboost.estimators.adaboost_base import AdaBoost
+from gpuboost.estimators.base import Classifier, Regressor, labels_of
+from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuboost.estimators.weighted_median import weighted_medians
+from gpuboost.model import Ensemble
+from gpuboost.training.adaboost import LOSSES, Round, Task, r2_rounds, samme_rounds
+
+_Finish = Callable[[Backend, Array], Array]
+
+_PARAMETERS_DOC = """n_estimators : int, default=50
+        The most trees. Boosting ends early at a tree that is perfect, or too poor to help.
+    learning_rate : float, default=1
+        Multiplies each tree's weight, and so how far it shifts the weights of the rows.
+    random_state, max_bins, n_jobs, device : default=None, 255, None and "auto"
+        As for a decision tree. Left at its default, each takes the value in `estimator`.
+    verbose : bool or int, default=0
+        Show a progress bar."""
+
+
+class AdaBoostClassifier(Classifier, AdaBoost):
+    __doc__ = f"""AdaBoost by SAMME, with scikit-learn's parameters and fitted attributes.
+
+    Parameters
+    ----------
+    estimator : DecisionTreeClassifier, gpuboost's or scikit-learn's, default=None
+        Read for its parameters. None is a tree of depth 1.
+    algorithm : "SAMME"
+    {_PARAMETERS_DOC}
+    """
+
+    _tree_type, _sklearn_tree_type = DecisionTreeClassifier, sklearn.tree.DecisionTreeClassifier
+    _default_depth = 1
+    algorithm: str
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        algorithm: str = "SAMME",
+        random_state: Any = None,
+        max_bins: int | None = 255,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        device: str | None = "auto",
+    ) -> None:
+        self._store_parameters(locals())
+
+    def decision_function(self, X: Any) -> Array:
+        """The mean vote for each class, (n_rows, n_classes). With two, the second's lead, (n_rows,)."""
+        return self._from_votes(X, self._decisions_of)
+
+    def predict(self, X: Any) -> Array:
+        """The label with the greatest weight of trees behind it."""
+        return self._from_votes(X, self._labels_of)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities in the order of `classes_`: a softmax of the mean votes."""
+        return self._from_votes(X, self._probabilities_of)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return self._from_votes(
+            X, lambda backend, votes: backend.xp.log(self._probabilities_of(backend, votes))
+        )
+
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """`decision_function` after each tree."""
+        return self._from_staged_votes(X, self._decisions_of)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """`predict` after each tree."""
+        return self._from_staged_votes(X, self._labels_of)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """`predict_proba` after each tree."""
+        return self._from_staged_votes(X, self._probabilities_of)
+
+    def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
+        if self.algorithm != "SAMME":
+            raise ValueError(
+                f"algorithm must be 'SAMME', got {self.algorithm!r}. "
+                "SAMME.R is not supported, and scikit-learn has dropped it too."
+            )
+        class_weights = None
+        if (rule := vars(tree)["class_weight"]) is not None:
+            # "balanced" counts rows. Balancing each round's weights would undo part of the boosting.
+            y = task.supervision.classes[0][task.supervision.labels[:, 0].astype(np.intp)]
+            class_weights = read_supervision(y, None, len(y), True, rule).weights
+        return partial(samme_rounds, task=task, class_weights=class_weights)
+
+    def _adopt(self, trees: Ensemble) -> None:
+        """Turn each node's class shares into its tree's vote, so that prediction is a plain sum."""
+        self.classes_, self.n_classes_, self._shares = self._classes[0], trees.n_outputs, trees.value
+        is_chosen = trees.value.argmax(axis=1)[:, None] == np.arange(self.n_classes_)
+        if self.n_classes_ > 2:
+            votes = np.where(is_chosen, 1.0, -1 / (self.n_classes_ - 1))
+        else:
+            votes = 2.0 * is_chosen[:, -1:] - 2.0 * is_chosen[:, :1]
+        votes *= self.estimator_weights_[trees.tree_of_nodes(), None]
+        self.ensemble_ = replace(trees, value=votes, base_scores=np.zeros(votes.shape[1]))
+
+    def _grown_trees(self) -> Ensemble:
+        return replace(self.ensemble_, value=self._shares, base_scores=np.zeros(self.n_classes_))
+
+    def _from_votes(self, X: Any, finish: _Finish) -> Array:
+        """`finish` applied to the mean votes, (n_outputs, n_rows), and returned where X is."""
+        table, total = self._read_like_fitted(X), float(self._tree_weights().cumsum()[-1])
+        rounds = range(self.ensemble_.n_trees)
+        return self._from_scores(
+            table, self.ensemble_, rounds, lambda backend, sums: finish(backend, sums / total)
+        )
+
+    def _from_staged_votes(self, X: Any, finish: _Finish) -> Iterator[Array]:
+        table = resident = self._read_like_fitted(X)
+        trees, sums = self.ensemble_, 0.0
+        for index, total in enumerate(self._tree_weights().cumsum().tolist()):
+            # The caller runs between stages, and must not find a device or threads held.
+            with self._prediction_backend(table, 1) as backend:
+                resident, tree = backend.upload(resident), trees.trees(index, index + 1)
+                sums = sums + backend.predict(resident, pack_trees(tree, table.dtype, range(1)))
+                stage = placed_like(finish(backend, sums / total), table)
+            yield stage
+
+    def _decisions_of(self, backend: Backend, votes: Array) -> Array:
+        return votes[0] if self.n_classes_ == 2 else votes.T
+
+    def _labels_of(self, backend: Backend, votes: Array) -> Array:
+        codes = (votes[0] > 0).astype(np.intp) if self.n_classes_ == 2 else votes.argmax(axis=0)
+        return labels_of(codes, self.classes_, backend)
+
+    def _probabilities_of(self, backend: Backend, votes: Array) -> Array:
+        if self.n_classes_ == 1:
+            return backend.xp.ones(votes.T.shape)
+        loss = Loss.LOGISTIC if self.n_classes_ == 2 else Loss.SOFTMAX
+        return backend.probabilities(loss, votes / float(self.n_classes_ - 1))
+
+
+class AdaBoostRegressor(Regressor, AdaBoost):
+    __doc__ = f"""AdaBoost.R2, with scikit-learn's parameters and fitted attributes.
+
+    Parameters
+    ----------
+    estimator : DecisionTreeRegressor, gpuboost's or scikit-learn's, default=None
+        Read for its parameters. None is a tree of depth 3.
+    loss : "linear", "square" or "exponential", default="linear"
+        How a row's error, as a share of the largest, raises its chance of being drawn for the next tree.
+    {_PARAMETERS_DOC}
+    """
+
+    _tree_type, _sklearn_tree_type = DecisionTreeRegressor, sklearn.tree.DecisionTreeRegressor
+    _default_depth = 3
+    loss: str
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        loss: str = "linear",
+        random_state: Any = None,
+        max_bins: int | None = 255,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        device: str | None = "auto",
+    ) -> None:
+        self._store_parameters(locals())
+
+    def predict(self, X: Any) -> Array:
+        """The weighted median of the trees' predictions."""
+        return self._medians(self._read_like_fitted(X), self.ensemble_.n_trees)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """`predict` after each tree."""
+        table = self._read_like_fitted(X)
+        return (self._medians(table, index + 1) for index in range(self.ensemble_.n_trees))
+
+    def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
+        if self.loss not in list(LOSSES):
+            raise ValueError(f"loss must be one of {list(LOSSES)}, got {self.loss!r}.")
+        return partial(r2_rounds, task=task, loss=self.loss)
+
+    def _medians(self, table: Array, n_trees: int) -> Array:
+        with self._prediction_backend(table, n_trees) as backend:
+            medians = weighted_medians(backend, table, self.ensemble_, self.estimator_weights_[:n_trees])
+            return placed_like(medians, table)

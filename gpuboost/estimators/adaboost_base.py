@@ -1,0 +1,175 @@
+"""What AdaBoost's classifier and regressor share: the tree to boost, the fit and the fitted attributes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from numbers import Integral
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+
+from gpuboost.backends import Backend
+from gpuboost.backends.layout import Array
+from gpuboost.data.supervision import Supervision, read_supervision
+from gpuboost.data.table import read_table
+from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.cart_base import without_weightless_rows
+from gpuboost.estimators.tree import DecisionTree
+from gpuboost.model import Ensemble
+from gpuboost.model.structure import as_shares, impurity_decreases
+from gpuboost.training.adaboost import Round, Task
+from gpuboost.training.cart import read_settings
+from gpuboost.training.params import check_number
+from gpuboost.training.progress import progress_bar
+from gpuboost.training.randomness import keys_of, read_fresh_seed
+
+# Both the ensemble and its tree have these. The ensemble's value counts, unless it is this default.
+_SHARED_DEFAULTS = {"random_state": None, "max_bins": 255, "n_jobs": None, "device": "auto"}
+
+
+class AdaBoost(MetaEstimatorMixin, Estimator, ABC):
+    _tree_type: ClassVar[type[DecisionTree]]
+    _sklearn_tree_type: ClassVar[type]
+    _default_depth: ClassVar[int]
+    estimator: Any
+    n_estimators: int
+    learning_rate: float
+    verbose: int
+    ensemble_: Ensemble
+    _members: list[DecisionTree] | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Boost trees on X, (n_rows, n_features), and y, (n_rows,)."""
+        tree, table = self._read_tree(), read_table(X)
+        n_rounds = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
+        learning_rate = check_number("learning_rate", self.learning_rate, "(0, 1e100]")
+        supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self))
+        if (n_targets := supervision.labels.shape[1]) > 1:
+            raise ValueError(
+                f"y should be a 1d array, but has {n_targets} columns. AdaBoost fits one target."
+            )
+        values, supervision = without_weightless_rows(table.values, supervision)
+        supervision = _without_absent_classes(supervision)
+        settings = read_settings(vars(tree), values.shape, 1, supervision.n_classes)
+        keys = keys_of(read_fresh_seed(tree.random_state), range(n_rounds))
+        boost = self._plan(Task(values, supervision, settings, keys, learning_rate), tree)
+
+        rounds = []
+        with (
+            tree._training_backend(values.size) as backend,
+            progress_bar(n_rounds, "tree", self.verbose) as progress,
+        ):
+            for finished in boost(backend):
+                rounds.append(finished)
+                progress.update(1)
+
+        trees, weights, errors = zip(*rounds, strict=True)
+        unused = (0, n_rounds - len(rounds))
+        self._mark_fitted(self._schema_of(table), backend.name)
+        self.estimator_, self._classes = tree, supervision.classes
+        self.estimator_weights_ = np.pad(weights, unused)
+        self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
+        self._max_features, self._members = settings.max_features, None
+        self._adopt(Ensemble.joined(trees))
+        return self
+
+    @abstractmethod
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """`predict` after each tree."""
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """`score` after each tree."""
+        for predictions in self.staged_predict(X):
+            # `score` asks its estimator for nothing but predictions.
+            stage = SimpleNamespace(predict=lambda X, predictions=predictions: predictions)
+            yield type(self).score(stage, X, y, sample_weight)
+
+    @property
+    def estimators_(self) -> list[DecisionTree]:
+        """The fitted trees, in order. After an early stop there are fewer than `n_estimators`."""
+        self._check_fitted()
+        if self._members is None:
+            trees = self._grown_trees()
+            self._members = [
+                clone(self.estimator_).holding(
+                    trees.trees(i, i + 1), self._schema, self.device_, self._classes, self._max_features
+                )
+                for i in range(trees.n_trees)
+            ]
+        return self._members
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of a tree's fall in impurity, averaged with the weights of the trees."""
+        self._check_fitted()
+        weights = self._tree_weights()
+        by_tree = as_shares(impurity_decreases(self.ensemble_))
+        return np.average(by_tree, axis=0, weights=weights if weights.any() else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # They are views of `ensemble_`, which a pickle would copy.
+        return {name: None if name == "_members" else value for name, value in super().__getstate__().items()}
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int) -> DecisionTree:
+        return self.estimators_[index]
+
+    @abstractmethod
+    def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
+        """Check the remaining parameters, and return what runs the rounds."""
+
+    def _adopt(self, trees: Ensemble) -> None:
+        self.ensemble_ = trees
+
+    def _grown_trees(self) -> Ensemble:
+        """The trees that `_adopt` was given."""
+        return self.ensemble_
+
+    def _tree_weights(self) -> np.ndarray:
+        return self.estimator_weights_[: self.ensemble_.n_trees]
+
+    def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
+        return self._read_tree()._prediction_backend(table, n_trees)
+
+    def _read_tree(self) -> DecisionTree:
+        """A new, unfitted tree with the parameters that every round uses."""
+        if self.estimator is None:
+            params = {"max_depth": self._default_depth}
+        elif type(self.estimator) is self._tree_type:
+            params = self.estimator.get_params()
+        elif type(self.estimator) is self._sklearn_tree_type:
+            params = self._read_sklearn_parameters()
+        else:  # a subclass too, since its own `fit` would never run
+            raise TypeError(
+                f"estimator must be None or a {self._tree_type.__name__}, gpuboost's or scikit-learn's, got "
+                f"{self.estimator!r}. To boost anything else, use sklearn.ensemble.{type(self).__name__}."
+            )
+        own = {
+            name: value for name, usual in _SHARED_DEFAULTS.items() if (value := vars(self)[name]) != usual
+        }
+        return self._tree_type(**params | own)
+
+    def _read_sklearn_parameters(self) -> dict[str, Any]:
+        given, defaults = self.estimator.get_params(), self._sklearn_tree_type().get_params()
+        for name in sorted(given.keys() - self._tree_type._get_param_names()):
+            value = given.pop(name)
+            if not np.array_equal(value, defaults[name]):
+                raise ValueError(f"estimator has {name}={value!r}, which gpuboost's trees do not support.")
+        return given
+
+
+def _without_absent_classes(supervision: Supervision) -> Supervision:
+    """The number of classes enters every tree's weight, so one whose rows were all dropped must go too."""
+    if not supervision.classes or supervision.weights is None:
+        return supervision
+    codes = supervision.labels.astype(np.intp)
+    is_present = np.bincount(codes[:, 0], minlength=supervision.n_classes[0]) > 0
+    return supervision._replace(
+        labels=(np.cumsum(is_present) - 1.0)[codes], classes=[supervision.classes[0][is_present]]
+    )
