@@ -42,8 +42,9 @@ extern "C" __global__ void count_draws(const u64* keys, i64 n_draws, const i64* 
     const u64 key = mix(keys[blockIdx.y], ROW_STREAM);
     for (i64 draw = grid_thread(); draw < n_draws; draw += grid_threads()) {
         const double fraction = double(i64(mix(key, draw) >> 11)) * 0x1p-53;
-        i64 row = ends ? 0 : min(i64(fraction * double(n_rows)), n_rows - 1);
-        const i64 point = ends ? i64(fraction * double(ends[n_rows - 1])) : 0;
+        const i64 total = ends ? ends[n_rows - 1] : n_rows;
+        const i64 point = min(i64(fraction * double(total)), total - 1);
+        i64 row = ends ? 0 : point;
         for (i64 length = ends ? n_rows : 0; length > 1; length -= length / 2) {
             if (ends[row + length / 2 - 1] <= point) row += length / 2;
         }

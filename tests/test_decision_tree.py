@@ -93,9 +93,9 @@ def test_several_targets(device, n_classes):
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 3, 2: 0.5}, {0: 0, 1: 1, 2: 1}], ids=str)
 def test_class_weight(class_weight):
-    X, y, _ = untied_table(500, 3)
+    X, y, weights = untied_table(500, 3)
     y[:150] = 0
-    ours, theirs = fit_both(3, X, y, max_depth=2, class_weight=class_weight)
+    ours, theirs = fit_both(3, X, y, weights, max_depth=2, class_weight=class_weight)
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-9)
 
 

@@ -20,8 +20,14 @@ class Supervision(NamedTuple):
 
 
 def read_supervision(
-    y: Any, sample_weight: Any, n_rows: int, is_classifier: bool, class_weight: Any = None
+    y: Any,
+    sample_weight: Any,
+    n_rows: int,
+    is_classifier: bool,
+    class_weight: Any = None,
+    balances_weights: bool = False,
 ) -> Supervision:
+    """A `class_weight` of "balanced" evens out the classes' rows; with `balances_weights`, their weights."""
     table: Any = y if y is None or isinstance(y, np.ma.MaskedArray) else np.asarray(to_host(y))
     columns = list(table.T) if np.ndim(table) == 2 and table.shape[1] > 1 else [table]
     weights = read_weights(sample_weight, n_rows)
@@ -34,7 +40,9 @@ def read_supervision(
         codes = [read_numbers(column, n_rows) for column in columns]
     supervision = Supervision(np.stack(codes, axis=1), classes, weights)
     if class_weight is not None:
-        by_class = _class_weights(supervision, class_weight)
+        by_class = _class_weights(
+            supervision if balances_weights else supervision._replace(weights=None), class_weight
+        )
         weights = read_weights(by_class if weights is None else by_class * weights, n_rows, "class_weight")
 
     check_magnitudes(supervision.labels, weights)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, is_classifier
+from sklearn.base import MultiOutputMixin
 from sklearn.utils import Tags
 
 from gpuboost.backends import Backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision, read_supervision
-from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.supervision import Supervision
+from gpuboost.data.table import Schema
 from gpuboost.estimators.base import Classifier, Estimator, Regressor, labels_of
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
@@ -25,12 +25,6 @@ class AveragedTrees(MultiOutputMixin, Estimator):
         """Each feature's share of the fall in impurity, averaged over the trees."""
         self._check_fitted()
         return as_shares(as_shares(impurity_decreases(self.ensemble_)).sum(axis=0))
-
-    def _read_training_data(
-        self, X: Any, y: Any, weights: Any, class_weight: Any
-    ) -> tuple[Table, Supervision]:
-        table = read_table(X)
-        return table, read_supervision(y, weights, len(table.values), is_classifier(self), class_weight)
 
     def _adopt(self, trees: Ensemble, schema: Schema, device: str, classes: list[np.ndarray]) -> None:
         """Become the fitted model of `trees`. `classes` are those of each target; none for regression."""

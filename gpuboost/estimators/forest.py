@@ -8,13 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 
 from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision
-from gpuboost.data.table import Table
+from gpuboost.data.supervision import Supervision, read_supervision
+from gpuboost.data.table import Table, read_table
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
@@ -70,7 +71,10 @@ class RandomForest(AveragedTrees):
         balances_samples = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         if balances_samples:
             class_weight = None if self.bootstrap else "balanced"
-        table, of_all_rows = self._read_training_data(X, y, sample_weight, class_weight)
+        table = read_table(X)
+        of_all_rows = read_supervision(
+            y, sample_weight, len(table.values), is_classifier(self), class_weight, balances_weights=True
+        )
         earlier = self._trees_to_keep(table, of_all_rows)
         table = table._replace(values=self._read_like_fitted(X)) if earlier else table
         values, supervision = without_weightless_rows(table.values, of_all_rows)

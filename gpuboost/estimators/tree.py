@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.table import Schema
+from gpuboost.data.supervision import read_supervision
+from gpuboost.data.table import Schema, read_table
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
@@ -56,7 +57,8 @@ class DecisionTree(AveragedTrees):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree on X, (n_rows, n_features), and y, (n_rows,) or (n_rows, n_targets)."""
-        table, supervision = self._read_training_data(X, y, sample_weight, vars(self).get("class_weight"))
+        table, class_weight = read_table(X), vars(self).get("class_weight")
+        supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self), class_weight)
         values, supervision = without_weightless_rows(table.values, supervision)
         settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
         keys = keys_of(read_fresh_seed(self.random_state), range(1))

@@ -102,7 +102,8 @@ class CpuBackend(Backend):
 
     def count_draws(self, keys: np.ndarray, n_draws: int, n_rows: int, ends: np.ndarray) -> np.ndarray:
         counts = np.zeros((len(keys), n_rows), np.int32)
-        self._team.run(sampling.count_draws, keys, n_draws, ends, counts)
+        scratch = np.empty((self._team.size, 2, binning.BLOCK_ROWS), np.int64)
+        self._team.run(sampling.count_draws, keys, n_draws, ends, counts, scratch)
         return counts
 
     def finder(self, table: np.ndarray, rules: TwigRules, list_length: int) -> Finder:

@@ -48,7 +48,7 @@ def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
 
 
 @inlined
-def _search(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray) -> None:
+def search_all(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray) -> None:
     """The first cut that is at least each key. All keys take a step together, so none waits for a load."""
     for i in range(len(keys)):
         bins[i] = 0
@@ -77,7 +77,7 @@ def _bin_rows(
         keys, bins = scratch[worker, 0, : min(BLOCK_ROWS, table.n_rows - begin)], scratch[worker, 1]
         for feature in range(tile * width, min((tile + 1) * width, len(page.columns))):
             read_keys(table, begin, feature, keys)
-            _search(cuts[offsets[feature] : offsets[feature + 1]], keys, bins)
+            search_all(cuts[offsets[feature] : offsets[feature + 1]], keys, bins)
             column, in_tile = page.columns[feature, begin:], page.tiles[tile, begin:, feature - tile * width]
             lowest, highest = ranges[worker, 0, offsets[feature] :], ranges[worker, 1, offsets[feature] :]
             for i in range(len(keys)):

@@ -26,8 +26,8 @@ class CpuFinder(Finder):
 
         n_rows, n_values = len(table), rules.n_values
         tally = Tally(
-            weights=per_worker(np.float64, n_rows),
-            amounts=per_worker(np.float64, rules.n_targets, n_rows),
+            weights=per_worker(np.float64, 3 * n_rows),
+            amounts=per_worker(np.float64, rules.n_targets, 3 * n_rows),
             totals=per_worker(np.float64, n_values),
             left=per_worker(np.float64, n_values),
             present=per_worker(np.int32, n_values),

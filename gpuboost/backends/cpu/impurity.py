@@ -20,7 +20,7 @@ _ONE_SUM, _RUNNING_SQUARES, _ANY = range(3)
 class Tally(NamedTuple):
     """One worker's copy of a node's rows, and its sums."""
 
-    weights: np.ndarray  # (most rows,)
+    weights: np.ndarray  # room for three times the most rows
     amounts: np.ndarray  # (n_targets, most rows) the weighted target, or the place of the class
     totals: np.ndarray  # (n_values,)
     left: np.ndarray  # (n_values,)
@@ -28,7 +28,6 @@ class Tally(NamedTuple):
 
 
 class Totals(NamedTuple):
-    n_rows: int
     n_present: int
     is_pure: bool
     has_exact_squares: bool  # the weights have so few bits that no square of a sum is rounded
@@ -127,7 +126,7 @@ def total_rows(
     is_pure = spread == 0.0 if rules.impurity == _VARIANCE else n_present == rules.n_targets
     has_exact_squares = bits % 2**26 == 0 and rules.impurity == _GINI and rules.n_targets == 1
     return Totals(
-        n, n_present, is_pure, has_exact_squares, float(weight), twig.min_weight * scale, lowest, spread
+        n_present, is_pure, has_exact_squares, float(weight), twig.min_weight * scale, lowest, spread
     )
 
 
@@ -147,7 +146,7 @@ def _sweep(
     rules: TwigRules,
     case: int,
 ) -> Threshold:
-    n, (lower, upper, direction) = totals.n_rows, limits
+    n, (lower, upper, direction) = len(keys), limits
     last = rules.n_values - 1
     left_weight, left_sum, total_sum = 0.0, 0.0, tally.totals[last]
     on_left = on_right = 0.0

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuboost.backends.cpu.binning import search_all
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Rules
@@ -73,26 +74,39 @@ def first_draw(node_key: int, modulus: int) -> tuple[int, int]:
 
 @internal
 def _draw_for_tree(
-    tree: int, worker: int, keys: np.ndarray, n_draws: int, ends: np.ndarray, counts: np.ndarray
+    tree: int,
+    worker: int,
+    keys: np.ndarray,
+    n_draws: int,
+    ends: np.ndarray,
+    counts: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    key, n_rows = mix(keys[tree], _ROW_STREAM), counts.shape[1]
-    for draw in range(n_draws):
-        # 53 random bits, as a fraction of the way through the rows
-        fraction = int64(mix(key, draw) >> uint64(11)) * 2.0**-53
-        row = 0 if len(ends) else min(int64(fraction * n_rows), n_rows - 1)
-        length = len(ends)
-        point = int64(fraction * ends[at(length - 1)]) if length else 0
-        while length > 1:
-            row += (length >> 1) * (ends[at(row + (length >> 1) - 1)] <= point)
-            length -= length >> 1
-        counts[tree, at(row)] += 1
+    key, n_rows, block = mix(keys[tree], _ROW_STREAM), counts.shape[1], scratch.shape[2]
+    total = ends[len(ends) - 1] if len(ends) else n_rows
+    for first in range(0, n_draws, block):
+        points, rows = scratch[worker, 0, : min(block, n_draws - first)], scratch[worker, 1]
+        for i in range(len(points)):
+            fraction = int64(mix(key, first + i) >> uint64(11)) * 2.0**-53
+            rows[i] = min(int64(fraction * total), total - 1)
+            points[i] = rows[i] + 1
+        if len(ends):
+            search_all(ends, points, rows)
+        for i in range(len(points)):
+            counts[tree, at(rows[i])] += 1
 
 
 @compiled
 def count_draws(
-    board: np.ndarray, keys: np.ndarray, n_draws: int, ends: np.ndarray, counts: np.ndarray
+    board: np.ndarray,
+    keys: np.ndarray,
+    n_draws: int,
+    ends: np.ndarray,
+    counts: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    parallel_for(board, len(keys), _draw_for_tree, (keys, n_draws, ends, counts))
+    """`scratch` is (n_workers, 2, draws at a time) int64."""
+    parallel_for(board, len(keys), _draw_for_tree, (keys, n_draws, ends, counts, scratch))
 
 
 @internal

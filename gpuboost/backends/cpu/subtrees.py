@@ -57,6 +57,32 @@ def _gather_keys(rows: np.ndarray, feature: int, by_bins: bool, source: Source, 
 
 
 @inlined
+def _may_merge_rows(rules: TwigRules) -> bool:
+    return rules.n_targets == 1 and rules.n_values > 1 and rules.min_leaf_rows == 1
+
+
+@internal
+def _merge_rows(rows: np.ndarray, column: np.ndarray, n_bins: int, n_classes: int, bench: Bench) -> int:
+    """Instead of sorting: make one row of all that share a bin and a class. Returns how many that leaves.
+
+    They follow the node's own rows in the tally, and the first row of `keys` and `order` lists them.
+    """
+    weights, classes, n = bench.tally.weights, bench.tally.amounts[0], len(rows)
+    merged, n_merged = weights[n : n + n_bins * n_classes], 0
+    for cell in range(len(merged)):
+        merged[cell] = 0.0
+    for i in range(n):
+        merged[at(column[rows[i]] * n_classes + int64(classes[i]))] += weights[i]
+    for bin_ in range(n_bins):
+        key = bin_ if bin_ < n_bins - 1 else np.iinfo(bench.keys.dtype).max
+        for k in range(n_classes):
+            cell = n + bin_ * n_classes + k
+            bench.keys[0, at(n_merged)], bench.order[0, at(n_merged)], classes[at(cell)] = key, cell, k
+            n_merged += weights[at(cell)] > 0.0
+    return n_merged
+
+
+@inlined
 def _try_feature(
     rows: np.ndarray,
     feature: int,
@@ -67,17 +93,22 @@ def _try_feature(
     bench: Bench,
     best: Choice,
 ) -> Choice:
-    _gather_keys(rows, feature, by_bins, source, bench.keys[0])
-    n_equal = 1
-    while n_equal < len(rows) and bench.keys[0, at(n_equal)] == bench.keys[0, 0]:
-        n_equal += 1
-    if n_equal == len(rows):
+    n, row, n_missing = len(rows), 0, 0
+    n_bins = source.sample.offsets[feature + 1] - source.sample.offsets[feature] if by_bins else n
+    if by_bins and n >= n_bins * source.rules.n_values // 2 and _may_merge_rows(source.rules):
+        n = _merge_rows(rows, source.sample.columns[feature], n_bins, source.rules.n_values, bench)
+    else:
+        _gather_keys(rows, feature, by_bins, source, bench.keys[0])
+        n_equal = 1
+        while n_equal < n and bench.keys[0, at(n_equal)] == bench.keys[0, 0]:
+            n_equal += 1
+        row = sort_keys(bench.keys, bench.order, n, bench.counts) if n_equal < n else 0
+    if bench.keys[row, 0] == bench.keys[row, at(n - 1)]:
         return best
 
-    row, n_missing = sort_keys(bench.keys, bench.order, len(rows), bench.counts), 0
-    while bench.keys[row, at(len(rows) - 1 - n_missing)] == np.iinfo(bench.keys.dtype).max:
+    while bench.keys[row, at(n - 1 - n_missing)] == np.iinfo(bench.keys.dtype).max:
         n_missing += 1
-    keys, order, direction = bench.keys[row], bench.order[row], int64(source.sample.directions[feature])
+    keys, order, direction = bench.keys[row, :n], bench.order[row], int64(source.sample.directions[feature])
     for side in range(2 if n_missing else 1):
         found = best_threshold(
             keys, order, side * n_missing, bench.tally, totals, twig, direction, source.rules
