@@ -2,6 +2,7 @@
 
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
 
@@ -9,6 +10,8 @@ __all__ = [
     "ClusteredXGBClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "XGBClassifier",
