@@ -3,6 +3,7 @@
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
 
@@ -12,6 +13,8 @@ __all__ = [
     "ClusteredXGBClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "XGBClassifier",
