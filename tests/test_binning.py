@@ -113,3 +113,17 @@ def test_more_than_2_to_the_31_cells(hardware):
     model = XGBClassifier(n_estimators=1, max_depth=2).fit(X, X[:, -1] == 2)
     assert set(model.ensemble_.feature[model.ensemble_.left >= 0]) == {n_features - 1}
     np.testing.assert_array_equal(model.predict(X, output_margin=True) > -1, X[:, -1] == 2)
+
+
+@pytest.mark.parametrize("n_rows", [3000, 40_000])
+def test_cart_bins_isolate_the_ends_and_the_rows_singled_out(backend, monkeypatch, n_rows):
+    monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 30_000)
+    column = np.random.default_rng(0).lognormal(size=n_rows)
+    column[::7] = np.nan
+    _, page = fit_bins(backend, column[:, None], 255, singled_out=np.array([0, 1, 2500]))
+    binned = backend.download(page.columns)[0]
+    sizes = np.bincount(binned)
+    assert sizes[binned[[1, 2500]]].tolist() == [1, 1]
+    assert sizes[binned[[np.nanargmin(column), np.nanargmax(column)]]].max() <= n_rows // 30_000 * 3 + 1
+    assert 240 < len(sizes) <= 256
+    assert sizes[:-1].max() < 1.6 * n_rows / 255

@@ -274,8 +274,6 @@ def test_extreme_scales_do_not_spoil_the_ordinary_rows(fault):
     labels[:3] = 1e6 if fault == "labels" else labels[:3]
     if fault == "offset":
         model.set_params(init="zero", learning_rate=1.0)
-    if fault == "labels":  # it takes a bin for each row to cut single rows out of large nodes
-        model.set_params(max_bins=2000)
     ours, theirs = (
         np.median(abs(each.fit(X, labels, weights).predict(X) - labels))
         for each in (model, counterpart(model))

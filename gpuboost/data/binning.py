@@ -29,21 +29,30 @@ class Bins:
         return np.add.reduceat(self.thresholds < 0, self.offsets[:-1], dtype=np.int32)
 
 
-def fit_bins(backend: Backend, table: Array, max_bin: int, fine_tails: bool = False) -> tuple[Bins, Page]:
+def fit_bins(
+    backend: Backend, table: Array, max_bin: int, singled_out: np.ndarray | None = None
+) -> tuple[Bins, Page]:
     """Choose bins for a table, and bin it.
 
     Cuts come from a sample of the rows. Binning all rows then shows each bin's lowest and highest value,
     which tells where the thresholds lie and whether the sample missed rare values.
 
-    With `fine_tails`, bins narrow to single rows at both ends of a feature, where an exact tree would
-    isolate the extremes of a skewed column.
+    CART passes the few rows, if any, that are `singled_out` for bins of their own. Bins then also narrow to
+    single rows at both ends of a feature, where an exact tree would isolate the extremes of a skewed column.
+    Some may be empty, and so have no threshold.
     """
     n_bins = max_bin - 1 if max_bin in (2**8, 2**16) else max_bin  # so that the missing bin fits the integer
     table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
     n_rows, n_features = table.shape
-    n_sampled = max(_FINE_SAMPLE_ROWS if fine_tails else MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins)
-    sample = table[_sample_rows(n_rows, n_sampled)] if n_rows > n_sampled else table
-    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins, fine_tails)
+    n_sampled = max(
+        MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins
+    )
+    sample = table
+    if n_rows > n_sampled:
+        first_rows = np.empty(0, np.intp) if singled_out is None else singled_out
+        sample = table[np.append(first_rows, _sample_rows(n_rows, n_sampled))]
+        singled_out = None if singled_out is None else np.arange(len(singled_out))
+    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins, singled_out)
     del sample
     offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
 
@@ -52,7 +61,7 @@ def fit_bins(backend: Backend, table: Array, max_bin: int, fine_tails: bool = Fa
     if len(missed_values):
         del page
         for feature, better in zip(
-            missed_values, choose_cuts(backend, table, missed_values, n_bins, fine_tails=False), strict=True
+            missed_values, choose_cuts(backend, table, missed_values, n_bins, None), strict=True
         ):
             cuts[feature] = better
         offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)

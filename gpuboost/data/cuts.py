@@ -11,6 +11,7 @@ from gpuboost.backends.layout import Array
 
 _MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
 _PICKS_PER_BIN = 16
+_PICKS_PER_EXTREME = 4 * _PICKS_PER_BIN  # so common that a cut is sure to follow it
 _REFINEMENTS = 4
 
 
@@ -20,17 +21,21 @@ class FeatureCuts(NamedTuple):
 
 
 def choose_cuts(
-    backend: Backend, table: Array, features: np.ndarray, n_bins: int, fine_tails: bool
+    backend: Backend, table: Array, features: np.ndarray, n_bins: int, singled_out: np.ndarray | None
 ) -> list[FeatureCuts]:
-    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`."""
+    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`.
+
+    Unless `singled_out` is None, both ends of a feature get finer bins, and those rows bins of their own.
+    """
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
         is_run = block[-1] - block[0] + 1 == len(block)
         columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
         keys = to_keys(backend.upload(columns).T, backend.xp)
-        keys.sort(axis=1)
-        if fine_tails:
-            keys = _favour_tails(backend, keys, n_bins)
+        if singled_out is None:
+            keys.sort(axis=1)
+        else:
+            keys = _favour_extremes(backend, keys, n_bins, singled_out)
         cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
@@ -39,16 +44,21 @@ def choose_cuts(
     return [cuts for block in backend.map(for_block, blocks) for cuts in block]
 
 
-def _favour_tails(backend: Backend, keys: Array, n_bins: int) -> Array:
-    """Evenly spaced picks from each row of sorted keys, and a bin's worth of each of a few near both ends."""
+def _favour_extremes(backend: Backend, keys: Array, n_bins: int, singled_out: np.ndarray) -> Array:
+    """Sorted picks from each row of `keys`: evenly spaced ones, and many of each extreme one."""
     xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, _PICKS_PER_BIN * n_bins
+    # A cut falls after a common value, so the key just below an outlier's must be made common too.
+    outlying = keys[:, backend.upload(singled_out[: n_bins // 32].repeat(_PICKS_PER_EXTREME))]
+    just_below = outlying - (outlying != missing_key(keys.dtype))
+    keys.sort(axis=1)
     steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
     depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]
-    depths = backend.upload(depths.repeat(_PICKS_PER_BIN))
+    depths = backend.upload(depths.repeat(_PICKS_PER_EXTREME))
     last = xp.maximum((keys != missing_key(keys.dtype)).sum(axis=1) - 1, 0)[:, None]
     even = xp.arange(n_picks) * last // (n_picks - 1)
     places = xp.concatenate([xp.minimum(depths, last), even, xp.maximum(last - depths, 0)], axis=1)
     picks = keys.ravel()[places + xp.arange(n_features)[:, None] * n_rows]
+    picks = xp.concatenate([picks, outlying, just_below], axis=1)
     picks.sort(axis=1)
     return picks
 

@@ -13,7 +13,7 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import read_table
-from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
 from gpuboost.model import Ensemble
@@ -28,7 +28,7 @@ from gpuboost.training.randomness import keys_of, read_fresh_seed
 _SHARED_DEFAULTS = {"random_state": None, "max_bins": 255, "n_jobs": None, "device": "auto"}
 
 
-class AdaBoost(MetaEstimatorMixin, Estimator, ABC):
+class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
     _tree_type: ClassVar[type[DecisionTree]]
     _sklearn_tree_type: ClassVar[type]
     _default_depth: ClassVar[int]
@@ -106,19 +106,6 @@ class AdaBoost(MetaEstimatorMixin, Estimator, ABC):
         weights = self._tree_weights()
         by_tree = as_shares(impurity_decreases(self.ensemble_))
         return np.average(by_tree, axis=0, weights=weights if weights.any() else None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # They are views of `ensemble_`, which a pickle would copy.
-        return {name: None if name == "_members" else value for name, value in super().__getstate__().items()}
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: int) -> DecisionTree:
-        return self.estimators_[index]
 
     @abstractmethod
     def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:

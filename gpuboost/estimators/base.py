@@ -1,5 +1,6 @@
 """What all estimators share: the columns seen in fit, and where work runs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -89,6 +90,28 @@ class Estimator(BaseEstimator):
             leaves = backend.apply(table, pack_trees(trees, table.dtype, range(trees.n_rounds)))
             nodes = leaves.T + backend.upload(trees.tree_starts[:-1])
             return placed_like(backend.upload(preorder(trees))[nodes], table)
+
+
+class HasMembers(ABC):
+    """An ensemble that builds `estimators_` on first use, into `_members`, and acts as their list."""
+
+    @property
+    @abstractmethod
+    def estimators_(self) -> Any: ...
+
+    def __getstate__(self) -> dict[str, Any]:
+        # They are views of `ensemble_`, which a pickle would copy.
+        state: Any = super().__getstate__()
+        return {name: None if name == "_members" else value for name, value in state.items()}
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int) -> Any:
+        return self.estimators_[index]
 
 
 class Classifier(ClassifierMixin):

@@ -16,6 +16,7 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table, read_table
+from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
@@ -52,7 +53,7 @@ _FOREST_PARAMETERS_DOC = f"""n_estimators : int, default=100
     {TREE_PARAMETERS_DOC}"""
 
 
-class RandomForest(AveragedTrees):
+class RandomForest(HasMembers, AveragedTrees):
     _tree_type: ClassVar[type[DecisionTree]]
     _out_of_bag_name: ClassVar[str]
     n_estimators: int
@@ -142,19 +143,6 @@ class RandomForest(AveragedTrees):
         with open_backend("cpu", self._checked_n_jobs(), self._n_rows) as backend:
             count_draws = self._bootstrap.counter(backend)
             return [self._bootstrap.rows().repeat(count_draws(key)[0]) for key in self._keys[:, None]]
-
-    def __getstate__(self) -> dict[str, Any]:
-        # They are views of `ensemble_`, which a pickle would copy.
-        return {name: None if name == "_members" else value for name, value in super().__getstate__().items()}
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: int) -> DecisionTree:
-        return self.estimators_[index]
 
     def apply(self, X: Any) -> Array:
         """The number of each row's leaf in each tree, (n_rows, n_estimators)."""

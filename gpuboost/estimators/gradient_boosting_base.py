@@ -15,7 +15,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema, read_table
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
-from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
 from gpuboost.model.structure import as_shares, impurity_decreases
@@ -29,7 +29,7 @@ from gpuboost.training.randomness import read_fresh_seed
 Finish = Callable[[Backend, Array], Array]
 
 
-class GradientBoosting(Estimator):
+class GradientBoosting(HasMembers, Estimator):
     loss: str
     warm_start: bool
     verbose: int
@@ -119,19 +119,6 @@ class GradientBoosting(Estimator):
         """Each row's leaf in each tree, (n_rows, n_estimators_); a classifier has a third axis, by output."""
         leaves = self._leaves(self._read_like_fitted(X), self.ensemble_)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if is_classifier(self) else leaves
-
-    def __getstate__(self) -> dict[str, Any]:
-        # They are views of `ensemble_`, which a pickle would copy.
-        return {name: None if name == "_members" else value for name, value in super().__getstate__().items()}
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.estimators_[index]
 
     def _read_rows(self, table: Array, y: Any, sample_weight: Any) -> tuple[LabelledRows, np.ndarray | None]:
         """The rows of positive weight, and the classes if there are any."""

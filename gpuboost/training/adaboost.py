@@ -78,7 +78,7 @@ def samme_rounds(backend: Backend, task: Task, class_weights: np.ndarray | None)
 def r2_rounds(backend: Backend, task: Task, loss: str) -> Iterator[Round]:
     """Rounds until a tree is perfect or its mean loss reaches a half. Each tree sees a weighted bootstrap."""
     xp, n_rows, values = backend.xp, len(task.table), task.supervision.labels
-    grower = CartGrower(backend, task.table, _limited_by_weight(task.settings, n_rows))
+    grower = CartGrower(backend, task.table, _limited_by_weight(task.settings, n_rows), targets=values)
     labels = Labels(backend.upload(values), weighted_mean(values[:, 0], task.supervision.weights))
     weights = _first_weights(backend, task)
 

@@ -48,9 +48,8 @@ def grow_trees(
 ) -> Ensemble:
     """A tree for each key, on rows of positive weight. `report` is told as trees are finished."""
     labels, _, weights = supervision
-    grower = CartGrower(
-        backend, table, settings, len(keys), counts_rows=weights is None and bootstrap is None
-    )
+    counts_rows, targets = weights is None and bootstrap is None, None if settings.n_classes else labels
+    grower = CartGrower(backend, table, settings, len(keys), counts_rows, targets)
     centre = 0.0 if settings.n_classes else weighted_mean(labels[:, 0], None)
     on_device = Labels(backend.upload(labels), centre)
     count_draws = bootstrap.counter(backend) if bootstrap else None

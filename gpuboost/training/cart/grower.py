@@ -22,6 +22,7 @@ from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import fixed_sum
 
 EXACT_TABLE_ROWS = 1024  # binning a table of up to this many rows would cost more than it saves
+_OUTLIER_RANGES, _MAX_OUTLIERS = 5, 7  # the range is that of the middle 98%
 _BYTES_PER_POSITION = 180  # of the row lists, besides the values: two nodes, statistics and scratch memory
 
 
@@ -35,8 +36,12 @@ class CartGrower:
         settings: TreeSettings,
         n_trees: int = 1,
         counts_rows: bool = False,
+        targets: np.ndarray | None = None,
     ) -> None:
-        """`n_trees` is the most that `grow` could take at once. `counts_rows` promises weights of 0 or 1."""
+        """`n_trees` is the most that `grow` could take at once. `counts_rows` promises weights of 0 or 1.
+
+        The outliers among regression `targets`, which are on the host, get bins of their own.
+        """
         self._backend, self._settings, self.table = backend, settings, backend.upload(table)
         n_rows, n_features = table.shape
         is_binned = settings.max_bins is not None and n_rows > EXACT_TABLE_ROWS
@@ -52,7 +57,7 @@ class CartGrower:
         self._loop: LevelLoop | None = None
         columns, offsets = backend.zeros((0, 0), np.uint8), backend.zeros((0,), np.int32)
         if settings.max_bins is not None and is_binned:
-            self._bins, page = fit_bins(backend, self.table, settings.max_bins, fine_tails=True)
+            self._bins, page = fit_bins(backend, self.table, settings.max_bins, _outliers(targets))
             columns, offsets = page.columns, backend.upload(self._bins.offsets)
             if _suits_histograms(settings, self._rules, counts_rows):
                 n_cells, rules = int(self._bins.offsets[-1]), _trunk_rules(settings, n_features)
@@ -128,6 +133,18 @@ class CartGrower:
             wave = Wave(twigs, backend.zeros((2 * n_twigs,), TWIG), backend.zeros((1,), np.int32), n_twigs)
             self._finder.grow_twigs(sample, self._grove, wave)
             twigs, n_twigs = wave.children, int(backend.download(wave.n_children)[0])
+
+
+def _outliers(targets: np.ndarray | None) -> np.ndarray:
+    """Rows whose target is far beyond nearly all others, the farthest first. An exact tree cuts them out."""
+    if targets is None:
+        return np.empty(0, np.intp)
+    targets = targets.reshape(len(targets), -1)
+    some = np.sort(targets[:: max(1, len(targets) // 4096)], axis=0)
+    low, high = some[len(some) // 100], some[-1 - len(some) // 100]
+    excess = (np.maximum(low - targets, targets - high) - _OUTLIER_RANGES * (high - low)).max(axis=1)
+    rows = np.flatnonzero(excess > 0)
+    return rows[np.argsort(-excess[rows], kind="stable")[:_MAX_OUTLIERS]]
 
 
 def _suits_histograms(settings: TreeSettings, rules: TwigRules, counts_rows: bool) -> bool:

@@ -103,7 +103,11 @@ class Booster:
         self._validation = _Scores(backend, loss, validation, start) if validation else None
         self._validation_losses: list[float] = []
         self._grower = CartGrower(
-            backend, self._training.table, tree_settings, counts_rows=training.weights is None
+            backend,
+            self._training.table,
+            tree_settings,
+            counts_rows=training.weights is None,
+            targets=training.labels,
         )
         n_rows = len(training.labels)
         self._ones = backend.xp.ones(n_rows)
