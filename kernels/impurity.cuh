@@ -18,7 +18,7 @@ __device__ inline int exponent_above(double x) { return max(int(__double_as_long
 __device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000); }
 
 // What row `i` of the node adds to value `k`.
-__device__ inline i64 amount_of(int i, int k, const Twig& twig, const Bench& bench, const TwigRules& rules) {
+__device__ inline i64 amount_of(i64 i, int k, const Twig& twig, const Bench& bench, const TwigRules& rules) {
     const i64* amounts = bench.amounts + twig.begin + i;
     if (rules.impurity == VARIANCE) return amounts[k * bench.length];
     bool has_class = false;
@@ -136,15 +136,15 @@ struct Threshold {
 struct Sorted {
     const Key* keys;
     const u32* order;
-    int n_left_missing;
+    int n_rows, n_left_missing;
 };
 
 // The first of the best among this thread's places.
 __device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twig, const Totals& totals, int direction,
                                            const Bench& bench, const TwigRules& rules) {
-    const int n = twig.end - twig.begin, n_places = n - rules.min_leaf_rows, last = rules.n_values - 1;
+    const int n = sorted.n_rows, n_places = n - rules.min_leaf_rows, last = rules.n_values - 1;
     const auto row_at = [&](int step) {
-        return int(sorted.order[step - sorted.n_left_missing + (step < sorted.n_left_missing ? n : 0)]);
+        return i64(sorted.order[step - sorted.n_left_missing + (step < sorted.n_left_missing ? n : 0)]);
     };
     // Running sums over the block, one stretch of steps at a time.
     const auto advance = [&](i64& carried, i64 amount) {
@@ -171,12 +171,14 @@ __device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twi
     Threshold best = {-infinity(), 0, 0.0};
     i64 carried = 0, carried_weight = 0;
     for (int step = threadIdx.x; step - int(threadIdx.x) < n_places; step += blockDim.x) {
-        const int row = row_at(min(step, n_places - 1)), place = step - sorted.n_left_missing;
+        const i64 row = row_at(min(step, n_places - 1));
+        const int place = step - sorted.n_left_missing;
         const i64 left = advance(carried, amount_of(row, last, twig, bench, rules));
         const double left_weight = double(advance(carried_weight, bench.weights[twig.begin + row]));
         if (step >= n_places || place < 0 || step + 1 < rules.min_leaf_rows) continue;
         const double right_weight = totals.weight - left_weight;
-        if (sorted.keys[place] == sorted.keys[place + 1] || fmin(left_weight, right_weight) < totals.min_weight) continue;
+        if (sorted.keys[place] == sorted.keys[place + 1]) continue;
+        if (fmin(left_weight, right_weight) < fmax(totals.min_weight, 1.0)) continue;  // merged rows can be empty
 
         const i64 right = value_totals[last] - left;
         const double a = (has_parts ? on_left[step] : 0.0) + score_part(left, rules);

@@ -41,37 +41,77 @@ struct Source {
     }
 };
 
-__device__ inline void try_feature(int feature, bool by_bins, const Twig& twig, const Source& source, Work& work) {
+// What the sweep along a feature runs over. The keys and their order are in that layer of the bench.
+struct Lineup {
+    int layer, n_rows, n_missing;  // no rows if the feature is constant
+};
+
+__device__ inline Lineup sort_rows(int feature, int n_bins, const Twig& twig, const Source& source) {
     const int n = twig.end - twig.begin;
     const Bench& bench = source.bench;
     Key* keys = bench.keys + twig.begin;
     u32* order = bench.order + twig.begin;
     const u32* rows = source.rows_of(twig);
-    const Key first_key = source.key_of(rows[0], feature, by_bins);
+    const Key first_key = source.key_of(rows[0], feature, n_bins > 0);
     int n_missing = 0;
     bool differs = false;
     for (int i = threadIdx.x; i < n; i += blockDim.x) {
-        const Key key = keys[i] = source.key_of(rows[i], feature, by_bins);
+        const Key key = keys[i] = source.key_of(rows[i], feature, n_bins > 0);
         n_missing += key == MISSING_KEY;
         differs |= key != first_key;
     }
-    if (__syncthreads_count(differs) == 0) return;
+    if (__syncthreads_count(differs) == 0) return {};
     n_missing = block_sum(n_missing);
-
-    const bool fits_counts = by_bins && source.sample.offsets[feature + 1] - source.sample.offsets[feature] <= N_COUNTS;
-    const int layer = fits_counts ? sort_by_counting(keys, order, bench.length, n)
-                                  : sort_by_merging(keys, order, bench.length, n);
+    const int layer = n_bins > 0 && n_bins <= N_COUNTS ? sort_by_counting(keys, order, bench.length, n)
+                                                       : sort_by_merging(keys, order, bench.length, n);
     __syncthreads();
-    for (int side = 0; side <= (n_missing > 0); ++side) {
-        const Sorted sorted = {keys + layer * bench.length, order + layer * bench.length, side * n_missing};
+    return {layer, n, n_missing};
+}
+
+// Instead of sorting: makes one row of all that share a bin and a class. The sweep costs a pass for each class,
+// which a large node cannot afford on its own rows.
+__device__ inline Lineup merge_rows(int feature, int n_bins, const Twig& twig, const Source& source) {
+    const Bench& bench = source.bench;
+    const int n_classes = source.rules.n_values, n_cells = n_bins * n_classes;
+    i64* merged = bench.weights + bench.length + twig.begin;
+    for (int cell = threadIdx.x; cell < n_cells; cell += blockDim.x) {
+        merged[cell] = 0;
+        bench.amounts[bench.length + twig.begin + cell] = cell % n_classes;
+        bench.keys[twig.begin + cell] = cell / n_classes < n_bins - 1 ? Key(cell / n_classes) : MISSING_KEY;
+        bench.order[twig.begin + cell] = u32(bench.length + cell);
+    }
+    __syncthreads();
+    const u32* rows = source.rows_of(twig);
+    const Bin* column = source.sample.columns + i64(feature) * source.sample.n_rows;
+    bool has_missing = false;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < twig.end - twig.begin; i += blockDim.x) {
+        const int bin = column[rows[i]];
+        add_atomically(merged + bin * n_classes + bench.amounts[twig.begin + i], bench.weights[twig.begin + i]);
+        has_missing |= bin == n_bins - 1;
+    }
+    return {0, n_cells, __syncthreads_count(has_missing) ? n_classes : 0};
+}
+
+__device__ inline void try_feature(int feature, bool by_bins, const Twig& twig, const Source& source, Work& work) {
+    const Bench& bench = source.bench;
+    const TwigRules& rules = source.rules;
+    const int direction = source.sample.directions[feature];
+    const int n_bins = by_bins ? source.sample.offsets[feature + 1] - source.sample.offsets[feature] : 0;
+    const bool may_merge = rules.n_targets == 1 && rules.n_values > 1 && rules.min_leaf_rows == 1 && direction == 0;
+    const Lineup lineup = by_bins && may_merge && n_bins * rules.n_values <= twig.end - twig.begin
+                              ? merge_rows(feature, n_bins, twig, source)
+                              : sort_rows(feature, n_bins, twig, source);
+    const i64 first = lineup.layer * bench.length + twig.begin;
+    for (int side = 0; lineup.n_rows > 0 && side <= (lineup.n_missing > 0); ++side) {
+        const Sorted sorted = {bench.keys + first, bench.order + first, lineup.n_rows, side * lineup.n_missing};
         const double to_beat = work.best.score;
-        const Threshold own =
-            best_threshold(sorted, twig, work.totals, source.sample.directions[feature], bench, source.rules);
+        const Threshold own = best_threshold(sorted, twig, work.totals, direction, bench, rules);
         const double score = block_max(own.score);
         if (score <= to_beat) continue;
-        const int place = -block_max(own.score == score ? -own.place : -n);
+        const int place = -block_max(own.score == score ? -own.place : -lineup.n_rows);
         if (own.score == score && own.place == place) {
-            work.best = {score, own.between, sorted.keys[place], feature, by_bins, n_missing > 0, side == 1};
+            work.best = {score, own.between, sorted.keys[place], feature, by_bins, lineup.n_missing > 0, side == 1};
         }
         __syncthreads();
     }

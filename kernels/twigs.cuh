@@ -67,8 +67,8 @@ struct Wave {
 // Scratch memory with an entry for each position of the row list, so that a node owns those of its rows.
 // Arrays with several layers have them `length` apart.
 struct Bench {
-    i64* weights;
-    i64* amounts;  // a layer for each target: the weighted target, or the place of the class
+    i64* weights;  // the node's rows, and in a second layer those that `merge_rows` makes of them
+    i64* amounts;  // a layer for each target, and at least two: the weighted target, or the place of the class
     Key* keys;     // two layers, to sort between
     u32* order;
     double* on_left;  // the parts of each threshold's score, while they are added up

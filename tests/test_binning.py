@@ -115,6 +115,14 @@ def test_more_than_2_to_the_31_cells(hardware):
     np.testing.assert_array_equal(model.predict(X, output_margin=True) > -1, X[:, -1] == 2)
 
 
+def test_cart_bins_narrow_at_the_top_of_a_column_that_is_mostly_zero(backend):
+    column = np.random.default_rng(0).lognormal(size=30_000) * (np.arange(30_000) % 25 == 0)
+    _, page = fit_bins(backend, column[:, None], 255, singled_out=np.empty(0, int))
+    sizes = np.bincount(backend.download(page.columns)[0])
+    assert sizes[-3:].tolist() == [1, 1, 1]
+    assert len(sizes) > 240
+
+
 @pytest.mark.parametrize("n_rows", [3000, 40_000])
 def test_cart_bins_isolate_the_ends_and_the_rows_singled_out(backend, monkeypatch, n_rows):
     monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 30_000)

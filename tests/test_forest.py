@@ -108,6 +108,11 @@ def test_each_tree_is_grown_on_its_draws(device, max_samples, n_draws):
         np.testing.assert_allclose(member.predict(X), alone.predict(X), atol=1e-12)
 
 
+def test_a_share_of_a_small_total_weight_warns():
+    with pytest.warns(UserWarning, match="max_samples=0.5 .* only 1 draw"):
+        RandomForestRegressor(2, max_samples=0.5).fit(*make_table(100), np.full(100, 0.01))
+
+
 def test_weights_are_chances_of_being_drawn():
     weights = np.array([0, 1, 2, 5, 0.0])
     forest = RandomForestRegressor(20, max_samples=400).fit(np.eye(5), np.arange(5), weights)

@@ -49,7 +49,7 @@ def check_parity():
     for seed, (model, (X, y)) in enumerate([deeper, many_trees] * 3):
         with emulating(Device(seed), **SMALL_LAUNCHES):
             assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
-    for seed, (n_classes, max_bins) in enumerate([(3, 255), (2, None)] * 2):
+    for seed, (n_classes, max_bins) in enumerate([(3, 100), (2, None)] * 2):
         X, y = make_table(1100, 3, n_classes, missing=0.1)
         forests = (
             RandomForestClassifier(

@@ -36,7 +36,7 @@ CASES = {
     "cramped, two-byte bins": Case(3, 3, {"max_bin": 1024}, np.float64, is_cramped=True),
     "forest by histograms": Case(5, 2, {"max_depth": 6}, estimator=RandomForestClassifier),
     "forest by sorted bins": Case(
-        5, 3, {"criterion": "entropy"}, np.float64, estimator=RandomForestClassifier
+        5, 3, {"criterion": "entropy", "max_bins": 100}, np.float64, estimator=RandomForestClassifier
     ),
     "exact AdaBoost": Case(3, 2, {"max_bins": None}, estimator=AdaBoostClassifier),
 }

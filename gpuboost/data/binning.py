@@ -8,7 +8,7 @@ from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_values
 from gpuboost.backends.layout import N_STATS, Array, Page
-from gpuboost.data.cuts import FeatureCuts, choose_cuts
+from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts
 
 MIN_SAMPLE_ROWS = 2**15
 _FINE_SAMPLE_ROWS = 2**20
@@ -47,12 +47,12 @@ def fit_bins(
     n_sampled = max(
         MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins
     )
-    sample = table
+    sample, of_sample = table, None if singled_out is None else Extremes(singled_out)
     if n_rows > n_sampled:
         first_rows = np.empty(0, np.intp) if singled_out is None else singled_out
         sample = table[np.append(first_rows, _sample_rows(n_rows, n_sampled))]
-        singled_out = None if singled_out is None else np.arange(len(singled_out))
-    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins, singled_out)
+        of_sample = of_sample and Extremes(np.arange(len(first_rows)))
+    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins, of_sample)
     del sample
     offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
 
@@ -60,9 +60,9 @@ def fit_bins(
     missed_values = np.flatnonzero(has_mixed_bin & np.array([feature.is_exact for feature in cuts]))
     if len(missed_values):
         del page
-        for feature, better in zip(
-            missed_values, choose_cuts(backend, table, missed_values, n_bins, None), strict=True
-        ):
+        of_all_rows = None if singled_out is None else Extremes(singled_out, n_rows // n_bins + 1)
+        redone = choose_cuts(backend, table, missed_values, n_bins, of_all_rows)
+        for feature, better in zip(missed_values, redone, strict=True):
             cuts[feature] = better
         offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
 

@@ -10,8 +10,6 @@ from gpuboost.backends.keys import missing_key, to_keys
 from gpuboost.backends.layout import Array
 
 _MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
-_PICKS_PER_BIN = 16
-_PICKS_PER_EXTREME = 4 * _PICKS_PER_BIN  # so common that a cut is sure to follow it
 _REFINEMENTS = 4
 
 
@@ -20,22 +18,26 @@ class FeatureCuts(NamedTuple):
     is_exact: bool  # each value that was seen has a bin of its own
 
 
-def choose_cuts(
-    backend: Backend, table: Array, features: np.ndarray, n_bins: int, singled_out: np.ndarray | None
-) -> list[FeatureCuts]:
-    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`.
+class Extremes(NamedTuple):
+    """Asks for finer bins at both ends of each feature, and for some rows to have bins of their own."""
 
-    Unless `singled_out` is None, both ends of a feature get finer bins, and those rows bins of their own.
-    """
+    rows: np.ndarray
+    picks_per_bin: int = 16  # the cuts are chosen among this many evenly spaced values
+
+
+def choose_cuts(
+    backend: Backend, table: Array, features: np.ndarray, n_bins: int, extremes: Extremes | None
+) -> list[FeatureCuts]:
+    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`."""
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
         is_run = block[-1] - block[0] + 1 == len(block)
         columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
         keys = to_keys(backend.upload(columns).T, backend.xp)
-        if singled_out is None:
+        if extremes is None:
             keys.sort(axis=1)
         else:
-            keys = _favour_extremes(backend, keys, n_bins, singled_out)
+            keys = _favour_extremes(backend, keys, n_bins, extremes)
         cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
@@ -44,16 +46,17 @@ def choose_cuts(
     return [cuts for block in backend.map(for_block, blocks) for cuts in block]
 
 
-def _favour_extremes(backend: Backend, keys: Array, n_bins: int, singled_out: np.ndarray) -> Array:
+def _favour_extremes(backend: Backend, keys: Array, n_bins: int, extremes: Extremes) -> Array:
     """Sorted picks from each row of `keys`: evenly spaced ones, and many of each extreme one."""
-    xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, _PICKS_PER_BIN * n_bins
+    xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, extremes.picks_per_bin * n_bins
+    n_repeats = 4 * extremes.picks_per_bin  # so common that a cut is sure to follow it
     # A cut falls after a common value, so the key just below an outlier's must be made common too.
-    outlying = keys[:, backend.upload(singled_out[: n_bins // 32].repeat(_PICKS_PER_EXTREME))]
+    outlying = keys[:, backend.upload(extremes.rows[: n_bins // 32].repeat(n_repeats))]
     just_below = outlying - (outlying != missing_key(keys.dtype))
     keys.sort(axis=1)
     steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
     depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]
-    depths = backend.upload(depths.repeat(_PICKS_PER_EXTREME))
+    depths = backend.upload(depths.repeat(n_repeats))
     last = xp.maximum((keys != missing_key(keys.dtype)).sum(axis=1) - 1, 0)[:, None]
     even = xp.arange(n_picks) * last // (n_picks - 1)
     places = xp.concatenate([xp.minimum(depths, last), even, xp.maximum(last - depths, 0)], axis=1)

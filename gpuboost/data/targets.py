@@ -62,7 +62,7 @@ def read_numbers(column: Any, n_rows: int, name: str = "y") -> np.ndarray:
 def read_weights(column: Any, n_rows: int, name: str = "sample_weight") -> np.ndarray | None:
     if column is None:
         return None
-    weights = read_numbers(column, n_rows, name)
+    weights = read_numbers(np.full(n_rows, column) if np.isscalar(column) else column, n_rows, name)
     _refuse_rows(weights < 0, f"{name} is negative", "Weights must be zero or more.")
     if not weights.any():
         raise ValueError(f"All of {name} is zero; at least one weight must be positive.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -9,10 +10,13 @@ from scipy import sparse
 from gpuboost.model.ensemble import LEAF, Ensemble
 
 _UNDEFINED = -2
+_preorders: WeakKeyDictionary[Ensemble, np.ndarray] = WeakKeyDictionary()
 
 
 def preorder(trees: Ensemble) -> np.ndarray:
     """Each node's number within its tree, in the order of a walk that goes left first."""
+    if trees in _preorders:
+        return _preorders[trees]
     levels, sizes = list(trees.levels()), np.ones(len(trees.left), np.intp)
     for nodes, left, _ in reversed(levels):
         sizes[nodes] += sizes[left] + sizes[left + 1]
@@ -20,7 +24,7 @@ def preorder(trees: Ensemble) -> np.ndarray:
     for nodes, left, _ in levels:
         numbers[left] = numbers[nodes] + 1
         numbers[left + 1] = numbers[left] + sizes[left]
-    return numbers
+    return _preorders.setdefault(trees, numbers)
 
 
 def impurity_decreases(trees: Ensemble) -> np.ndarray:

@@ -65,12 +65,12 @@ def _total_targets(n: int, weight: float, tally: Tally, node: Any, values: np.nd
         power_of_two(-_exponent(widest)),
     )
     for target in range(len(values)):
-        total = squares = 0.0
-        low = values[target]
+        total = squares = 0  # as integers, whose sums the compiler may reorder into vectors
+        low, weights, amounts = values[target], tally.weights, tally.amounts[target]
         for i in range(n):
-            fraction = (tally.amounts[target, i] - low) * shrink
-            amount = tally.amounts[target, i] = np.rint(tally.weights[i] * fraction)
-            total, squares = total + amount, squares + np.rint(amount * fraction)
+            fraction = (amounts[i] - low) * shrink
+            amount = amounts[i] = np.rint(weights[i] * fraction)
+            total, squares = total + int64(amount), squares + int64(np.rint(amount * fraction))
         mean = total / weight
         tally.totals[target], values[target] = total, low + spread * mean
         node.impurity += max(squares / weight - mean * mean, 0.0) * spread * spread

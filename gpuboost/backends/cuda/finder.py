@@ -33,8 +33,8 @@ class CudaFinder(Finder):
 
         self._gpu, self._table, self._rules = gpu, as_chunk(table, 0), rules
         self._bench = Bench(
-            weights=layers(1, np.int64),
-            amounts=layers(rules.n_targets, np.int64),
+            weights=layers(2, np.int64),
+            amounts=layers(max(rules.n_targets, 2), np.int64),
             keys=layers(2, key_dtype(table.dtype)),
             order=layers(2, np.uint32),
             on_left=layers(1, np.float64),

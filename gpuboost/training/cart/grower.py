@@ -23,7 +23,7 @@ from gpuboost.training.sums import fixed_sum
 
 EXACT_TABLE_ROWS = 1024  # binning a table of up to this many rows would cost more than it saves
 _OUTLIER_RANGES, _MAX_OUTLIERS = 5, 7  # the range is that of the middle 98%
-_BYTES_PER_POSITION = 180  # of the row lists, besides the values: two nodes, statistics and scratch memory
+_BYTES_PER_POSITION = 200  # of the row lists, besides the values: two nodes, statistics and scratch memory
 
 
 class CartGrower:
