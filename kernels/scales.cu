@@ -38,7 +38,8 @@ extern "C" __global__ void choose_scales(Forest forest, Rules rules) {
     const int high = __syncthreads_count(exponent > 0 && 16 * seen.before < 15 * seen.total);
     if (exponent > 0) return;
 
-    const int wanted = max(max(32 - bit_length(seen.total), 16) - high, min(6 - low, rules.finest_shift - EXPONENT_BIAS));
+    const int for_small_rows = min(6 - low, rules.finest_shift - EXPONENT_BIAS);
+    const int wanted = max(max(32 - bit_length(seen.total), 16) - high, for_small_rows);
     const int overflow_limit = 62 - 8 - heaviest;  // 8 bits for adding up the totals of 256 exponents
     const int shift = min(max(min(wanted, overflow_limit) + EXPONENT_BIAS, -126), 126);
     Tree& tree = forest.trees[blockIdx.x / N_STATS];

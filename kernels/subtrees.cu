@@ -195,8 +195,9 @@ extern "C" __global__ void __launch_bounds__(512, 1)
         __syncthreads();  // the twig and its rows are in place
         const Twig& twig = work.stack[top];
         const Totals totals = total_rows(source.rows_of(twig), twig, sample, bench, rules, grove);
-        const bool may_split = !totals.is_pure && twig.depth < rules.max_depth &&
-                               twig.end - twig.begin >= rules.min_split_rows && totals.weight >= 2.0 * totals.min_weight;
+        const bool is_large_enough =
+            twig.end - twig.begin >= rules.min_split_rows && totals.weight >= 2.0 * totals.min_weight;
+        const bool may_split = is_large_enough && !totals.is_pure && twig.depth < rules.max_depth;
         if (threadIdx.x == 0) {
             work.totals = totals;
             work.best.score = -infinity();

@@ -181,8 +181,12 @@ class RandomForest(HasMembers, AveragedTrees):
             total = n_rows if weights is None else math.fsum(weights)
             n_draws = max(1, int(check_number("max_samples", self.max_samples, "(0, inf)") * total))
             if n_draws < min(10, self.max_samples * n_rows / 2):
-                message = f"max_samples={self.max_samples} of a total weight of {total:.3g} is only {n_draws} draw(s)."
-                warnings.warn(f"{message} Pass a number of draws instead.", UserWarning, stacklevel=3)
+                warnings.warn(
+                    f"max_samples={self.max_samples} of a total weight of {total:.3g} is only {n_draws} "
+                    "draw(s). Pass a number of draws instead.",
+                    UserWarning,
+                    stacklevel=3,
+                )
         n_draws = check_number("The number of draws from max_samples", n_draws, "[1, 2147483647]", Integral)
         return Bootstrap(n_draws, n_rows, weights, balances_classes)
 
