@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from gpuboost.backends import open_backend, workspace
+from gpuboost.backends import open_backend
 from gpuboost.backends.layout import Loss, Targets
-from gpuboost.data.binning import fit_bins
-from gpuboost.training.params import BoostingParams
 from tests import reference
 
 N_ROWS = 5000
@@ -39,13 +37,9 @@ def test_gradients(cuda, loss, kind, n_outputs):
     weights = random.random(N_ROWS)
 
     def compute(backend):
-        _, page = fit_bins(backend, np.zeros((N_ROWS, 1)), 2)
-        rows = workspace.new_rows(
-            backend, workspace.choose_sizes(backend, (n_outputs, N_ROWS, 2), 2, 1), page
-        )
-        stages = backend.stages(BoostingParams().rules(1, 0, 0), page, (n_outputs, 2), 2)
-        stages.compute_gradients(loss, Targets(*map(backend.upload, [y * 1.0, weights, scores])), rows)
-        return rows.stats
+        stats = backend.zeros((n_outputs, N_ROWS, 2), np.float32)
+        backend.compute_gradients(loss, Targets(*map(backend.upload, [y * 1.0, weights, scores])), stats)
+        return stats
 
     expected = np.stack(reference.derivatives(scores.T, y, kind)).T * weights[:, None]
     np.testing.assert_allclose(on_both(compute), expected, rtol=1e-6, atol=1e-12)

@@ -10,7 +10,7 @@ from gpuboost.backends.grower import Grower, Problem
 from gpuboost.backends.layout import Loss, Targets
 from gpuboost.data.binning import apply_bins, fit_bins
 from gpuboost.training.assembly import assemble
-from gpuboost.training.params import BoostingParams
+from gpuboost.training.tree_params import TreeParams
 from tests.support import assert_same_model, make_table
 
 
@@ -22,11 +22,14 @@ def grow_in_pages(backend, X, y, page_starts):
     ):
         pages.append(apply_bins(backend, rows, bins)._replace(first_row=first))
         targets.append(Targets(*map(backend.upload, [labels * 1.0, np.empty(0), np.zeros((3, len(rows)))])))
-    rules = BoostingParams(max_depth=5, subsample=0.7, colsample_bytree=0.8).rules(X.shape[1], 1e-6, 18)
-    grower = Grower(backend, Problem(Loss.SOFTMAX, pages, targets, [], bins.offsets, bins.zero_bins), rules)
+    rules = TreeParams(max_depth=5, subsample=0.7, colsample_bytree=0.8).rules(X.shape[1], 1e-6, 18)
+    scored = [(page, part.scores) for page, part in zip(pages, targets, strict=True)]
+    grower = Grower(backend, Problem(pages, 3, scored, bins.offsets, bins.zero_bins), rules)
     for _ in range(3):
+        for part, stats in zip(targets, grower.stats, strict=True):
+            backend.compute_gradients(Loss.SOFTMAX, part, stats)
         grower.grow_round()
-    return assemble(*grower.finish(), bins, np.zeros(3))
+    return assemble(*grower.take_nodes(), bins, np.zeros(3))
 
 
 @pytest.mark.parametrize("page_starts", [[400], [1, 350, 790]])
@@ -40,7 +43,7 @@ def test_histograms_summed_over_pages_give_the_same_trees(backend, page_starts):
 
 
 @pytest.mark.parametrize(("n_classes", "depth", "n_launches"), [(2, 8, 46), (7, 6, 36)])
-def test_a_round_is_one_graph_launch_and_no_sync(emulator, n_classes, depth, n_launches):
+def test_a_round_is_the_gradients_one_graph_launch_and_no_sync(emulator, n_classes, depth, n_launches):
     X, y = make_table(100, 3, n_classes)
 
     def cost(n_rounds):
@@ -51,7 +54,7 @@ def test_a_round_is_one_graph_launch_and_no_sync(emulator, n_classes, depth, n_l
         return np.array([emulator.launches.total(), *(emulator.counts[name] for name in names)])
 
     cost(1)  # the first use of a device also checks that it works
-    assert (cost(3) - cost(2)).tolist() == [n_launches, 1, 0, 0, 0, 0]
+    assert (cost(3) - cost(2)).tolist() == [n_launches, 1, 1, 0, 0, 0]
 
 
 def test_trees_are_read_back_every_32_rounds_with_three_syncs(emulator):

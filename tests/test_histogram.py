@@ -6,7 +6,7 @@ import pytest
 from gpuboost.backends import open_backend, workspace
 from gpuboost.backends.layout import Level, tree_record
 from gpuboost.data.binning import fit_bins
-from gpuboost.training.params import BoostingParams
+from gpuboost.training.tree_params import TreeParams
 from tests.emulator import Device, emulating
 from tests.support import SMALL_LAUNCHES
 
@@ -14,7 +14,7 @@ from tests.support import SMALL_LAUNCHES
 def root_histogram(backend, X, stats, max_bin=256):
     """The histogram that the backend builds, the one that NumPy does, and the scales."""
     (n_rows, n_stats), (bins, page) = stats.shape, fit_bins(backend, X, max_bin)
-    rules = BoostingParams(max_depth=1).rules(X.shape[1], noise_gain=0, finest_shift=126)
+    rules = TreeParams(max_depth=1).rules(X.shape[1], noise_gain=0, finest_shift=126)
     stages = backend.stages(rules, page, (1, n_stats), int(np.diff(bins.offsets).max()))
     sizes = workspace.choose_sizes(backend, (1, n_rows, n_stats), int(bins.offsets[-1]), max_depth=1)
     forest = workspace.new_forest(backend, sizes)

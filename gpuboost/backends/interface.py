@@ -84,6 +84,10 @@ class Backend(AbstractContextManager["Backend"], ABC):
         return out.leaves
 
     @abstractmethod
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array) -> None:
+        """Fill `stats`, (n_outputs, n_rows, 2) float32, with weighted gradients and hessians."""
+
+    @abstractmethod
     def probabilities(self, loss: Loss, scores: Array) -> Array:
         """Class probabilities, (n_rows, n_classes), of raw scores."""
 
@@ -129,12 +133,9 @@ class Finder(ABC):
 class Stages(ABC):
     """The steps of a round, in the order that the grower calls them. None waits for the device."""
 
+    rules: Rules
     features_per_group: int  # how many features share one entry of `Search.candidates`
     subtraction_pays = True
-
-    @abstractmethod
-    def compute_gradients(self, loss: Loss, targets: Targets, rows: Rows) -> None:
-        """Fill `rows.stats` with weighted gradients and hessians."""
 
     @abstractmethod
     def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:

@@ -30,6 +30,11 @@ class LevelLoop:
             backend, sizes, offsets, zero_bins, self.stages.features_per_group
         )
 
+    def skip_rounds(self, n_rounds: int) -> None:
+        cursor = np.zeros(1, CURSOR)
+        cursor["n_rounds"] = n_rounds
+        self.forest.cursor[...] = self._backend.upload(cursor)
+
     def choose_scales(self) -> None:
         """Begin a round, once the statistics of all pages are filled in."""
         for page, rows in zip(self._pages, self.rows, strict=True):

@@ -22,8 +22,9 @@ from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import choose_metrics
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.objectives import choose_objective
-from gpuboost.training.params import BoostingParams, check_number
-from gpuboost.training.setup import set_up
+from gpuboost.training.params import check_number
+from gpuboost.training.randomness import read_seed
+from gpuboost.training.setup import BoostingParams, set_up
 
 
 class ClusteredXGBClassifier(Classifier, Estimator):
@@ -179,7 +180,8 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         objective = choose_objective(template.objective, n_classes)
         dataset = dataset.without_weightless_rows()
         # Setting up all rows also raises now what each member's own set-up would raise later.
-        seed = set_up(dataset, objective, params).rules.seed
+        set_up(dataset, objective, params)
+        seed = read_seed(params.random_state)
 
         is_held = hold_out(seed, dataset.labels, fraction)
         training_rows, held_rows = np.flatnonzero(~is_held), np.flatnonzero(is_held)

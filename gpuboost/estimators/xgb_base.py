@@ -16,8 +16,8 @@ from gpuboost.training.boosting import Evaluation, boost
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import History, choose_metrics
 from gpuboost.training.objectives import Objective
-from gpuboost.training.params import BoostingParams, check_number
-from gpuboost.training.setup import set_up
+from gpuboost.training.params import check_number
+from gpuboost.training.setup import BoostingParams, set_up
 
 EvalSets = Sequence[tuple[Any, Any]] | None
 LabelReader = Callable[[Any, int, str], np.ndarray]

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 LEAF = -1
-_PER_NODE = ("left", "feature", "threshold", "missing_left", "value", "gain", "cover", "n_rows", "impurity")
+_PER_NODE = "left feature threshold missing_left value gain cover n_rows impurity n_categories".split()
+_OF_CATEGORIES = ("n_categories", "categories")
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +18,9 @@ class Ensemble:
     The nodes of all trees share each per-node array. Tree `t` owns the nodes from `tree_starts[t]` to
     `tree_starts[t + 1]`, and the first is its root. A row goes left when its value is at most the threshold,
     or is missing and `missing_left` is set.
+
+    A split with `n_categories` above 0 has no threshold. It owns that many of `categories`, in the order of
+    the nodes: the ascending codes that go right. Other codes go left, and missing values as above.
 
     If `value` is 1-D, tree `t` adds to output `t % n_outputs`. If it is 2-D, every tree adds to all outputs.
     """
@@ -33,6 +37,8 @@ class Ensemble:
     cover: np.ndarray  # sum of the hessians of the node's training rows; for CART, of their weights
     n_rows: np.ndarray | None = None  # only for CART
     impurity: np.ndarray | None = None
+    n_categories: np.ndarray | None = None  # int32; None unless some split is by category
+    categories: np.ndarray | None = None  # int32
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -40,8 +46,11 @@ class Ensemble:
         if len(parts) == 1:
             return parts[0]
         sizes = np.concatenate([[0], *(np.diff(part.tree_starts) for part in parts)])
+        names = list(parts[0]._arrays())
+        if any(part.categories is not None for part in parts):
+            parts, names = [part._with_category_arrays() for part in parts], [*names, *_OF_CATEGORIES]
         arrays: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._arrays()
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in names
         }
         return replace(parts[0], tree_starts=np.cumsum(sizes), **arrays)
 
@@ -70,11 +79,19 @@ class Ensemble:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return all(np.asarray(mine).tobytes() == np.asarray(theirs).tobytes() for mine, theirs in pairs)
 
+    def category_starts(self) -> np.ndarray:
+        """Where each node's codes begin in `categories`, and where the last node's end."""
+        counts = np.zeros(len(self.left), np.int64) if self.n_categories is None else self.n_categories
+        return np.concatenate([[0], np.cumsum(counts)])
+
     def trees(self, first: int, stop: int) -> Self:
         """The trees from `first` to `stop`, as views of these arrays."""
         starts = self.tree_starts[first : stop + 1]
         arrays = {name: array[starts[0] : starts[-1]] for name, array in self._arrays().items()}
-        return replace(self, tree_starts=starts - starts[0], **arrays)
+        codes = None
+        if self.categories is not None:
+            codes = self.categories[slice(*self.category_starts()[starts[[0, -1]]])]
+        return replace(self, tree_starts=starts - starts[0], **arrays)._with_codes(codes)
 
     def tree_of_nodes(self) -> np.ndarray:
         """The tree that each node belongs to."""
@@ -110,12 +127,27 @@ class Ensemble:
         }
         arrays |= {
             name: np.where(splits, arrays[name], 0)
-            for name in ("feature", "threshold", "missing_left", "gain")
+            for name in arrays.keys() & {"feature", "threshold", "missing_left", "gain", "n_categories"}
         }
         kept: dict[str, Any] = {
             name: array[is_kept].astype(getattr(self, name).dtype) for name, array in arrays.items()
         }
-        return replace(self, tree_starts=n_before[self.tree_starts], **kept)
+        codes = None
+        if self.categories is not None:
+            codes = self.categories[(is_kept & splits).repeat(np.diff(self.category_starts()))]
+        return replace(self, tree_starts=n_before[self.tree_starts], **kept)._with_codes(codes)
+
+    def _with_codes(self, codes: np.ndarray | None) -> Self:
+        if codes is None or len(codes) == 0:
+            return replace(self, n_categories=None, categories=None)
+        return replace(self, categories=codes)
+
+    def _with_category_arrays(self) -> Self:
+        if self.categories is not None:
+            return self
+        return replace(
+            self, n_categories=np.zeros_like(self.left, np.int32), categories=np.empty(0, np.int32)
+        )
 
     def _arrays(self) -> dict[str, Any]:
         return {name: array for name in _PER_NODE if (array := getattr(self, name)) is not None}

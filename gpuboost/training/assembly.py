@@ -8,7 +8,7 @@ from gpuboost.model import LEAF, Ensemble
 
 def assemble(nodes: np.ndarray, routes: np.ndarray, bins: Bins, base_scores: np.ndarray) -> Ensemble:
     """Gather each tree's nodes. Trees that grew together are interleaved, but each in breadth-first order."""
-    trees = nodes["round"].astype(np.int64) * len(base_scores) + nodes["tree"]
+    trees = (nodes["round"] - nodes["round"][:1]).astype(np.int64) * len(base_scores) + nodes["tree"]
     order = np.argsort(trees, kind="stable")
     tree_starts = np.concatenate([[0], np.cumsum(np.bincount(trees))])
     place_in_tree = np.empty(len(order), np.int32)

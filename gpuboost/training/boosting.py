@@ -6,17 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.grower import Grower, Problem
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import Array, Page, Targets
-from gpuboost.data.binning import Bins, apply_bins, fit_bins
+from gpuboost.backends.layout import Array, Targets
 from gpuboost.model import LEAF, Ensemble
-from gpuboost.training.assembly import assemble
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import History
 from gpuboost.training.metrics import METRICS, Outcome
 from gpuboost.training.objectives import Objective
 from gpuboost.training.setup import Setup
+from gpuboost.training.trees import Binned, Features, Scored, TreeTrainer, bin_table
 
 
 class Evaluation(NamedTuple):
@@ -25,14 +23,7 @@ class Evaluation(NamedTuple):
     print_every: int = 0  # rounds; 0 is never
 
 
-class Binned(NamedTuple):
-    bins: Bins
-    page: Page
-    eval_pages: Sequence[Page]  # one for each dataset of the evaluation
-
-
 class _EvalSet(NamedTuple):
-    page: Page
     scores: Array
     labels: Array
     weights: Array | None
@@ -40,34 +31,29 @@ class _EvalSet(NamedTuple):
 
 def boost(backend: Backend, setup: Setup, evaluation: Evaluation) -> tuple[Ensemble, History]:
     """Grow `n_estimators` rounds of trees, or fewer if early stopping ends it."""
-    bins, page = fit_bins(backend, setup.dataset.table, setup.params.max_bin)
-    eval_pages = [apply_bins(backend, rows.table, bins) for rows in evaluation.datasets]
-    return boost_binned(backend, setup, evaluation, Binned(bins, page, eval_pages))
+    binned = bin_table(backend, setup.dataset.table, Features(), setup.params)
+    watched = [binned.like(backend, rows.table) for rows in evaluation.datasets]
+    return boost_binned(backend, setup, evaluation, binned, watched)
 
 
 def boost_binned(
-    backend: Backend, setup: Setup, evaluation: Evaluation, binned: Binned
+    backend: Backend, setup: Setup, evaluation: Evaluation, binned: Binned, watched: Sequence[Binned]
 ) -> tuple[Ensemble, History]:
     """`boost`, for rows that are binned already. It reads the datasets' labels and weights only."""
-    (_, labels, weights), objective, params, rules, base_scores = setup
-    bins, page, eval_pages = binned
+    (_, labels, weights, *_), objective, params, precision, base_scores = setup
     targets = Targets(
         backend.upload(labels),
         backend.upload(np.empty(0) if weights is None else weights),
-        _first_scores(backend, base_scores, page.n_rows),
+        _first_scores(backend, base_scores, len(labels)),
     )
-    eval_sets = [
-        _prepare(backend, rows, eval_page, base_scores)
-        for rows, eval_page in zip(evaluation.datasets, eval_pages, strict=True)
-    ]
-    watched = [(eval_set.page, eval_set.scores) for eval_set in eval_sets]
-    grower = Grower(
-        backend, Problem(objective.loss, [page], [targets], watched, bins.offsets, bins.zero_bins), rules
-    )
+    eval_sets = [_prepare(backend, rows, base_scores) for rows in evaluation.datasets]
+    scored = [Scored(rows, eval_set.scores) for rows, eval_set in zip(watched, eval_sets, strict=True)]
+    trainer = TreeTrainer(backend, Scored(binned, targets.scores), scored, params, precision)
 
     history = History()
     for index in range(params.n_estimators):
-        grower.grow_round()
+        backend.compute_gradients(objective.loss, targets, trainer.stats)
+        trainer.grow_round(params.learning_rate)
         if not eval_sets:
             continue
         history.add_round(index, [_score(backend, objective, rows, evaluation.metrics) for rows in eval_sets])
@@ -78,7 +64,7 @@ def boost_binned(
         if has_stalled:
             break
 
-    ensemble = assemble(*grower.finish(), bins, base_scores)
+    ensemble = trainer.take_trees(base_scores)
     _warn_if_too_light(ensemble, params.min_child_weight)
     return ensemble, history
 
@@ -89,10 +75,10 @@ def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Arr
     return scores
 
 
-def _prepare(backend: Backend, dataset: Dataset, page: Page, base_scores: np.ndarray) -> _EvalSet:
+def _prepare(backend: Backend, dataset: Dataset, base_scores: np.ndarray) -> _EvalSet:
     weights = None if dataset.weights is None else backend.upload(dataset.weights)
     return _EvalSet(
-        page, _first_scores(backend, base_scores, page.n_rows), backend.upload(dataset.labels), weights
+        _first_scores(backend, base_scores, len(dataset.labels)), backend.upload(dataset.labels), weights
     )
 
 

@@ -10,17 +10,17 @@ from gpuboost.backends.layout import Page
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.binning import Bins, fit_bins
 from gpuboost.model import Ensemble
-from gpuboost.training.boosting import Binned, Evaluation, boost_binned
+from gpuboost.training.boosting import Evaluation, boost_binned
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import History
 from gpuboost.training.k_means import cluster, to_point
 from gpuboost.training.member_draws import Draw, draw_member, k_means_seed
 from gpuboost.training.metrics import METRICS, Outcome
 from gpuboost.training.objectives import Objective
-from gpuboost.training.params import BoostingParams
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.selection import select_bins, select_page, widen
-from gpuboost.training.setup import set_up
+from gpuboost.training.setup import BoostingParams, set_up
+from gpuboost.training.trees import Binned, Features
 
 
 class Plan(NamedTuple):
@@ -54,7 +54,7 @@ class Selection(NamedTuple):
 
 
 def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) -> Selection:
-    table, labels, weights = plan.dataset
+    table, labels, weights, *_ = plan.dataset
     bins, page = fit_bins(backend, table, plan.params.max_bin)
     held = Dataset(
         backend.upload(table[plan.held_rows]),
@@ -84,7 +84,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
 def _train_member(
     backend: Backend, plan: Plan, draw: Draw, all_bins: Bins, whole: Page, held: Dataset
 ) -> Member:
-    table, labels, weights = plan.dataset
+    table, labels, weights, *_ = plan.dataset
     # A row's count is its weight. Rows that were not drawn are left out, so that they cost no time.
     rows = plan.training_rows[draw.rows]
     weights = draw.counts * (1.0 if weights is None else weights[rows])
@@ -97,7 +97,8 @@ def _train_member(
     eval_pages = [
         select_page(backend, whole, plan.held_rows, draw.features, bins) for _ in evaluation.datasets
     ]
-    ensemble, history = boost_binned(backend, setup, evaluation, Binned(bins, page, eval_pages))
+    binned, *watched = (Binned(bins, each, Features(), None) for each in (page, *eval_pages))
+    ensemble, history = boost_binned(backend, setup, evaluation, binned, watched)
     return Member(widen(ensemble, draw.features, table.shape[1]), history, draw.features, params)
 
 

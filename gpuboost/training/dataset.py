@@ -8,12 +8,24 @@ from gpuboost.backends.layout import Array
 
 
 class Dataset(NamedTuple):
-    table: Array  # (n_rows, n_features), on the host or the device
-    labels: np.ndarray  # float64; a class is its index
-    weights: np.ndarray | None
+    table: Array  # (n_rows, n_features), on the host or the device; or a SparseTable
+    labels: np.ndarray  # (n_rows,) or (n_rows, n_targets) float64; a class is its index
+    weights: np.ndarray | None  # (n_rows,); in ranking, each row has the weight of its group
+    base_margins: np.ndarray | None = None  # (n_rows, n_outputs) raw scores, in place of the base scores
+    group_starts: np.ndarray | None = None  # (n_groups + 1,) int64, for ranking
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The `rows`, in their order. Those of a group must stay together."""
+        starts = self.group_starts
+        if starts is not None:
+            groups = np.searchsorted(starts, rows, side="right")
+            starts = np.append(np.flatnonzero(np.diff(groups, prepend=0)), len(rows))
+        weights, margins = (
+            None if part is None else part[rows] for part in (self.weights, self.base_margins)
+        )
+        return type(self)(self.table[rows], self.labels[rows], weights, margins, starts)
 
     def without_weightless_rows(self) -> Self:
         if self.weights is None or self.weights.all():
             return self
-        kept = np.flatnonzero(self.weights)
-        return type(self)(self.table[kept], self.labels[kept], self.weights[kept])
+        return self.take(np.flatnonzero(self.weights))

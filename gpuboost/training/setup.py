@@ -1,27 +1,38 @@
 """What is settled on the host, and checked, before a device does any work."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.layout import Rules
 from gpuboost.data.targets import check_magnitudes, check_size
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import Objective
-from gpuboost.training.params import BoostingParams
+from gpuboost.training.params import number
+from gpuboost.training.tree_params import TreeParams
+from gpuboost.training.trees import Precision
+
+
+@dataclass(frozen=True)
+class BoostingParams(TreeParams):
+    n_estimators: int = number(100, "[0, 2147483647]", Integral)
+    scale_pos_weight: float = number(1.0, "(0, inf)")
+    early_stopping_rounds: int = number(0, "[0, inf)", Integral)
+    base_score: Any = None  # checked by the objective
 
 
 class Setup(NamedTuple):
     dataset: Dataset  # with the weights that training uses
     objective: Objective
     params: BoostingParams
-    rules: Rules
+    precision: Precision
     base_scores: np.ndarray
 
 
 def set_up(dataset: Dataset, objective: Objective, params: BoostingParams) -> Setup:
-    table, labels, weights = dataset.without_weightless_rows()
+    table, labels, weights, *_ = dataset.without_weightless_rows()
     weights = objective.training_weights(labels, weights, params.scale_pos_weight)
     lightest, heaviest = (1.0, 1.0) if weights is None else (float(weights.min()), float(weights.max()))
     check_magnitudes(labels, weights)
@@ -32,5 +43,6 @@ def set_up(dataset: Dataset, objective: Objective, params: BoostingParams) -> Se
     # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
-    rules = params.rules(table.shape[1], noise_gain, finest_shift)
-    return Setup(Dataset(table, labels, weights), objective, params, rules, base_scores)
+    return Setup(
+        Dataset(table, labels, weights), objective, params, Precision(noise_gain, finest_shift), base_scores
+    )

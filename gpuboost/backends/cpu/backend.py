@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.keys import missing_key
-from gpuboost.backends.layout import Array, Loss, Page, Rules
+from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.twigs import TwigRules
 
@@ -82,6 +82,12 @@ class CpuBackend(Backend):
             self._team.run(
                 predict.predict, (first, min(first + step, flat.n_rows)), flat, trees, out, keys, leaves
             )
+
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray) -> None:
+        scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))
+        self._team.run(
+            gradients.compute_gradients, loss.value, targets, stats.reshape(len(stats), -1), scratch
+        )
 
     def probabilities(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         n_outputs, n_rows = scores.shape

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu import gradients, histogram, nodes, partition, predict, sampling, scales, split
+from gpuboost.backends.cpu import histogram, nodes, partition, predict, sampling, scales, split
 from gpuboost.backends.cpu.accumulate import Accumulator
 from gpuboost.backends.cpu.compiler import specialised
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.interface import Stages
-from gpuboost.backends.layout import N_EXPONENTS, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
+from gpuboost.backends.layout import N_EXPONENTS, Forest, Level, Page, Rows, Rules, Search
 
 STRETCH_ROWS = 8192  # of a row list, per task
 MIN_SHARE_ROWS = 2048  # fewer rows do not repay merging a thread's histograms with the others'
@@ -27,12 +27,12 @@ class CpuStages(Stages):
     def __init__(
         self, team: Team, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int
     ) -> None:
-        self._team, self._rules = team, rules
+        self._team, self.rules = team, rules
         self._entries: dict[Any, Callable[..., None]] = {}
         self.features_per_group = width = page.tiles.shape[2]
         # Without subtraction, a node needs histograms only of the features that it has drawn.
         self.subtraction_pays = 2 * rules.features_per_node > rules.features_per_tree
-        n_outputs, n_stats = stats_shape
+        _, n_stats = stats_shape
 
         def per_worker(dtype: type, *shape: int) -> np.ndarray:
             return aligned_zeros((team.size, *shape), dtype)
@@ -41,7 +41,6 @@ class CpuStages(Stages):
         self._accumulators = Accumulator(
             per_worker(np.int32, *cells), per_worker(np.int64, *cells), per_worker(np.uint32, width)
         )
-        self._gradient_scratch = per_worker(np.float64, n_outputs + 2, gradients.BLOCK_ROWS)
         self._tallies = per_worker(np.int32, scales.N_TALLIES * N_EXPONENTS)
         self._scan_scratch = per_worker(np.int64, 3, n_stats * max(max_bins, 256))
         self._leaves = per_worker(np.uint32, predict.BLOCK_ROWS)
@@ -59,39 +58,35 @@ class CpuStages(Stages):
     def _run_alone(self, function: Callable[..., None], *arguments: Any) -> None:
         self._entry(function, *arguments)(*arguments)
 
-    def compute_gradients(self, loss: Loss, targets: Targets, rows: Rows) -> None:
-        pairs = rows.stats.reshape(len(rows.stats), -1)
-        self._run(gradients.compute_gradients, loss.value, targets, pairs, self._gradient_scratch)
-
     def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:
         self._run(scales.count_magnitudes, rows.stats.view(np.int32), forest.magnitudes, self._tallies)
 
     def choose_scales(self, forest: Forest) -> None:
-        self._run_alone(scales.choose_scales, forest, self._rules.finest_shift)
+        self._run_alone(scales.choose_scales, forest, self.rules.finest_shift)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
-        self._run_alone(nodes.open_roots, forest, level, self._rules)
+        self._run_alone(nodes.open_roots, forest, level, self.rules)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         trees = forest.trees[level.first_tree : level.first_tree + level.n_slots]
         lists = rows.lists[0, : len(trees) * page.n_rows].reshape(len(trees), page.n_rows)
-        draw = (page.first_row, self._rules.row_threshold)
+        draw = (page.first_row, self.rules.row_threshold)
         self._run(sampling.sample_rows, trees, lists, rows.n_sampled, *draw, self._row_buffers[0])
 
     def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        step = histogram.Step(page, rows, forest, search, level, self._rules, self._accumulators)
+        step = histogram.Step(page, rows, forest, search, level, self.rules, self._accumulators)
         self._run(histogram.build_histograms, step, MIN_SHARE_ROWS)
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         if level.depth == 0:
-            self._run_alone(nodes.total_roots, forest, search, level, self._rules)
-        step = histogram.Step(page, rows, forest, search, level, self._rules, self._accumulators)
+            self._run_alone(nodes.total_roots, forest, search, level, self.rules)
+        step = histogram.Step(page, rows, forest, search, level, self.rules, self._accumulators)
         self._run(split.find_splits, step, self._scan_scratch)
-        self._run_alone(nodes.apply_splits, forest, search, level, self._rules)
+        self._run_alone(nodes.apply_splits, forest, search, level, self.rules)
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         self._run(
-            partition.partition, page.columns, rows, forest, level, self._rules.is_cart, self._row_buffers
+            partition.partition, page.columns, rows, forest, level, self.rules.is_cart, self._row_buffers
         )
 
     def update_scores(self, page: Page, scores: np.ndarray, forest: Forest) -> None:

@@ -12,7 +12,7 @@ from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
-from gpuboost.backends.layout import Array, Loss, Page, Rules
+from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.twigs import TwigRules
 
@@ -70,6 +70,13 @@ class CudaBackend(Backend):
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         fields = (self.upload(field) if isinstance(field, np.ndarray) else field for field in trees)
         predict.walk(self._gpu, table, PackedTrees._make(fields), out)
+
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array) -> None:
+        n_outputs, n_rows = targets.scores.shape
+        shape = self._gpu.shape_for(n_rows)
+        self._gpu.launch(
+            "gradients.compute_gradients", Variant(), shape, loss, targets, stats, n_rows, n_outputs
+        )
 
     def probabilities(self, loss: Loss, scores: Array) -> Array:
         n_outputs, n_rows = scores.shape

@@ -30,7 +30,7 @@ def tile_width(gpu: Gpu, n_features: int, max_bins: int, n_stats: int) -> int:
 
 
 class HistogramBuilder:
-    def __init__(self, gpu: Gpu, rules: Rules, page: Page, n_stats: int, max_bins: int) -> None:
+    def __init__(self, gpu: Gpu, page: Page, n_stats: int, max_bins: int) -> None:
         device, tuning = gpu.properties, gpu.tuning
         n_tiles, _, width = page.tiles.shape
         columns = _shared_columns(gpu, max_bins, n_stats)
@@ -44,7 +44,7 @@ class HistogramBuilder:
         # All blocks get the same work, so one full wave is best. Many tiles cannot fill it evenly.
         n_blocks = resident * (1 if 16 * n_tiles <= resident else _WAVES_FOR_MANY_TILES)
 
-        self._gpu, self._rules = gpu, rules
+        self._gpu = gpu
         self._variant = Variant(
             page.tiles.dtype.itemsize, n_stats=n_stats, tile_width=width, shared_columns=columns
         )
@@ -53,7 +53,9 @@ class HistogramBuilder:
         )
         self._shape = Shape((max(1, n_blocks // n_tiles) * n_tiles,), threads, shared_bytes)
 
-    def build(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        gpu, variant, settings = self._gpu, self._variant, (level, self._rules, self._limits)
+    def build(
+        self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level, rules: Rules
+    ) -> None:
+        gpu, variant, settings = self._gpu, self._variant, (level, rules, self._limits)
         gpu.launch("histogram.plan_level", variant, gpu.shape_for(1), page, rows, forest, *settings)
         gpu.launch("histogram.build_histograms", variant, self._shape, page, rows, forest, search, *settings)

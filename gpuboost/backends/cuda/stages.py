@@ -13,12 +13,10 @@ from gpuboost.backends.layout import (
     Array,
     Forest,
     Level,
-    Loss,
     Page,
     Rows,
     Rules,
     Search,
-    Targets,
 )
 
 _ROWS_PER_THREAD = 8  # where a kernel's threads each take several; only the grid's size depends on it
@@ -28,20 +26,13 @@ class CudaStages(Stages):
     features_per_group = 8  # FEATURES_PER_GROUP in kernels/split.cu
 
     def __init__(self, gpu: Gpu, rules: Rules, page: Page, n_stats: int, max_bins: int) -> None:
-        self._gpu, self._rules = gpu, rules
+        self._gpu, self.rules = gpu, rules
         self._variant = Variant(bin_bytes=page.tiles.dtype.itemsize, n_stats=n_stats)
-        self._histograms = HistogramBuilder(gpu, rules, page, n_stats, max_bins)
+        self._histograms = HistogramBuilder(gpu, page, n_stats, max_bins)
         self._one_block = gpu.shape_for(1)
 
     def _launch(self, kernel: str, shape: Shape, *arguments: Any) -> None:
         self._gpu.launch(kernel, self._variant, shape, *arguments)
-
-    def compute_gradients(self, loss: Loss, targets: Targets, rows: Rows) -> None:
-        n_outputs, n_rows = targets.scores.shape
-        shape = self._gpu.shape_for(n_rows)
-        self._gpu.launch(
-            "gradients.compute_gradients", Variant(), shape, loss, targets, rows.stats, n_rows, n_outputs
-        )
 
     def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:
         shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, forest.n_outputs)
@@ -49,20 +40,20 @@ class CudaStages(Stages):
 
     def choose_scales(self, forest: Forest) -> None:
         shape = Shape((forest.n_outputs * self._variant.n_stats,), N_EXPONENTS)
-        self._launch("scales.choose_scales", shape, forest, self._rules)
+        self._launch("scales.choose_scales", shape, forest, self.rules)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
-        self._launch("nodes.open_roots", self._one_block, forest, level, self._rules)
+        self._launch("nodes.open_roots", self._one_block, forest, level, self.rules)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, level.n_slots)
-        self._launch("sampling.sample_rows", shape, page, rows, forest, level, self._rules)
+        self._launch("sampling.sample_rows", shape, page, rows, forest, level, self.rules)
 
     def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        self._histograms.build(page, rows, forest, search, level)
+        self._histograms.build(page, rows, forest, search, level, self.rules)
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        arguments = (forest, search, level, self._rules)
+        arguments = (forest, search, level, self.rules)
         if level.depth == 0:
             self._launch("nodes.total_roots", self._one_block._replace(grid=(level.n_slots,)), *arguments)
         shape = Shape((search.n_groups, level.n_jobs), self.features_per_group * WARP)
@@ -71,7 +62,7 @@ class CudaStages(Stages):
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
-        self._launch("partition.partition", shape, page, rows, forest, level, self._rules.is_cart)
+        self._launch("partition.partition", shape, page, rows, forest, level, self.rules.is_cart)
 
     def update_scores(self, page: Page, scores: Array, forest: Forest) -> None:
         self._launch(

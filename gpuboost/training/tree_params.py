@@ -1,0 +1,62 @@
+"""The parameters of XGBoost's tree booster, with its names and defaults, and their checks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from gpuboost.backends.layout import Rules
+from gpuboost.training.params import UNLIMITED_DEPTH, Checked, choice, number
+from gpuboost.training.randomness import read_seed
+
+
+@dataclass(frozen=True)
+class TreeParams(Checked):
+    learning_rate: float = number(0.3, "[0, 1e100]")
+    max_depth: int = number(6, "[0, inf)", Integral)
+    max_leaves: int = number(0, "[0, 1073741824]", Integral)
+    grow_policy: str = choice("depthwise", "lossguide")
+    tree_method: str = choice("auto", "hist", "approx", "exact")
+    max_bin: int = number(256, "[2, 65536]", Integral)
+    min_child_weight: float = number(1.0, "[0, inf)")
+    gamma: float = number(0.0, "[0, inf]")
+    reg_lambda: float = number(1.0, "[0, 1e100]")
+    reg_alpha: float = number(0.0, "[0, inf)")
+    max_delta_step: float = number(0.0, "[0, inf]")
+    subsample: float = number(1.0, "(0, 1]")
+    sampling_method: str = choice("uniform", "gradient_based")
+    colsample_bytree: float = number(1.0, "(0, 1]")
+    colsample_bylevel: float = number(1.0, "(0, 1]")
+    colsample_bynode: float = number(1.0, "(0, 1]")
+    num_parallel_tree: int = number(1, "[1, 1073741824]", Integral)
+    max_cat_to_onehot: int = number(4, "[1, 2147483647]", Integral)
+    max_cat_threshold: int = number(64, "[1, 2147483647]", Integral)
+    monotone_constraints: Any = None  # these three are checked against the features
+    interaction_constraints: Any = None
+    feature_weights: Sequence[float] | None = None
+    random_state: Any = None
+
+    def rules(self, n_features: int, noise_gain: float, finest_shift: int) -> Rules:
+        per_tree = _share(self.colsample_bytree, n_features)
+        per_level = _share(self.colsample_bylevel, per_tree)
+        return Rules(
+            seed=read_seed(self.random_state),
+            max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
+            learning_rate=self.learning_rate,
+            reg_lambda=self.reg_lambda,
+            reg_alpha=self.reg_alpha,
+            max_step=self.max_delta_step or math.inf,
+            min_child_weight=self.min_child_weight,
+            gamma=self.gamma,
+            noise_gain=noise_gain,
+            finest_shift=finest_shift,
+            row_threshold=math.ceil(self.subsample * 2**32),
+            features_per_tree=per_tree,
+            features_per_level=per_level,
+            features_per_node=_share(self.colsample_bynode, per_level),
+        )
+
+
+def _share(fraction: float, n: int) -> int:
+    return max(1, int(fraction * n + 1e-9))  # 0.29 * 100 is a hair below 29
