@@ -15,7 +15,8 @@ VARIANTS = {
     "histogram": [Variant(1, tile_width=width) for width in WIDTHS]
     + [Variant(2, tile_width=width, shared_columns=n) for n in WIDTHS for width in WIDTHS if width <= n],
     "subtrees": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
-    "predict": [*BY_BIN, Variant(key_bytes=8)],
+    "predict": [Variant(), Variant(key_bytes=8)],
+    "scores": BY_BIN,
 }
 STAGES = sorted(path.stem for path in KERNEL_FOLDER.glob("*.cu"))
 

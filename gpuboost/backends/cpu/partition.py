@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, atomic_update, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.jobs import first_node
-from gpuboost.backends.cpu.predict import goes_right
+from gpuboost.backends.cpu.scores import goes_right
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest, Level, Rows
 

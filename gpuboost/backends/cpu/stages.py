@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu import histogram, nodes, partition, predict, sampling, scales, split
+from gpuboost.backends.cpu import histogram, nodes, partition, sampling, scales, split
 from gpuboost.backends.cpu.accumulate import Accumulator
 from gpuboost.backends.cpu.compiler import specialised
+from gpuboost.backends.cpu.scores import BLOCK_ROWS, update_scores
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import N_EXPONENTS, Forest, Level, Page, Rows, Rules, Search
@@ -43,7 +44,7 @@ class CpuStages(Stages):
         )
         self._tallies = per_worker(np.int32, scales.N_TALLIES * N_EXPONENTS)
         self._scan_scratch = per_worker(np.int64, 3, n_stats * max(max_bins, 256))
-        self._leaves = per_worker(np.uint32, predict.BLOCK_ROWS)
+        self._leaves = per_worker(np.uint32, BLOCK_ROWS)
         self._row_buffers = aligned_zeros((2, team.size, STRETCH_ROWS), np.uint32)
 
     def _entry(self, function: Callable[..., None], *arguments: Any) -> Callable[..., None]:
@@ -90,4 +91,4 @@ class CpuStages(Stages):
         )
 
     def update_scores(self, page: Page, scores: np.ndarray, forest: Forest) -> None:
-        self._run(predict.update_scores, page.columns, scores, forest, self._leaves)
+        self._run(update_scores, page.columns, scores, forest, self._leaves)

@@ -66,7 +66,7 @@ class CudaStages(Stages):
 
     def update_scores(self, page: Page, scores: Array, forest: Forest) -> None:
         self._launch(
-            "predict.update_scores", self._gpu.shape_for(page.n_rows, forest.n_outputs), page, scores, forest
+            "scores.update_scores", self._gpu.shape_for(page.n_rows, forest.n_outputs), page, scores, forest
         )
 
     def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
