@@ -177,7 +177,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             raise ValueError(f"n_clusters={n_clusters} must not exceed n_estimators={n_members}.")
         fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
         params = BoostingParams.checked(vars(template))
-        objective = choose_objective(template.objective, n_classes)
+        objective = choose_objective(vars(template), n_classes)
         dataset = dataset.without_weightless_rows()
         # Setting up all rows also raises now what each member's own set-up would raise later.
         set_up(dataset, objective, params)
@@ -220,7 +220,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
                 if is_hard:
                     totals += likeliest_codes(scores)[:, None] == backend.xp.arange(self.n_classes_)
                 else:
-                    totals += voter._objective.predictions(backend, scores)
+                    totals += voter._objective.class_probabilities(backend, scores)
             return placed_like(finish(backend, totals / len(packed)), table)
 
 

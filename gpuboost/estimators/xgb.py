@@ -52,16 +52,14 @@ class XGBClassifier(Classifier, XGBModel):
             table,
             lambda labels, n_rows, name: read_known_classes(labels, n_rows, classes, name),
         )
-        self._fit(
-            table, codes, sample_weight, choose_objective(self.objective, len(classes)), eval_sets, verbose
-        )
+        self._fit(table, codes, sample_weight, choose_objective(vars(self), len(classes)), eval_sets, verbose)
         self.classes_, self.n_classes_ = classes, len(classes)
         return self
 
     def predict_proba(self, X: Any, *, iteration_range: tuple[int, int] | None = None) -> Array:
         """Probabilities in the order of `classes_`, from the rounds in `iteration_range`."""
         self._check_fitted()
-        return self._predict(X, iteration_range, self._objective.predictions)
+        return self._predict(X, iteration_range, self._objective.class_probabilities)
 
     def predict(
         self, X: Any, *, output_margin: bool = False, iteration_range: tuple[int, int] | None = None
@@ -92,7 +90,7 @@ class XGBRegressor(Regressor, XGBModel):
         table = read_table(X)
         labels = read_numbers(y, len(table.values))
         eval_sets = self._read_eval_sets(eval_set, sample_weight_eval_set, table, read_numbers)
-        self._fit(table, labels, sample_weight, choose_objective(self.objective, None), eval_sets, verbose)
+        self._fit(table, labels, sample_weight, choose_objective(vars(self), None), eval_sets, verbose)
         return self
 
     def predict(

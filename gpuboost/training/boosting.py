@@ -1,18 +1,17 @@
 """The boosting loop."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import Array, Targets
+from gpuboost.backends.layout import Array
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import History
-from gpuboost.training.metrics import METRICS, Outcome
-from gpuboost.training.objectives import Objective
+from gpuboost.training.metrics import make_metric
 from gpuboost.training.setup import Setup
 from gpuboost.training.trees import Binned, Features, Scored, TreeTrainer, bin_table
 
@@ -25,8 +24,7 @@ class Evaluation(NamedTuple):
 
 class _EvalSet(NamedTuple):
     scores: Array
-    labels: Array
-    weights: Array | None
+    scorers: dict[str, Callable[[Array], float]]
 
 
 def boost(backend: Backend, setup: Setup, evaluation: Evaluation) -> tuple[Ensemble, History]:
@@ -40,23 +38,20 @@ def boost_binned(
     backend: Backend, setup: Setup, evaluation: Evaluation, binned: Binned, watched: Sequence[Binned]
 ) -> tuple[Ensemble, History]:
     """`boost`, for rows that are binned already. It reads the datasets' labels and weights only."""
-    (_, labels, weights, *_), objective, params, precision, base_scores = setup
-    targets = Targets(
-        backend.upload(labels),
-        backend.upload(np.empty(0) if weights is None else weights),
-        _first_scores(backend, base_scores, len(labels)),
-    )
-    eval_sets = [_prepare(backend, rows, base_scores) for rows in evaluation.datasets]
+    dataset, objective, params, precision, base_scores = setup
+    scores = _first_scores(backend, base_scores, len(dataset.labels))
+    fill = objective.gradients(backend, dataset)
+    eval_sets = [_prepare(backend, setup, rows, evaluation.metrics) for rows in evaluation.datasets]
     scored = [Scored(rows, eval_set.scores) for rows, eval_set in zip(watched, eval_sets, strict=True)]
-    trainer = TreeTrainer(backend, Scored(binned, targets.scores), scored, params, precision)
+    trainer = TreeTrainer(backend, Scored(binned, scores), scored, params, precision)
 
     history = History()
     for index in range(params.n_estimators):
-        backend.compute_gradients(objective.loss, targets, trainer.stats)
+        fill(scores, trainer.stats, index)
         trainer.grow_round(params.learning_rate)
         if not eval_sets:
             continue
-        history.add_round(index, [_score(backend, objective, rows, evaluation.metrics) for rows in eval_sets])
+        history.add_round(index, [_score(rows) for rows in eval_sets])
         has_stalled = 0 < params.early_stopping_rounds <= index - (history.best_round or 0)
         is_last = has_stalled or index + 1 == params.n_estimators
         if evaluation.print_every and (index % evaluation.print_every == 0 or is_last):
@@ -75,18 +70,13 @@ def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Arr
     return scores
 
 
-def _prepare(backend: Backend, dataset: Dataset, base_scores: np.ndarray) -> _EvalSet:
-    weights = None if dataset.weights is None else backend.upload(dataset.weights)
-    return _EvalSet(
-        _first_scores(backend, base_scores, len(dataset.labels)), backend.upload(dataset.labels), weights
-    )
+def _prepare(backend: Backend, setup: Setup, dataset: Dataset, metrics: Sequence[str]) -> _EvalSet:
+    scorers = {name: make_metric(name, {}).scorer(backend, setup.objective, dataset) for name in metrics}
+    return _EvalSet(_first_scores(backend, setup.base_scores, len(dataset.labels)), scorers)
 
 
-def _score(
-    backend: Backend, objective: Objective, rows: _EvalSet, metrics: Sequence[str]
-) -> dict[str, float]:
-    outcome = Outcome(objective.predictions(backend, rows.scores), rows.labels, rows.weights)
-    return {name: METRICS[name].compute(backend, outcome) for name in metrics}
+def _score(rows: _EvalSet) -> dict[str, float]:
+    return {name: scorer(rows.scores) for name, scorer in rows.scorers.items()}
 
 
 def _warn_if_too_light(ensemble: Ensemble, min_child_weight: float) -> None:

@@ -15,7 +15,7 @@ from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import History
 from gpuboost.training.k_means import cluster, to_point
 from gpuboost.training.member_draws import Draw, draw_member, k_means_seed
-from gpuboost.training.metrics import METRICS, Outcome
+from gpuboost.training.metrics import make_metric
 from gpuboost.training.objectives import Objective
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.selection import select_bins, select_page, widen
@@ -58,10 +58,11 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
     bins, page = fit_bins(backend, table, plan.params.max_bin)
     held = Dataset(
         backend.upload(table[plan.held_rows]),
-        backend.upload(labels[plan.held_rows]),
-        None if weights is None else backend.upload(weights[plan.held_rows]),
+        labels[plan.held_rows],
+        None if weights is None else weights[plan.held_rows],
     )
-    metric, shape = METRICS[plan.metrics[-1]], (len(plan.training_rows), table.shape[1])
+    metric, shape = make_metric(plan.metrics[-1], {}), (len(plan.training_rows), table.shape[1])
+    score = metric.scorer(backend, plan.objective, held)
 
     members, points, scores = [], [], np.empty(plan.n_members)
     with progress_bar(plan.n_members, "model", verbose) as bar:
@@ -69,10 +70,10 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
             draw = draw_member(plan.seed, index, shape, plan.drawn_shape)
             member = _train_member(backend, plan, draw, bins, page, held)
             trees = pack_trees(member.ensemble, table.dtype, _rounds_in_use(member))
-            probabilities = plan.objective.predictions(backend, backend.predict(held.table, trees))
-            scores[index] = metric.compute(backend, Outcome(probabilities, held.labels, held.weights))
+            raw_scores = backend.predict(held.table, trees)
+            scores[index] = score(raw_scores)
             members.append(member)
-            points.append(to_point(backend, probabilities))
+            points.append(to_point(backend, plan.objective.class_probabilities(backend, raw_scores)))
             bar.update(1)
 
     clusters = cluster(points, plan.n_clusters, k_means_seed(plan.seed))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.metrics import METRICS
+from gpuboost.training.metrics import higher_is_better, make_metric
 from gpuboost.training.objectives import Objective
 
 
@@ -13,14 +13,13 @@ def choose_metrics(names: Any, objective: Objective, eval_sets: Sequence[Dataset
     """The checked list of metrics for an `eval_metric` of None, one name or several."""
     names = list(names) if isinstance(names, list | tuple) else [names] * (names is not None)
     for name in names:
-        if name not in objective.metrics:
-            raise ValueError(
-                f"eval_metric must be among {list(objective.metrics)} for {objective.name}, got {name!r}."
-            )
+        make_metric(name, {})
+        if name != "auc" and (name in ("mlogloss", "merror")) != (objective.n_outputs > 1):
+            raise ValueError(f"eval_metric must be one that suits {objective.name}, got {name!r}.")
     for index, eval_set in enumerate(eval_sets):
         if "auc" in names and eval_set.labels.min() == eval_set.labels.max():
             raise ValueError(f"eval_metric 'auc' needs two classes, but eval_set[{index}] has only one.")
-    return list(dict.fromkeys(names)) or [objective.metrics[0]]
+    return list(dict.fromkeys(names)) or [objective.default_metric]
 
 
 @dataclass
@@ -36,7 +35,7 @@ class History:
             for metric, score in result.items():
                 self.scores.setdefault(f"validation_{set_index}", {}).setdefault(metric, []).append(score)
         metric, score = list(results[-1].items())[-1]
-        sign = 1 if METRICS[metric].higher_is_better else -1
+        sign = 1 if higher_is_better(metric) else -1
         if self.best_score is None or sign * score > sign * self.best_score:
             self.best_round, self.best_score = index, score
 

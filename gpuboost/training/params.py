@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
@@ -37,6 +38,16 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}.")
     return value
+
+
+def check_name(kind: str, name: Any, known: Sequence[str], not_built: Sequence[str]) -> None:
+    """Refuse a name that is not `known`: as XGBoost's own if it is `not_built`, else with a suggestion."""
+    if name in not_built:
+        raise ValueError(f"XGBoost's {kind} {name!r} is not supported by gpuboost.")
+    if name not in known:
+        nearest = get_close_matches(str(name), known, n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Use one of {list(known)}."
+        raise ValueError(f"Unknown {kind} {name!r}. {hint}")
 
 
 def number(default: float | None, interval: str, kind: type = Real) -> Any:

@@ -18,7 +18,6 @@ from gpuboost.training.trees import Precision
 @dataclass(frozen=True)
 class BoostingParams(TreeParams):
     n_estimators: int = number(100, "[0, 2147483647]", Integral)
-    scale_pos_weight: float = number(1.0, "(0, inf)")
     early_stopping_rounds: int = number(0, "[0, inf)", Integral)
     base_score: Any = None  # checked by the objective
 
@@ -32,17 +31,17 @@ class Setup(NamedTuple):
 
 
 def set_up(dataset: Dataset, objective: Objective, params: BoostingParams) -> Setup:
-    table, labels, weights, *_ = dataset.without_weightless_rows()
-    weights = objective.training_weights(labels, weights, params.scale_pos_weight)
+    dataset = dataset.without_weightless_rows()
+    objective.check_labels(dataset)
+    labels, weights = dataset.labels, objective.training_weights(dataset)
+    dataset = dataset._replace(weights=weights)
     lightest, heaviest = (1.0, 1.0) if weights is None else (float(weights.min()), float(weights.max()))
     check_magnitudes(labels, weights)
-    base_scores = objective.base_scores(labels, weights, params.base_score)
-    gradient_size = objective.gradient_size(labels, base_scores)
+    base_scores = objective.base_scores(dataset, params.base_score)
+    gradient_size = objective.gradient_size(dataset, base_scores)
     check_size("The largest weighted distance of y from base_score", heaviest * gradient_size, "y")
 
     # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
-    return Setup(
-        Dataset(table, labels, weights), objective, params, Precision(noise_gain, finest_shift), base_scores
-    )
+    return Setup(dataset, objective, params, Precision(noise_gain, finest_shift), base_scores)

@@ -8,8 +8,8 @@ import numpy as np
 from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.layout import Array, Loss
 from gpuboost.model import Ensemble
-from gpuboost.training import objectives
 from gpuboost.training.gbdt.groups import Groups
+from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, mean_label
 from gpuboost.training.params import check_number
 
 _LEAST_CURVATURE = 1e-150  # a flatter leaf takes no step
@@ -61,7 +61,7 @@ class _RegressionLoss(BoostingLoss):
 
 class SquaredError(_RegressionLoss):
     def base_scores(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return objectives.SquaredError().base_scores(labels, weights, None)
+        return np.array([mean_label(labels, weights)])
 
     def row_losses(self, backend: Backend, errors: Array) -> Array:
         return errors * errors
@@ -141,7 +141,7 @@ class _BinaryLoss(ClassLoss):
     log_odds_per_score: float
 
     def base_scores(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return objectives.Logistic().base_scores(labels, weights, None) / self.log_odds_per_score
+        return np.array([label_log_odds(labels, weights)]) / self.log_odds_per_score
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """The sign of a score that is wrong."""
@@ -192,7 +192,7 @@ class Multinomial(ClassLoss):
         self.n_outputs, self.damping = n_classes, (n_classes - 1) / n_classes
 
     def base_scores(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return objectives.Softmax(self.n_outputs).base_scores(labels, weights, None)
+        return class_scores(labels, weights, self.n_outputs)
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return labels.astype(np.int64)

@@ -1,14 +1,17 @@
 """Scores of predictions, in array operations that give the same bits under NumPy and CuPy."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import Array
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.objectives import Objective
+from gpuboost.training.params import check_name
 from gpuboost.training.sums import fixed_sum, to_fixed_point, weighted_mean
 
 _SMALLEST_PROBABILITY = 1e-16
@@ -20,7 +23,7 @@ class Outcome(NamedTuple):
     weights: Array | None
 
 
-class Metric(NamedTuple):
+class _Formula(NamedTuple):
     compute: Callable[[Backend, Outcome], float]
     higher_is_better: bool = False
 
@@ -71,12 +74,37 @@ def _area_under_roc(backend: Backend, outcome: Outcome) -> float:
     return area / counted_weight
 
 
-METRICS = {
-    "rmse": Metric(_root_mean_squared_error),
-    "mae": Metric(_mean_absolute_error),
-    "logloss": Metric(_log_loss),
-    "mlogloss": Metric(_log_loss),
-    "error": Metric(_error_rate),
-    "merror": Metric(_error_rate),
-    "auc": Metric(_area_under_roc, higher_is_better=True),
+_FORMULAS = {
+    "rmse": _Formula(_root_mean_squared_error),
+    "mae": _Formula(_mean_absolute_error),
+    "logloss": _Formula(_log_loss),
+    "mlogloss": _Formula(_log_loss),
+    "error": _Formula(_error_rate),
+    "merror": _Formula(_error_rate),
+    "auc": _Formula(_area_under_roc, higher_is_better=True),
 }
+
+
+class Metric(NamedTuple):
+    name: str
+    higher_is_better: bool
+
+    def scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Callable[[Array], float]:
+        """Check that the metric suits the labels, and return its function of raw scores."""
+        if self.name == "auc" and np.ptp(dataset.labels) == 0:
+            raise ValueError("eval_metric 'auc' needs two classes, but the labels have only one.")
+        predict = objective.predictions if self.name in ("rmse", "mae") else objective.class_probabilities
+        labels = backend.upload(dataset.labels)
+        weights = None if dataset.weights is None else backend.upload(dataset.weights)
+        compute = _FORMULAS[self.name].compute
+        return lambda scores: compute(backend, Outcome(predict(backend, scores), labels, weights))
+
+
+def make_metric(name: str, params: Mapping[str, Any]) -> Metric:
+    check_name("eval_metric", name, list(_FORMULAS), ())
+    return Metric(name, _FORMULAS[name].higher_is_better)
+
+
+def higher_is_better(name: str) -> bool | None:
+    """The direction of the metric called `name`, or None if there is no such metric."""
+    return _FORMULAS[name].higher_is_better if name in _FORMULAS else None
