@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from gpuboost import XGBClassifier, XGBRegressor
@@ -138,10 +137,9 @@ BAD_FITS = [
     ({"X": X[:0], "y": Y[:0]}, r"X has 0 sample\(s\)"),
     ({"X": X[:, :0]}, r"X has 0 feature\(s\)"),
     ({"X": X[:, 0]}, "X must be 2-D"),
-    ({"X": [["a"]] * 60}, "X must be a table of numbers"),
+    ({"X": [[1]] * 59 + [[1, 2]]}, "X must be a table with as many values in each row"),
     ({"X": X * 1j}, "Complex data not supported"),
-    ({"X": FRAME.assign(city="Oslo")}, "Column 'city' of X has type"),
-    ({"X": sparse.csr_array(X)}, "sparse"),
+    ({"X": FRAME.assign(tags=[["a"]] * 60)}, "Column 'tags' of X cannot be used"),
     ({"y": None}, "the target y is None"),
     ({"y": np.c_[Y, Y]}, r"y should be a 1d array .* shape \(60, 2\)"),
     ({"y": changed(Y, 7, np.nan)}, "y contains NaN .* first at row 7"),

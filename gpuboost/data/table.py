@@ -1,118 +1,226 @@
-"""Reading X into a float array."""
+"""Reading X, whatever holds it, into a table of floats."""
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends.arrays import as_device_array, is_on_device
+from gpuboost.backends.arrays import as_device_array, is_on_device, placed_like, to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.targets import is_missing_value
+from gpuboost.backends.sparse import SparseTable
+from gpuboost.data import sparse
+from gpuboost.data.columns import Column, column_of
+from gpuboost.data.encoding import Encoder
+from gpuboost.data.frames import open_frame
+from gpuboost.data.limits import check_shape
+from gpuboost.data.numbers import LONGEST_EXACT, float_type, has_long_integers
+from gpuboost.data.schema import Schema, read_feature_types
 
-MAX_ROWS = 2**31 - 2**20
+__all__ = ["Schema", "Table", "conform", "read_table"]
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Table(NamedTuple):
-    values: Array  # (n_rows, n_features) float32 or float64, on the host or the device; NaN is missing
+    """The fields after `values` are as in a Schema."""
+
+    values: Array  # (n_rows, n_features) float32 or float64, on the host or the device; or a SparseTable
     feature_names: tuple[Any, ...] | None
+    categories: dict[int, np.ndarray] = {}  # noqa: RUF012 - sorted; such a column holds codes
+    missing: float = np.nan  # what has been replaced by NaN
+    times: tuple[int, ...] = ()
+    origins: dict[int, float] = {}  # noqa: RUF012
+
+    def schema(self, owner: str) -> Schema:
+        known = {name: getattr(self, name) for name in self._fields[1:]}
+        return Schema(self.values.shape[1], owner=owner, **known)
 
 
-class Schema(NamedTuple):
-    """What a model knows about the columns that it was fitted on."""
+def read_table(
+    X: Any,
+    name: str = "X",
+    schema: Schema | None = None,
+    *,
+    missing: float | None = np.nan,
+    feature_types: Sequence[str] | None = None,
+) -> Table:
+    """Check X and bring it to floats, without a copy if it is a float32 or float64 array already.
 
-    n_features: int
-    feature_names: tuple[Any, ...] | None
-    owner: str  # the estimator's name, for messages
-
-
-def read_table(X: Any, name: str = "X", schema: Schema | None = None) -> Table:
-    """Check X, copying it only if it is not already a float32 or float64 array.
-
-    With a `schema`, the columns must be the same, and those of a data frame are put in its order.
+    With a `schema`, the columns must be the same. They are put in its order and coded as it says, and its
+    `missing` holds unless another is given.
     """
-    if issparse(X):
-        raise TypeError(f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray().")
-    if nw.dependencies.is_into_dataframe(X):
-        table = _read_frame(X, name, schema)
+    missing = _read_missing(missing, schema)
+    frame = None if type(X) is np.ndarray else open_frame(X, name)
+    source: Any = frame or (X if issparse(X) else _as_array(X, name))
+    check_shape(source.shape, name)
+    names, n_features, places = frame.names if frame else None, source.shape[1], None
+    if schema is not None:
+        places = schema.places_in(names, n_features, name)
+        names = schema.feature_names or names
+    encoder = Encoder(name, names, schema, missing, read_feature_types(feature_types, n_features))
+
+    values: Array
+    if frame is None and issparse(source):
+        values = _read_sparse(source, encoder, schema is not None and schema.absent_is_missing)
+    elif frame is None:
+        values = _read_array(source, encoder)
+    elif (array := frame.as_array()) is not None:
+        values = _read_array(array if places is None else array[:, places], encoder)
     else:
-        table = Table(_read_array(X, name), None)
+        order = places or range(n_features)
+        values = _read_columns(lambda index: frame.column(order[index]), frame.shape, encoder)
+    return Table(values, names, encoder.categories, missing, encoder.times, encoder.origins)
 
-    n_rows, n_features = shape = table.values.shape
-    if n_rows == 0 or n_features == 0:
-        what = "sample(s)" if n_rows == 0 else "feature(s)"
-        raise ValueError(f"{name} has 0 {what} (shape={shape}) while a minimum of 1 is required.")
-    if n_rows > MAX_ROWS:
-        raise ValueError(f"{name} has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
-    if schema is not None and n_features != schema.n_features:
-        raise ValueError(
-            f"{name} has {n_features} features, but {schema.owner} is expecting {schema.n_features} "
-            "features as input."
+
+def conform(table: Table, schema: Schema, name: str = "X") -> Table:
+    """A table that was read without `schema`, with its columns ordered and coded as that says."""
+    values = table.values
+    places = schema.places_in(table.feature_names, values.shape[1], name)
+    order = places or range(values.shape[1])
+    if isinstance(values, SparseTable):
+        matrix = values.matrix if places is None else sparse.canonical(values.matrix[:, places])
+        values = SparseTable(matrix, np.nan if schema.absent_is_missing else values.absent)
+    elif places is not None:
+        values = values[:, np.array(places)]
+    names = schema.feature_names or table.feature_names
+    encoder = Encoder(name, names, schema, np.nan, {})
+
+    def differs(index: int) -> bool:
+        own, fitted = table.categories.get(order[index]), schema.categories.get(index)
+        if own is not None and fitted is not None:
+            return own.dtype != fitted.dtype or not np.array_equal(own, fitted)
+        return (own is None, order[index] in table.times, table.origins.get(order[index])) != (
+            fitted is None,
+            index in schema.times,
+            schema.origins.get(index),
         )
-    return table
+
+    def recode(index: int, column: Column) -> np.ndarray:
+        return encoder.encode(index, _decoded(table, order[index], column.present()))
+
+    own = {*table.categories, *table.times, *table.origins}
+    special = encoder.special_columns() | {index for index, place in enumerate(order) if place in own}
+    if stale := set(filter(differs, special)):
+        if isinstance(values, SparseTable):
+            values = sparse.with_encoded(values, values.matrix, stale, recode)
+        else:
+            values = _with_encoded(values, values, stale, recode)
+    return Table(values, names, schema.categories, table.missing, schema.times, schema.origins)
 
 
-def _read_array(X: Any, name: str) -> Array:
+def _decoded(table: Table, index: int, column: Column) -> Column:
+    """What the floats of one of the table's columns were read from."""
+    floats, origin = column.values.astype(np.float64), int(table.origins.get(index, 0))
+    if index in table.categories:
+        known = table.categories[index]
+        codes = np.nan_to_num(column.by_row(floats), nan=-1).astype(np.intp)
+        return Column(known.astype(object) if known.dtype.kind == "U" else known, codes)
+    if index in table.times:
+        whole, unit = np.floor(floats), "ns" if origin else "us"
+        rest = np.rint((floats - whole) * (1e9 if origin else 1e6)).astype(f"m8[{unit}]")
+        return column._replace(values=(whole.astype(np.int64) + origin).astype("M8[s]") + rest)
+    if origin:
+        integers = np.array([int(value) + origin for value in floats.tolist()], object)
+        exact = column_of(integers)
+        return column._replace(values=exact.values[exact.codes])
+    return column
+
+
+def _read_missing(missing: Any, schema: Schema | None) -> float:
+    if missing is None or missing != missing:
+        return np.nan if schema is None else schema.missing
+    if not isinstance(missing, Real):
+        raise ValueError(f"missing must be a number, got {missing!r}.")
+    return float(missing)
+
+
+def _as_array(X: Any, name: str) -> Array:
+    if type(X) is np.ndarray:
+        return X
+    if is_on_device(X):
+        return as_device_array(X)
     if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+        is_exact = X.dtype.kind in "biufc" and not has_long_integers(X.data)
+        plain = X.data.astype(np.result_type(X.dtype, np.float32) if is_exact else object)
+        plain[np.ma.getmaskarray(X)] = np.nan
+        return plain
     try:
-        values = as_device_array(X) if is_on_device(X) else np.asarray(X)
-        if values.dtype.kind == "O":
-            values = np.where(np.vectorize(is_missing_value, [bool])(values), np.nan, values)
-        if values.dtype.kind in "OUS":
-            values = values.astype(np.float64)
+        array = np.asarray(X)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must be a table of numbers: {error}") from None
-    if values.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {name} has dtype {values.dtype}.")
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be a table of numbers, but has dtype {values.dtype}.")
-    if values.ndim != 2:
-        raise ValueError(
-            f"{name} must be 2-D, but has shape {values.shape}. Reshape your data with "
-            ".reshape(-1, 1) for one feature or .reshape(1, -1) for one row."
-        )
-    return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, copy=False)
+        raise type(error)(f"{name} must be a table with as many values in each row: {error}") from None
+    # NumPy finds one type for all of a list, which can turn numbers to text and round long integers.
+    kind = array.dtype.kind
+    if isinstance(X, list | tuple) and (
+        kind in "US" or (kind == "f" and (abs(array) >= LONGEST_EXACT).any())
+    ):
+        return np.array(X, object)
+    return array
 
 
-def _read_frame(X: Any, name: str, schema: Schema | None) -> Table:
-    frame = nw.from_native(X, eager_only=True)
-    columns = frame.columns
-    if schema is not None and schema.feature_names not in (None, tuple(columns)):
-        fitted = schema.feature_names or ()
-        # A frame made from a bare array has only positions for names, which say nothing against named ones.
-        positions = tuple(range(len(fitted)))
-        if set(fitted) == set(columns) or positions not in (fitted, tuple(columns)):
-            _check_same_columns(columns, schema, name)
-            places = {column: place for place, column in enumerate(columns)}
-            frame = frame[:, [places[column] for column in fitted]]
-
-    dtypes = frame.schema
-    for place, (column, dtype) in enumerate(dtypes.items()):
-        # A column of nothing but nulls, as in a single row, can have any type.
-        if not (dtype.is_numeric() or dtype == nw.Boolean or frame[:, place].is_null().all()):
-            raise ValueError(
-                f"Column {column!r} of {name} has type {dtype}. Encode it as numbers, for example with "
-                "sklearn.preprocessing.OrdinalEncoder."
-            )
-    fits_float32 = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
-    is_narrow = all(dtype in fits_float32 for dtype in dtypes.values())
-    if not nw.dependencies.is_pandas_dataframe(native := frame.to_native()):
-        values = frame.select(nw.all().cast(nw.Float32 if is_narrow else nw.Float64)).to_numpy()
-    elif all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes.values()):
-        # A view, if the frame is one block of floats.
-        values = native.to_numpy(np.float32 if is_narrow else np.float64, na_value=np.nan)
-    else:
-        values = native.to_numpy(object, na_value=np.nan).astype(np.float64)
-    return Table(values, tuple(dtypes))
+def _refuse_complex(dtype: np.dtype, name: str) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
 
 
-def _check_same_columns(columns: list[str], schema: Schema, name: str) -> None:
-    fitted = schema.feature_names or ()
-    faults = [
-        f"{label}: {sorted(names, key=str)}"
-        for label, names in [("missing", set(fitted) - set(columns)), ("unseen", set(columns) - set(fitted))]
-        if names
-    ]
-    if faults:
-        raise ValueError(f"The columns of {name} are not those seen in fit ({'; '.join(faults)}).")
+def _read_array(array: Array, encoder: Encoder) -> Array:
+    special, values = encoder.special_columns(), array
+    if array.dtype not in _FLOATS:
+        _refuse_complex(array.dtype, encoder.name)
+        if array.dtype.kind not in "biuf":
+            return _read_columns(lambda index: column_of(array[:, index]), array.shape, encoder)
+        if has_long_integers(array):
+            special |= {index for index in range(array.shape[1]) if has_long_integers(array[:, index])}
+        values = array.astype(float_type(array.dtype))
+    if encoder.missing == encoder.missing:
+        values = values.copy() if values is array else values
+        values[array == encoder.missing] = np.nan
+    return _with_encoded(values, array, special, encoder.encode) if special else values
+
+
+def _with_encoded(
+    values: Array, source: Array, indices: Iterable[int], encode: Callable[[int, Column], np.ndarray]
+) -> Array:
+    """`values` with some columns replaced by what `encode` makes of those of `source`."""
+    values = values.copy() if values is source else values
+    for index in sorted(indices):
+        floats = encode(index, Column(to_host(source[:, index])))
+        if floats.itemsize > values.dtype.itemsize:
+            values = values.astype(np.float64)
+        values[:, index] = placed_like(floats, values)
+    return values
+
+
+def _read_sparse(X: Any, encoder: Encoder, absent_is_missing: bool) -> SparseTable:
+    _refuse_complex(X.dtype, encoder.name)
+    source = sparse.canonical(X)
+    table = SparseTable(sparse.as_floats(source, encoder.missing))
+    if absent_is_missing or encoder.missing == 0:
+        table = replace(table, absent=np.nan)
+    special = encoder.special_columns()
+    if has_long_integers(source.data):
+        special |= set(np.unique(source.indices[abs(table.matrix.data) >= LONGEST_EXACT]).tolist())
+    return sparse.with_encoded(table, source, special, encoder.encode) if special else table
+
+
+def _read_columns(column_at: Callable[[int], Column], shape: tuple[int, int], encoder: Encoder) -> np.ndarray:
+    """float32, unless that would round a value."""
+    values = np.empty(shape, np.float32, order="F")
+    for index in range(shape[1]):
+        try:
+            column = column_at(index)
+        except TypeError as error:
+            raise TypeError(
+                f"{encoder.label(index)} cannot be used: {error}. Each value in the argument must be a "
+                "string, a real number or a time."
+            ) from None
+        floats = encoder.encode(index, column)
+        with np.errstate(over="ignore"):
+            values[:, index] = floats
+        if floats.itemsize > values.itemsize and not np.array_equal(values[:, index], floats, equal_nan=True):
+            narrow, values = values, np.empty(shape, np.float64, order="F")
+            values[:, :index], values[:, index] = narrow[:, :index], floats
+            del narrow
+    return values

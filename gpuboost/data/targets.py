@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.arrays import to_host
+from gpuboost.data.columns import is_missing_value
 
 _MAX_COUNTED_RANGE = 2**16
 _SMALLEST_SIZE, _LARGEST_SIZE = 1e-20, 1e30  # of a gradient; leaves room on both sides within a float32
@@ -35,12 +36,6 @@ def _read_column(column: Any, n_rows: int, name: str) -> np.ndarray:
         is_missing = values != values
     _refuse_rows(is_missing, f"{name} contains NaN or a missing value", "Drop or fill those rows.")
     return values
-
-
-def is_missing_value(value: Any) -> bool:
-    # NaN is unequal to itself, and comparing pandas' NA gives NA again.
-    differs = value != value
-    return value is None or not (differs is False or differs is np.False_)
 
 
 def _refuse_rows(is_bad: np.ndarray, fault: str, remedy: str) -> None:

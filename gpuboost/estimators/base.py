@@ -56,7 +56,7 @@ class Estimator(BaseEstimator):
         return None if self.n_jobs is None else check_number("n_jobs", self.n_jobs, "(-inf, inf)", Integral)
 
     def _schema_of(self, table: Table) -> Schema:
-        return Schema(table.values.shape[1], table.feature_names, type(self).__name__)
+        return table.schema(type(self).__name__)
 
     def _training_backend(self, n_cells: int) -> Backend:
         return open_backend(self.device, self._checked_n_jobs(), n_cells)

@@ -101,6 +101,9 @@ class ndarray:
     def take(self, indices, axis=None):
         return new_array(self._device, self._host.take(unwrap(indices), axis))
 
+    def copy(self):
+        return new_array(self._device, self._host.copy())
+
     def ravel(self):
         return self._view_or_copy(self._host.ravel())
 

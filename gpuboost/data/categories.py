@@ -1,0 +1,101 @@
+"""Finding a column's categories, and the codes of its values among them."""
+
+import warnings
+from contextlib import suppress
+
+import numpy as np
+
+from gpuboost.data.columns import Column, as_text, parse_number, parsed
+from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
+
+
+def find_categories(column: Column, label: str) -> np.ndarray:
+    """The sorted distinct values; or of too many, the most common ones."""
+    column = column.present()
+    values = column.values
+    if column.codes is None:
+        values, counts = np.unique(values, return_counts=True)
+    else:
+        counts = np.bincount(column.codes + 1)[1:]
+        if not column.is_text:
+            values, places = np.unique(values, return_inverse=True)
+            counts = np.bincount(places, counts).astype(np.intp)
+    if len(values) > MAX_CATEGORIES:
+        # Equally common values stay or go together, so that the order of the rows cannot matter.
+        most_rows = int(np.partition(counts, -MAX_CATEGORIES - 1)[-MAX_CATEGORIES - 1])
+        warnings.warn(
+            f"{label} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}. Those of up to "
+            f"{most_rows} row(s) count as missing. If it identifies rows, drop it.",
+            UserWarning,
+            stacklevel=2,
+        )
+        values = values[counts > most_rows]
+    if not column.is_text:
+        return values
+    longest = max(map(len, values), default=0)
+    if len(values) * longest > MAX_CATEGORY_CHARACTERS:
+        raise ValueError(
+            f"{label} has {len(values):,} distinct texts of up to {longest:,} characters, which is too much "
+            "to keep as categories. Drop it, or turn it into features with a text vectoriser."
+        )
+    return np.unique(values.astype(str))
+
+
+def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarray:
+    """Each row's place in `categories` as float32, or NaN."""
+    if len(categories) == 0 or len(column.values) == 0:
+        return column.by_row(np.full(len(column.values), np.nan, np.float32))
+    try:
+        return column.by_row(_places(categories, column.values))
+    except TypeError:
+        column = column.present()  # a column of nothing but nulls, as in a single row, can have any type
+    try:
+        if len(column.values) == 0:
+            return codes_among(categories, column, label)
+        if column.is_text and categories.dtype.kind in "biuf":
+            return codes_among(categories, parsed(column), label)
+        if categories.dtype.kind == "U" and not column.is_time:
+            return column.by_row(_places_of_numbers(categories, column.values))
+    except ValueError:
+        pass
+    raise ValueError(
+        f"{label} holds {as_text(column.values[0])!r}, but in fit it held categories of another type, such "
+        f"as {str(categories[0])!r}. Pass the values themselves: categories are never matched by code."
+    )
+
+
+def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Raises TypeError if the two are not of one kind."""
+    if _family(categories) != _family(values):
+        raise TypeError
+    if values.dtype.kind == "O":  # one more character tells longer texts apart
+        values = values.astype(f"U{categories.itemsize // 4 + 1}")
+    elif values.dtype.kind == categories.dtype.kind == "f":  # 0.1 is one category in any precision
+        narrowest = min(values.dtype, categories.dtype)
+        with np.errstate(over="ignore"):
+            values, categories = values.astype(narrowest), categories.astype(narrowest)
+    sought = values.astype(categories.dtype) if values.dtype.kind + categories.dtype.kind in "iui" else values
+    places = np.searchsorted(categories, sought).clip(max=len(categories) - 1)
+    is_found = categories[places] == values
+    if not is_found.all():  # unseen, or the categories have an order of their own
+        order = np.argsort(categories, kind="stable")
+        places = order[np.searchsorted(categories, sought, sorter=order).clip(max=len(categories) - 1)]
+        is_found = categories[places] == values
+    return np.where(is_found, places.astype(np.float32), np.float32("nan"))
+
+
+def _family(array: np.ndarray) -> str:
+    return {"O": "text", "U": "text", "M": "instant", "m": "duration"}.get(array.dtype.kind, "number")
+
+
+def _places_of_numbers(texts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """A CSV reader makes numbers of a batch that happens to hold only "7" and "12" of "7", "12" and "B"."""
+    places: dict[float, int] = {}
+    for place, text in sorted(enumerate(texts.tolist()), key=lambda pair: -len(pair[1])):  # "7" beats "07"
+        with suppress(ValueError):
+            if (number := parse_number(text)) == number:
+                places[number] = place
+    if not places:
+        raise ValueError
+    distinct, inverse = np.unique(numbers, return_inverse=True)
+    return np.array([places.get(number, np.nan) for number in distinct.tolist()], np.float32)[inverse]

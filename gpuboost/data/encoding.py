@@ -1,0 +1,86 @@
+"""Turning columns into floats: as a model's schema says, or by what they hold."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.categories import codes_among, find_categories
+from gpuboost.data.columns import Column, parsed
+from gpuboost.data.numbers import as_floats, choose_origin
+from gpuboost.data.schema import Schema
+
+
+class Encoder:
+    """Without a schema, it gathers what one needs from the columns that it is given."""
+
+    def __init__(
+        self,
+        name: str,
+        feature_names: tuple[Any, ...] | None,
+        schema: Schema | None,
+        missing: float,
+        is_categorical: dict[int, bool],
+    ) -> None:
+        self.name, self.feature_names, self.missing = name, feature_names, missing
+        self._is_fitted, self._is_categorical = schema is not None, is_categorical
+        self.categories = {} if schema is None else schema.categories
+        self.origins = {} if schema is None else schema.origins
+        self.times = () if schema is None else schema.times
+
+    def special_columns(self) -> set[int]:
+        """Those that are not taken as they are, even from a table of plain numbers."""
+        if self._is_fitted:
+            return {*self.categories, *self.origins, *self.times}
+        return {index for index, is_categorical in self._is_categorical.items() if is_categorical}
+
+    def label(self, index: int) -> str:
+        return f"Column {index if self.feature_names is None else self.feature_names[index]!r} of {self.name}"
+
+    def encode(self, index: int, column: Column) -> np.ndarray:
+        """One float for each row."""
+        column = self._without_marker(column)
+        if not self._is_fitted:
+            column = self._learn(index, column)
+        if index in self.categories:
+            return codes_among(self.categories[index], column, self.label(index))
+        if column.is_text or column.is_time != (index in self.times):
+            column = self._converted(index, column.present())
+        return column.by_row(as_floats(column.values, self.origins.get(index, 0.0)))
+
+    def _without_marker(self, column: Column) -> Column:
+        if self.missing != self.missing or column.is_text or column.is_time:
+            return column
+        return column.without(column.values == self.missing)
+
+    def _learn(self, index: int, column: Column) -> Column:
+        is_categorical = self._is_categorical.get(index, column.is_categorical or None)
+        if column.is_text and not is_categorical:
+            with suppress(ValueError):
+                column = self._without_marker(parsed(column.present()))
+        if is_categorical or (column.is_text and is_categorical is None):
+            self.categories[index] = find_categories(column, self.label(index))
+            return column
+        if column.is_time:
+            self.times += (index,)
+        if origin := choose_origin(column.values, self.label(index)):
+            self.origins[index] = origin
+        return column
+
+    def _converted(self, index: int, column: Column) -> Column:
+        """A column whose type is not the expected one, if it can stand for that."""
+        if len(column.values) == 0:  # nothing but nulls, as in a single row, can have any type
+            return column._replace(values=np.empty(0, np.float32))
+        if index in self.times:
+            raise ValueError(
+                f"{self.label(index)} holds {str(column.values[0])!r}, but in fit it held dates or "
+                "durations. Convert it, for example with pandas.to_datetime."
+            )
+        fault = f"it holds the time {column.values[0]}"
+        if column.is_text:
+            try:
+                return self._without_marker(parsed(column))
+            except ValueError as error:
+                fault = str(error)
+        why = "as it did in fit" if self._is_fitted else "as feature_types says"
+        raise ValueError(f"{self.label(index)} must hold numbers, {why}: {fault}. Correct or remove that.")

@@ -1,0 +1,118 @@
+"""The columns of data frames: pandas' own way, and all others' through narwhals."""
+
+from collections import Counter
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuboost.data.columns import Column, column_of, column_of_distinct
+
+
+class PandasFrame:
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.shape, self.names = frame, frame.shape, tuple(frame.columns.tolist())
+        self._series: list[Any] = []
+
+    def as_array(self) -> np.ndarray | None:
+        """All columns at once, where that copies nothing or little."""
+        dtypes = set(self._frame.dtypes.tolist())
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return None
+        if self.shape[0] * self.shape[1] <= _FEW_CELLS:
+            return _unless_rounded(self._frame.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.float64))
+        # A slice of one block of values is a view of it, and so shares memory with the next such slice.
+        is_one_block = np.may_share_memory(self._frame.iloc[:2].to_numpy(), self._frame.iloc[:2].to_numpy())
+        return self._frame.to_numpy() if is_one_block and dtypes.pop().kind == "f" else None
+
+    def column(self, place: int) -> Column:
+        self._series = self._series or [series for _, series in self._frame.items()]
+        return _pandas_column(self._series[place].array)
+
+
+class OtherFrame:
+    def __init__(self, frame: Any) -> None:
+        self._frame = nw.from_native(frame, eager_only=True)
+        self.shape, self.names = self._frame.shape, tuple(self._frame.columns)
+
+    def as_array(self) -> np.ndarray | None:
+        if self.shape[0] * self.shape[1] > _FEW_CELLS:
+            return None
+        if not all(dtype.is_float() or dtype.is_integer() for dtype in self._frame.schema.values()):
+            return None
+        return _unless_rounded(self._frame.to_numpy())
+
+    def column(self, place: int) -> Column:
+        return _narwhals_column(self._frame.get_column(self.names[place]))
+
+
+_FEW_CELLS = 2**12
+
+
+def _unless_rounded(values: np.ndarray) -> np.ndarray | None:
+    return None if values.dtype.kind == "O" or (abs(values) >= 2.0**53).any() else values
+
+
+def open_frame(X: Any, name: str) -> PandasFrame | OtherFrame | None:
+    """None if X is no data frame."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError(f"{name} is a LazyFrame. Pass {name}.collect().")
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(X, arrow.RecordBatch):
+        X = arrow.Table.from_batches([X])
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    X = nw.to_native(X, pass_through=True)
+    frame = PandasFrame(X) if nw.dependencies.is_pandas_dataframe(X) else OtherFrame(X)
+    if len(set(frame.names)) < len(frame.names):
+        repeated = [column for column, count in Counter(frame.names).items() if count > 1]
+        raise ValueError(f"{name} has several columns named {repeated[0]!r}. Give each its own name.")
+    return frame
+
+
+def _pandas_column(array: Any) -> Column:
+    pandas, dtype = nw.dependencies.get_pandas(), array.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        values, codes, _ = _pandas_column(array.categories.array)
+        own = array.codes.astype(np.intp)
+        return Column(values, own if codes is None else np.append(codes, -1)[own], is_categorical=True)
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _narwhals_column(nw.from_native(array.__arrow_array__(), series_only=True))
+    if isinstance(dtype, pandas.PeriodDtype):
+        return Column(np.asarray(array.to_timestamp()))
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return Column(np.asarray(array.tz_convert(None)))
+    if dtype.kind == "O":
+        codes, distinct = array.factorize()
+        return column_of_distinct(np.asarray(distinct, object), codes)
+    if isinstance(array, pandas.arrays.IntegerArray | pandas.arrays.BooleanArray):
+        return Column.around_nulls(array.dropna().to_numpy(dtype.numpy_dtype), array.isna())
+    if isinstance(array, pandas.arrays.FloatingArray):
+        return Column(array.to_numpy(dtype.numpy_dtype, na_value=np.nan))
+    return column_of(np.asarray(array))
+
+
+def _narwhals_column(series: nw.Series[Any]) -> Column:
+    dtype, native = series.dtype, series.to_native()
+    if dtype in (nw.Categorical, nw.Enum):
+        if series.implementation.is_pyarrow():  # whose dictionaries can hold any type
+            decoded = nw.from_native(native.cast(native.type.value_type), series_only=True)
+        else:
+            decoded = series.cast(nw.String)
+        return _narwhals_column(decoded)._replace(is_categorical=True)
+    if dtype.is_nested():
+        raise TypeError(f"its type is {dtype}")
+    if dtype == nw.Decimal:
+        series = series.cast(nw.Float64)
+    elif dtype == nw.Datetime:
+        series = series.dt.convert_time_zone("UTC") if dtype.time_zone else series  # type: ignore[attr-defined]
+    elif not (dtype.is_numeric() or dtype in (nw.Boolean, nw.String, nw.Date, nw.Duration)):
+        return column_of(np.fromiter(series.to_list(), object))
+    if series.dtype.is_float() or (dtype != nw.String and series.null_count() == 0):
+        return column_of(series.to_numpy())
+    present, is_null = series.drop_nulls(), series.is_null().to_numpy()
+    if dtype != nw.String:
+        return Column.around_nulls(present.to_numpy(), is_null)
+    texts, codes = present.unique().to_list(), np.full(len(series), -1)
+    if texts:
+        codes[~is_null] = present.replace_strict(texts, list(range(len(texts))), return_dtype=nw.Int64)
+    return Column(np.fromiter(texts, object), codes)

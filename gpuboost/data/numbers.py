@@ -1,0 +1,64 @@
+"""Numbers and times as floats that keep distinct values distinct."""
+
+import warnings
+
+import numpy as np
+
+LONGEST_EXACT = 2**53  # a float64 holds every integer up to this
+
+
+def choose_origin(values: np.ndarray, label: str) -> float:
+    """What to subtract from long integers, or from times with nanoseconds, for a float64 to hold them."""
+    if values.dtype.kind in "Mm":
+        values = values[values == values]
+        whole, nanoseconds = _split_seconds(values)
+        if not (nanoseconds % 1000).any():
+            return 0.0
+    elif has_long_integers(values):
+        whole = values
+    else:
+        return 0.0
+    origin = float(np.partition(whole, len(whole) // 2)[len(whole) // 2])
+    ordered = np.sort(values)
+    floats = as_floats(ordered, origin)
+    is_merged = (floats[1:] == floats[:-1]) & (ordered[1:] != ordered[:-1])
+    if is_merged.any():
+        first = is_merged.argmax()
+        warnings.warn(
+            f"{label} spans more than 53 bits, so no split can part {ordered[first]} from "
+            f"{ordered[first + 1]}. If such neighbours matter, give the low digits a column of their own.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return origin
+
+
+def has_long_integers(values: np.ndarray) -> bool:
+    """For host and device arrays."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
+        return False
+    return max(int(values.max()), -int(values.min())) > LONGEST_EXACT
+
+
+def as_floats(values: np.ndarray, origin: float = 0.0) -> np.ndarray:
+    """`values - origin`, with times in seconds."""
+    if values.dtype.kind in "Mm":
+        whole, nanoseconds = _split_seconds(values)
+        return np.where(values == values, (whole - origin) + nanoseconds / 1e9, np.nan)
+    if origin == 0:
+        return values.astype(float_type(values.dtype), copy=False)
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+        return values.astype(np.float64) - origin
+    # Each half is subtracted exactly, and neither can overflow.
+    high, low = divmod(origin, 2.0**32)
+    return ((values >> 32) - high) * 2.0**32 + ((values & 0xFFFFFFFF) - low)
+
+
+def float_type(dtype: np.dtype) -> type:
+    return np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
+
+
+def _split_seconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whole seconds and nanoseconds, which are the same whatever unit `times` has."""
+    seconds = times.astype(f"{times.dtype.kind}8[s]")
+    return seconds.view(np.int64), (times - seconds).astype("m8[ns]").view(np.int64)
