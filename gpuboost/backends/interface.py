@@ -69,11 +69,17 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     @abstractmethod
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
-        """Send each row down each tree, and fill those of the outputs that are not empty."""
+        """Send each row down each tree, and fill those of the outputs that are not empty.
 
-    def predict(self, table: Array, trees: PackedTrees) -> Array:
-        """Raw scores, (n_outputs, n_rows)."""
+        Here a table may also be a `SparseTable`.
+        """
+
+    def predict(self, table: Array, trees: PackedTrees, start: Array | None = None) -> Array:
+        """Raw scores, (n_outputs, n_rows). Trees add in order to the base scores, or a copy of `start`."""
         out = Outputs.empty(self.xp, len(table), n_outputs=trees.n_outputs)
+        if start is not None:
+            out.scores[...] = start
+            out = out._replace(is_started=True)
         self.walk(table, trees, out)
         return out.scores
 

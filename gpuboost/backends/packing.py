@@ -1,8 +1,9 @@
 """A fitted ensemble in the form that the prediction loops walk."""
 
+from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple, Self
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, Self, TypeVar
+from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 
@@ -10,9 +11,20 @@ from gpuboost.backends.keys import missing_key, threshold_keys
 from gpuboost.backends.layout import Array, route_record
 from gpuboost.model import LEAF, Ensemble
 
+# A split by category owns a run of bits, set for what goes right: missing values first, then each code.
+MISSING_BIT, FIRST_CODE_BIT = 0, 1
+
+_Derived = TypeVar("_Derived")
+
 
 class PackedTrees(NamedTuple):
-    routes: Array  # one for each node, on keys of the table's type
+    """Routes are those of layout.py, on keys of the table's type, except where a split is by category.
+
+    There `feature` is complemented, `first_right` is the first word of its bits, and `span` their number.
+    """
+
+    routes: Array
+    category_bits: Array  # uint32 words; empty if no split is by category
     values: Array  # `value_width` for each node
     roots: Array  # (n_rounds * trees in a round,)
     depths: Array
@@ -28,23 +40,46 @@ class Outputs(NamedTuple):
     scores: Array  # (n_outputs, n_rows)
     leaves: Array  # (n_trees, n_rows)
     n_rows: int
+    is_started: bool = False  # the trees add to what `scores` holds, rather than to the base scores
 
     @classmethod
     def empty(cls, xp: ModuleType, n_rows: int, n_outputs: int = 0, n_trees: int = 0) -> Self:
         return cls(xp.empty((n_outputs, n_rows), np.float64), xp.empty((n_trees, n_rows), np.int32), n_rows)
 
 
-_packed: WeakKeyDictionary[Ensemble, dict[np.dtype, PackedTrees]] = WeakKeyDictionary()
+class _Packed(NamedTuple):
+    whole: PackedTrees
+    last_rounds: range
+    last: PackedTrees
+
+
+_packed: WeakKeyDictionary[Ensemble, dict[np.dtype, _Packed]] = WeakKeyDictionary()
+_derived: dict[tuple[int, Callable[..., Any]], Any] = {}
 
 
 def pack_trees(ensemble: Ensemble, value_dtype: np.dtype, rounds: range) -> PackedTrees:
-    """The trees of consecutive `rounds`, for tables of `value_dtype`. Host arrays, built once per model."""
+    """The trees of consecutive `rounds`, for tables of `value_dtype`. Host arrays, built once per model.
+
+    Asking for the same rounds twice running gives the same object.
+    """
     by_dtype = _packed.setdefault(ensemble, {})
-    if value_dtype not in by_dtype:
-        by_dtype[value_dtype] = _pack(ensemble, value_dtype)
-    packed = by_dtype[value_dtype]
+    known = by_dtype.get(value_dtype)
+    if known is not None and known.last_rounds == rounds:
+        return known.last
+    whole = _pack(ensemble, value_dtype) if known is None else known.whole
     trees = slice(rounds.start * ensemble.trees_per_round, rounds.stop * ensemble.trees_per_round)
-    return packed._replace(roots=packed.roots[trees], depths=packed.depths[trees], n_rounds=len(rounds))
+    chosen = whole._replace(roots=whole.roots[trees], depths=whole.depths[trees], n_rounds=len(rounds))
+    by_dtype[value_dtype] = _Packed(whole, rounds, chosen)
+    return chosen
+
+
+def derived(owner: np.ndarray, build: Callable[..., _Derived], *arguments: Any) -> _Derived:
+    """`build(*arguments)`, kept for as long as the array `owner` lives. The result must not refer to it."""
+    key = (id(owner), build)
+    if key not in _derived:
+        _derived[key] = build(*arguments)
+        finalize(owner, _derived.pop, key, None)
+    return _derived[key]
 
 
 def _pack(ensemble: Ensemble, value_dtype: np.dtype) -> PackedTrees:
@@ -61,13 +96,31 @@ def _pack(ensemble: Ensemble, value_dtype: np.dtype) -> PackedTrees:
     routes["span"] = (values_right + ~ensemble.missing_left) * splits
     return PackedTrees(
         routes=routes,
-        values=np.require(ensemble.value.ravel(), requirements="W"),
+        category_bits=_route_categories(ensemble, routes),
+        values=np.require(ensemble.value.ravel(), np.float64, "W"),
         roots=ensemble.tree_starts[:-1].astype(np.int32),
         depths=ensemble.depths(),
         features=features.astype(np.int32),
-        base_scores=np.array(ensemble.base_scores),
+        base_scores=np.array(ensemble.base_scores, np.float64),
         n_rounds=ensemble.n_rounds,
         n_outputs=ensemble.n_outputs,
         n_used_features=len(features),
         value_width=ensemble.value_width,
     )
+
+
+def _route_categories(ensemble: Ensemble, routes: np.ndarray) -> np.ndarray:
+    """Rewrite the routes of the splits by category, and return their bits."""
+    if ensemble.categories is None or ensemble.n_categories is None:
+        return np.empty(0, np.uint32)
+    nodes, places = np.flatnonzero(ensemble.n_categories), ensemble.categories + np.int64(FIRST_CODE_BIT)
+    n_bits = places[ensemble.category_starts()[nodes + 1] - 1] + 1
+    first_words = np.concatenate([[0], np.cumsum(-(-n_bits // 32))])
+    routes["feature"][nodes] = ~routes["feature"][nodes]
+    routes["first_right"][nodes], routes["span"][nodes] = first_words[:-1], n_bits
+
+    words = np.zeros(first_words[-1], np.uint32)
+    words[first_words[:-1]] = ~ensemble.missing_left[nodes] << MISSING_BIT
+    owners = first_words[:-1].repeat(ensemble.n_categories[nodes])
+    np.bitwise_or.at(words, owners + places // 32, (1 << places % 32).astype(np.uint32))
+    return words

@@ -172,11 +172,6 @@ class GradientBoosting(HasMembers, Estimator):
             trees = pack_trees(ensemble, table.dtype, range(number, number + 1))
             with self._prediction_backend(table, ensemble.n_outputs) as backend:
                 placed = backend.upload(placed)
-                if scores is None:
-                    scores = backend.predict(placed, trees)
-                else:
-                    scores += backend.predict(
-                        placed, trees._replace(base_scores=np.zeros(ensemble.n_outputs))
-                    )
+                scores = backend.predict(placed, trees, scores)
                 result = placed_like(finish(backend, scores * 1.0), table)  # a copy, for the caller to keep
             yield result

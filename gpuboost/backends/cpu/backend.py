@@ -19,7 +19,6 @@ from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.twigs import TwigRules
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
-_BLOCKS_PER_CALL = 2**15  # times trees, per thread: about a tenth of a second, after which Ctrl-C is heard
 
 
 class CpuBackend(Backend):
@@ -73,15 +72,7 @@ class CpuBackend(Backend):
         return np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
 
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
-        flat = binning.flatten(to_host(table))
-        block_rows = min(flat.n_rows, predict.BLOCK_ROWS)
-        keys = np.empty((self._team.size, trees.n_used_features, block_rows), flat.bits.dtype)
-        leaves = np.empty((self._team.size, block_rows), np.uint32)
-        step = self._team.size * predict.BLOCK_ROWS * max(8, _BLOCKS_PER_CALL // max(len(trees.roots), 1))
-        for first in range(0, flat.n_rows, step):
-            self._team.run(
-                predict.predict, (first, min(first + step, flat.n_rows)), flat, trees, out, keys, leaves
-            )
+        predict.walk(self._team, table, trees, out)
 
     def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray) -> None:
         scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))

@@ -1,8 +1,8 @@
 """Launches the prediction kernel of kernels/predict.cu."""
 
-from gpuboost.backends.cuda.chunks import device_chunks
 from gpuboost.backends.cuda.launch import Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
+from gpuboost.backends.cuda.sources import device_sources
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import Outputs, PackedTrees
 
@@ -18,7 +18,7 @@ def walk(gpu: Gpu, table: Array, trees: PackedTrees, out: Outputs) -> None:
     staging_threads = next((threads for threads in _STAGING_THREADS if threads * row_bytes <= room), 0)
     threads = staging_threads or gpu.tuning.block_threads
 
-    for chunk in device_chunks(table, gpu.tuning.chunk_bytes):
-        shape = Shape((-(-chunk.n_rows // threads),), threads, staging_threads * row_bytes)
-        arguments = (chunk, trees, out, staging_threads > 0)
+    for source in device_sources(table, gpu.tuning.chunk_bytes):
+        shape = Shape((-(-source.chunk.n_rows // threads),), threads, staging_threads * row_bytes)
+        arguments = (source, trees, out, staging_threads > 0)
         gpu.launch("predict.predict_chunk", Variant(key_bytes=key_bytes), shape, *arguments)

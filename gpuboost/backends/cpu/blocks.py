@@ -1,0 +1,121 @@
+"""A block of a table's rows as keys, and the way that a key takes at a node. The twin of kernels/walk.cuh."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.cpu.binning import Table, flatten, read_key
+from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, uint64
+from gpuboost.backends.keys import missing_key
+from gpuboost.backends.layout import Array
+from gpuboost.backends.packing import FIRST_CODE_BIT, MISSING_BIT, PackedTrees, derived
+from gpuboost.backends.sparse import SparseTable
+
+_ROWS_READ_TOGETHER = 64  # they stay in the first cache while one column after another is taken from them
+_NO_STARTS, _NO_INDICES = np.empty(0, np.int64), np.empty(0, np.int32)
+for _array in (_NO_STARTS, _NO_INDICES):
+    _array.flags.writeable = False
+
+
+class Source(NamedTuple):
+    """A dense table, or the stored entries of a sparse one as a single column and where they belong."""
+
+    table: Table
+    row_starts: np.ndarray  # empty if the table is dense
+    columns: np.ndarray
+    slots: np.ndarray  # for each column up to the last used one: 1 + its place among those used, or 0
+    absent: int  # the key of an entry that is not stored
+
+
+def source_of(table: Array, trees: PackedTrees) -> Source:
+    if not isinstance(table, SparseTable):
+        return Source(flatten(to_host(table)), _NO_STARTS, _NO_INDICES, _NO_INDICES, 0)
+    return Source(
+        flatten(table.matrix.data[:, None]),
+        _read_only(table.matrix.indptr, np.int64),
+        _read_only(table.matrix.indices, np.int32),
+        derived(trees.features, _slots_of, trees.features),
+        missing_key(table.dtype) if np.isnan(table.absent) else 0,
+    )
+
+
+def empty_keys(source: Source, shape: tuple[int, ...]) -> np.ndarray:
+    """Room for keys, as `load_block` expects to find it."""
+    dtype = source.table.bits.dtype
+    return np.full(shape, source.absent, dtype) if len(source.row_starts) else np.empty(shape, dtype)
+
+
+def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
+    """One type to Numba, whether or not `array` may be written."""
+    view = np.require(array, dtype, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def _slots_of(features: np.ndarray) -> np.ndarray:
+    slots = np.zeros(features[-1] + 1, np.int32)
+    slots[features] = np.arange(1, len(features) + 1)
+    return _read_only(slots, np.int32)
+
+
+@internal
+def _scatter(source: Source, begin: int, n_rows: int, keys: np.ndarray, clears: np.bool_) -> None:
+    for i in range(n_rows if len(source.row_starts) else 0):
+        for entry in range(source.row_starts[begin + i], source.row_starts[begin + i + 1]):
+            column = at(source.columns[at(entry)])
+            if column < at(len(source.slots)) and source.slots[column]:
+                key = source.absent if clears else read_key(source.table, entry, 0)
+                keys[at(source.slots[column] - 1), i] = key
+
+
+@internal
+def load_block(source: Source, features: np.ndarray, begin: int, n_rows: int, keys: np.ndarray) -> None:
+    """Fill `keys`, (n_used_features, at least n_rows), from row `begin` on. Call `unload_block` after use."""
+    _scatter(source, begin, n_rows, keys, np.bool_(False))
+    for first in range(0, 0 if len(source.row_starts) else n_rows, _ROWS_READ_TOGETHER):
+        for used in range(len(features)):
+            column = features[used]
+            for i in range(first, min(first + _ROWS_READ_TOGETHER, n_rows)):
+                keys[used, at(i)] = read_key(source.table, begin + i, column)
+
+
+@inlined
+def unload_block(source: Source, begin: int, n_rows: int, keys: np.ndarray) -> None:
+    """Take a sparse block's entries out again, which is quicker than clearing all of `keys`."""
+    _scatter(source, begin, n_rows, keys, np.bool_(True))
+
+
+@intrinsic
+def _as_float(_: Any, key: Any) -> Any:
+    """The value of a key that is not negative. The missing key is a NaN."""
+    result = types.float32 if key.bitwidth == 32 else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(key), generate
+
+
+@inlined
+def used_feature(route: Any) -> int:
+    return at(route.feature ^ (route.feature >> 31))
+
+
+@inlined
+def passes_threshold(route: Any, key: int) -> bool:
+    return uint64(int64(key) - int64(route.first_right)) < uint64(route.span)
+
+
+@inlined
+def takes_right(route: Any, key: int, category_bits: np.ndarray) -> bool:
+    """As in XGBoost, a fractional code is rounded down and a negative one is in no set."""
+    if route.feature >= 0:
+        return passes_threshold(route, key)
+    value = _as_float(key)
+    if key < 0 or value >= int64(route.span) - FIRST_CODE_BIT:
+        return False
+    place = MISSING_BIT if np.isnan(value) else int64(value) + FIRST_CODE_BIT
+    return category_bits[at(route.first_right + (place >> 5))] >> (place & 31) & 1 != 0
