@@ -12,6 +12,8 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gpuboost.backends.cpu.linking import LinkedFunction
+
 # An unsigned index spares the test for a negative one.
 at: Any = np.uint64
 
@@ -46,12 +48,12 @@ def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
 
 def internal(function: Callable[..., Any]) -> Any:
     """Compile a function that only other compiled functions call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return LinkedFunction(function, forceinline=False, **_OPTIONS)  # unless said, it follows the caller
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function into each of its compiled callers."""
-    return njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return LinkedFunction(function, forceinline=True, **_OPTIONS)
 
 
 def element_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
@@ -65,6 +67,7 @@ def use_widest_vectors(_: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite has no name for it
+        builder.function.attributes.add("noinline")  # or the caller's preference would hold
 
     return types.void(), generate
 

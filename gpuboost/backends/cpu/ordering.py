@@ -8,14 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import (
-    at,
-    element_pointer,
-    inlined,
-    int64,
-    internal,
-    use_widest_vectors,
-)
+from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, internal
 
 LANES = 16  # buffers of keys need this many entries to spare
 N_COUNTS = 256
@@ -53,7 +46,6 @@ def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
 @inlined
 def _sort_by_comparing(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndarray) -> None:
     """Comparing all pairs has no branch to mispredict, which for few keys beats doing less work."""
-    use_widest_vectors()
     for first in range(0, n, LANES):
         _count_lower(keys[0], first, n, order[0])
         for i in range(LANES):
