@@ -1,23 +1,43 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
+from gpuboost import callback, core, sklearn
+from gpuboost.core import Booster, DMatrix, QuantileDMatrix
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
+from gpuboost.native.config import config_context, get_config, set_config
+from gpuboost.native.cross_validation import cv
+from gpuboost.native.training import train
+from gpuboost.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 
 __version__ = "0.1.0"
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "Booster",
     "ClusteredXGBClassifier",
+    "DMatrix",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "QuantileDMatrix",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
     "XGBRegressor",
+    "callback",
+    "config_context",
+    "core",
+    "cv",
+    "get_config",
+    "set_config",
+    "sklearn",
+    "train",
 ]

@@ -244,7 +244,7 @@ def test_frames_are_matched_by_name(library):
         ({"estimator": XGBRegressor()}, "estimator must be a gpuboost.XGBClassifier"),
         ({"estimator__max_depth": -1}, "max_depth must be"),
         ({"estimator__base_score": 2}, "base_score must be"),
-        ({"estimator__eval_metric": "merror"}, "eval_metric must be"),
+        ({"estimator__eval_metric": "loss"}, "Unknown eval_metric"),
     ],
 )
 def test_a_bad_parameter_is_refused_before_any_work(params, message, monkeypatch):

@@ -24,7 +24,7 @@ class Budget(NamedTuple):
 
 
 class Backend(AbstractContextManager["Backend"], ABC):
-    """One device, for the length of a `with` block.
+    """One device, for the length of a `with` block. It may be entered again afterwards.
 
     A table is a 2-D float32 or float64 array, on the host or on a GPU. All other arrays are the backend's
     own. Every method gives the same bits on every backend.

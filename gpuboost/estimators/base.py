@@ -11,17 +11,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
-from gpuboost.backends import Backend, open_backend, open_prediction_backend
-from gpuboost.backends.arrays import is_on_device, placed_like, to_host
+from gpuboost.backends import Backend, open_backend
+from gpuboost.backends.arrays import placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import preorder
+from gpuboost.native.prediction import prediction_backend
 from gpuboost.training.params import check_number
-
-_WALKS_WORTH_A_GPU = 2**20  # rows times trees; less host work is over before a copy to the device would be
-_WALKS_PER_CELL = 4  # a backend sizes its threads by a table's values, each of which costs a fit this much
 
 
 class Estimator(BaseEstimator):
@@ -70,11 +68,7 @@ class Estimator(BaseEstimator):
         return read_table(X, schema=self._schema).values
 
     def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
-        n_walks = len(table) * n_trees
-        is_small = n_walks < _WALKS_WORTH_A_GPU and not is_on_device(table)
-        return open_prediction_backend(
-            self.device, self._checked_n_jobs(), n_walks // _WALKS_PER_CELL, is_small
-        )
+        return prediction_backend(self.device, self._checked_n_jobs(), table, n_trees)
 
     def _from_scores(
         self, table: Array, ensemble: Ensemble, rounds: range, finish: Callable[[Backend, Array], Array]

@@ -9,22 +9,33 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from gpuboost.backends import Backend
+from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.table import Table, read_table
 from gpuboost.data.targets import read_classes, read_weights
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
-from gpuboost.estimators.xgb import XGBClassifier, likeliest_codes
+from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
+from gpuboost.estimators.xgb_params import as_list
+from gpuboost.native.config import n_jobs_of
+from gpuboost.native.model import BoostedModel, objective_of
+from gpuboost.native.parameters import ALIASES
 from gpuboost.training.clustered import Member, Plan, train_clustered
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import choose_metrics
 from gpuboost.training.member_draws import hold_out
-from gpuboost.training.objectives import choose_objective
 from gpuboost.training.params import check_number
 from gpuboost.training.randomness import read_seed
 from gpuboost.training.setup import BoostingParams, set_up
+
+_BY_FEATURE_OR_DART = (
+    "monotone_constraints",
+    "interaction_constraints",
+    "feature_weights",
+    "rate_drop",
+    "one_drop",
+)
 
 
 class ClusteredXGBClassifier(Classifier, Estimator):
@@ -114,12 +125,15 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         self._checked_voting()
         if not isinstance(self.verbose, bool | np.bool_ | None):
             check_number("verbose", self.verbose, "[0, inf)", Integral)
-        table = read_table(X)
+        settings = _member_settings(template)
+        table = read_table(X, missing=settings.get("missing"), feature_types=template.feature_types)
         classes, codes = read_classes(y, len(table.values))
         weights = read_weights(sample_weight, len(codes))
-        plan = self._plan(template, Dataset(table.values, codes, weights), len(classes))
+        settings |= for_classes(settings, len(classes))
+        plan = self._plan(settings, Dataset(table.values, codes, weights))
 
-        with template._training_backend(table.values.size * plan.objective.n_outputs) as backend:
+        n_cells = table.values.size * plan.objective.n_outputs
+        with open_backend(settings.get("device"), n_jobs_of(settings), n_cells) as backend:
             members, scores, clusters, chosen = train_clustered(backend, plan, self.verbose)
         if len(chosen) < plan.n_clusters:
             warnings.warn(
@@ -130,10 +144,11 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             )
 
         self.estimators_ = [
-            _as_estimator(template, members[index], plan, table, classes, backend.name) for index in chosen
+            _as_estimator(template, members[index], settings, table, classes, backend.name)
+            for index in chosen
         ]
         self.chosen_indices_, self.cluster_labels_ = chosen, clusters
-        self.validation_scores_, self.validation_metric_ = scores, plan.metrics[-1]
+        self.validation_scores_, self.validation_metric_ = scores, plan.metrics[-1].name
         held = plan.held_rows
         self.validation_indices_ = held if weights is None else np.flatnonzero(weights)[held]
         self.member_features_ = np.array([member.features for member in members])
@@ -157,6 +172,9 @@ class ClusteredXGBClassifier(Classifier, Estimator):
                 f"estimator must be a gpuboost.XGBClassifier or None, got {kind.__module__}.{kind.__name__}."
             )
         template = XGBClassifier() if self.estimator is None else copy.copy(self.estimator)
+        aliases = dict(getattr(template, "kwargs", {}))
+        moved = {ALIASES[name]: aliases.pop(name) for name in ("seed", "nthread") if name in aliases}
+        template.__dict__.update(moved, kwargs=aliases)
         if self.random_state is not None:
             template.random_state = self.random_state
         if self.n_jobs is not None:
@@ -170,14 +188,14 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             raise ValueError(f"voting must be 'hard' or 'soft', got {self.voting!r}.")
         return self.voting
 
-    def _plan(self, template: XGBClassifier, dataset: Dataset, n_classes: int) -> Plan:
+    def _plan(self, settings: dict[str, Any], dataset: Dataset) -> Plan:
         n_members = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
         n_clusters = check_number("n_clusters", self.n_clusters, "[1, inf)", Integral)
         if n_clusters > n_members:
             raise ValueError(f"n_clusters={n_clusters} must not exceed n_estimators={n_members}.")
         fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
-        params = BoostingParams.checked(vars(template))
-        objective = choose_objective(vars(template), n_classes)
+        objective = objective_of(settings, n_targets=1)
+        params = BoostingParams.of(settings, objective)
         dataset = dataset.without_weightless_rows()
         # Setting up all rows also raises now what each member's own set-up would raise later.
         set_up(dataset, objective, params)
@@ -187,8 +205,8 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         training_rows, held_rows = np.flatnonzero(~is_held), np.flatnonzero(is_held)
         if len(held_rows) == 0:
             raise ValueError("No row can be held out: y needs a class with two rows of positive weight.")
-        metrics = choose_metrics(template.eval_metric, objective, [])
-        if "auc" in metrics and np.ptp(dataset.labels[held_rows]) == 0:
+        metrics = choose_metrics(settings | {"disable_default_eval_metric": 0}, objective)
+        if "auc" in settings.get("eval_metric", ()) and np.ptp(dataset.labels[held_rows]) == 0:
             raise ValueError("eval_metric 'auc' needs two held-out classes, but only one class has two rows.")
         return Plan(
             dataset=dataset,
@@ -196,8 +214,10 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             held_rows=held_rows,
             objective=objective,
             params=params,
+            n_rounds=settings["n_estimators"],
+            early_stopping_rounds=settings.get("early_stopping_rounds", 0),
             metrics=metrics,
-            scores_each_round=params.early_stopping_rounds > 0 or template.eval_metric is not None,
+            scores_each_round=bool(settings.get("early_stopping_rounds") or "eval_metric" in settings),
             n_members=n_members,
             n_clusters=n_clusters,
             drawn_shape=(
@@ -220,8 +240,25 @@ class ClusteredXGBClassifier(Classifier, Estimator):
                 if is_hard:
                     totals += likeliest_codes(scores)[:, None] == backend.xp.arange(self.n_classes_)
                 else:
-                    totals += voter._objective.class_probabilities(backend, scores)
+                    totals += voter._model.objective.class_probabilities(backend, scores)
             return placed_like(finish(backend, totals / len(packed)), table)
+
+
+def _member_settings(template: XGBClassifier) -> dict[str, Any]:
+    """Members are plain trees on their own draws of one binned table, and some parameters cannot be."""
+    settings = template._settings()
+    refused = {
+        "booster": settings.get("booster") == "gblinear",
+        "tree_method": settings.get("tree_method") == "approx",
+        "objective": callable(template.objective),
+        "eval_metric": any(map(callable, as_list(template.eval_metric))),
+        "callbacks": template.callbacks,
+        "validation_fraction": template.validation_fraction,
+    } | {name: settings.get(name) for name in _BY_FEATURE_OR_DART}
+    for name, is_set in refused.items():
+        if is_set:
+            raise ValueError(f"ClusteredXGBClassifier does not support this {name} in its estimator.")
+    return settings
 
 
 def _count(name: str, size: Any, n: int) -> int:
@@ -233,9 +270,21 @@ def _count(name: str, size: Any, n: int) -> int:
 
 
 def _as_estimator(
-    template: XGBClassifier, member: Member, plan: Plan, table: Table, classes: np.ndarray, device: str
+    template: XGBClassifier,
+    member: Member,
+    settings: dict[str, Any],
+    table: Table,
+    classes: np.ndarray,
+    device: str,
 ) -> XGBClassifier:
-    estimator = clone(template).set_params(random_state=member.params.random_state)
-    estimator._adopt(member.ensemble, member.history, plan.objective, table, device)
+    estimator = clone(template).set_params(random_state=member.seed)
+    params = estimator.get_xgb_params() | for_classes(settings, len(classes))
+    best = member.patience
+    found = (
+        {} if best.best_round is None else {"best_iteration": best.best_round, "best_score": best.best_score}
+    )
+    attributes = {name: str(value) for name, value in found.items()}
+    model = BoostedModel(estimator._schema_of(table), member.ensemble, params, attributes=attributes)
+    estimator._adopt(model, {"validation_0": member.history} if member.history else {}, device)
     estimator.classes_, estimator.n_classes_ = classes, len(classes)
     return estimator

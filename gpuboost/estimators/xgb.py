@@ -1,19 +1,22 @@
-"""XGBoost's scikit-learn estimators."""
+"""XGBoost's scikit-learn estimators for classes and values."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags
 
 from gpuboost.backends import Backend
+from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.table import read_table
-from gpuboost.data.targets import read_classes, read_known_classes, read_numbers
+from gpuboost.data.targets import read_classes, read_known_classes
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
-from gpuboost.estimators.xgb_base import EvalSets, XGBModel
-from gpuboost.training.objectives import choose_objective
+from gpuboost.estimators.xgb_base import XGBModel
+from gpuboost.estimators.xgb_fit import LabelReader
+from gpuboost.native.booster import Booster
+from gpuboost.native.row_info import read_columns
 
-
-def _margins(backend: Backend, scores: Array) -> Array:
-    return scores[0] if len(scores) == 1 else scores.T
+_BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge", "reg:logistic")
+_FOREST_DEFAULTS = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "reg_lambda": 1e-5}
 
 
 def likeliest_codes(scores: Array) -> Array:
@@ -21,81 +24,126 @@ def likeliest_codes(scores: Array) -> Array:
     return (scores[0] > 0).astype("int64") if len(scores) == 1 else scores.argmax(axis=0)
 
 
+def for_classes(settings: dict[str, Any], n_classes: int) -> dict[str, Any]:
+    """The objective and num_class that suit a classifier's labels."""
+    name = settings["objective"]
+    # As in XGBoost, the default also stands for softmax where there are more classes.
+    name = "multi:softprob" if name == "binary:logistic" and n_classes > 2 else name
+    if name.startswith("multi:"):
+        if settings.get("num_class", n_classes) != n_classes:
+            raise ValueError(f"num_class is {settings['num_class']}, but y has {n_classes} classes.")
+        return {"objective": name, "num_class": n_classes}
+    if name not in _BINARY_OBJECTIVES or n_classes > 2:
+        allowed = ["multi:softprob", "multi:softmax", *(_BINARY_OBJECTIVES if n_classes == 2 else ())]
+        raise ValueError(f"For {n_classes} classes, objective must be one of {allowed}, got {name!r}.")
+    return {"objective": name} | ({"num_class": 0} if settings.get("num_class") == 2 else {})
+
+
 class XGBClassifier(Classifier, XGBModel):
     __doc__ = f"""A classifier for two or more classes, whose labels may be of any type.
+
+    y may also be a table of 0 and 1, with a column for each of several labels.
 
     {XGBModel.__doc__}classes_ : ndarray
         The sorted labels.
     n_classes_ : int
     """
 
-    def fit(
+    _defaults = {"objective": "binary:logistic"}  # noqa: RUF012
+    classes_: np.ndarray
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def predict_proba(
         self,
         X: Any,
-        y: Any,
-        sample_weight: Any = None,
         *,
-        eval_set: EvalSets = None,
-        sample_weight_eval_set: Sequence[Any] | None = None,
-        verbose: bool | int | None = True,
-    ) -> Self:
-        """Train on X, (n_rows, n_features), and labels y.
-
-        `eval_set` is a list of (X, y) pairs to score after each round. Their scores are printed every
-        `verbose` rounds.
-        """
-        table = read_table(X)
-        classes, codes = read_classes(y, len(table.values))
-        eval_sets = self._read_eval_sets(
-            eval_set,
-            sample_weight_eval_set,
-            table,
-            lambda labels, n_rows, name: read_known_classes(labels, n_rows, classes, name),
-        )
-        self._fit(table, codes, sample_weight, choose_objective(vars(self), len(classes)), eval_sets, verbose)
-        self.classes_, self.n_classes_ = classes, len(classes)
-        return self
-
-    def predict_proba(self, X: Any, *, iteration_range: tuple[int, int] | None = None) -> Array:
-        """Probabilities in the order of `classes_`, from the rounds in `iteration_range`."""
-        self._check_fitted()
-        return self._predict(X, iteration_range, self._objective.class_probabilities)
-
-    def predict(
-        self, X: Any, *, output_margin: bool = False, iteration_range: tuple[int, int] | None = None
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+        ntree_limit: int | None = None,
     ) -> Array:
-        """The likeliest label of each row, or with `output_margin` its raw scores."""
-        return self._predict(X, iteration_range, _margins if output_margin else self._likeliest)
+        """Probabilities in the order of `classes_`, or of each label. The rounds are as for `predict`."""
+        rounds = self._rounds(iteration_range, ntree_limit)
+        return self._predict(
+            X, self._model.objective.class_probabilities, validate_features, base_margin, rounds
+        )
 
-    def _likeliest(self, backend: Backend, scores: Array) -> Array:
-        return labels_of(likeliest_codes(scores), self.classes_, backend)
+    def get_xgb_params(self) -> dict[str, Any]:
+        params = super().get_xgb_params()
+        return params | for_classes(params, len(self.classes_)) if self.__sklearn_is_fitted__() else params
+
+    def _read_targets(
+        self, y: Any, n_rows: int, settings: dict[str, Any], earlier: Any
+    ) -> tuple[np.ndarray, LabelReader, dict[str, Any]]:
+        y = y if y is None or np.ma.is_masked(y) else np.asarray(to_host(y))
+        if np.ndim(y) == 2 and y.shape[1] > 1:
+            if not np.isin(labels := read_columns(y, n_rows, "y"), [0, 1]).all():
+                raise ValueError("With several columns, y must hold only 0 and 1.")
+            settings |= for_classes(settings, 2)
+            return labels, read_columns, {"classes_": np.arange(2).astype(y.dtype), "n_classes_": 2}
+
+        if earlier is None:
+            classes, codes = read_classes(y, n_rows)
+        else:  # a later batch may lack some classes
+            classes = _classes_of(earlier, y, n_rows)
+            codes = read_known_classes(y, n_rows, classes, "y")
+        settings |= for_classes(settings, len(classes))
+        return (
+            codes,
+            lambda labels, n_rows, name: read_known_classes(labels, n_rows, classes, name),
+            {"classes_": classes, "n_classes_": len(classes)},
+        )
+
+    def _finish_prediction(self, backend: Backend, scores: Array) -> Array:
+        codes = likeliest_codes(scores) if self._model.n_targets == 1 else (scores.T > 0).astype("int64")
+        return labels_of(codes, self.classes_, backend)
 
 
 class XGBRegressor(Regressor, XGBModel):
-    __doc__ = f"""A regressor that minimises squared error.
+    __doc__ = f"""A regressor for one target or several. By default it minimises squared error.
 
     {XGBModel.__doc__}"""
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        eval_set: EvalSets = None,
-        sample_weight_eval_set: Sequence[Any] | None = None,
-        verbose: bool | int | None = True,
-    ) -> Self:
-        """Train on X, (n_rows, n_features), and values y. The other arguments are as for XGBClassifier."""
-        table = read_table(X)
-        labels = read_numbers(y, len(table.values))
-        eval_sets = self._read_eval_sets(eval_set, sample_weight_eval_set, table, read_numbers)
-        self._fit(table, labels, sample_weight, choose_objective(vars(self), None), eval_sets, verbose)
-        return self
+    _defaults = {"objective": "reg:squarederror"}  # noqa: RUF012
 
-    def predict(
-        self, X: Any, *, output_margin: bool = False, iteration_range: tuple[int, int] | None = None
-    ) -> Array:
-        """The value of each row, from the rounds in `iteration_range`."""
-        self._check_fitted()
-        return self._predict(X, iteration_range, _margins if output_margin else self._objective.predictions)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class _Forest(XGBModel):
+    """One round of `n_estimators` parallel trees."""
+
+    def _settings(self) -> dict[str, Any]:
+        settings = _FOREST_DEFAULTS | super()._settings()
+        if settings.get("early_stopping_rounds") or "num_parallel_tree" in settings:
+            raise ValueError(
+                f"{type(self).__name__} grows n_estimators trees in one round, so it takes neither "
+                "early_stopping_rounds nor num_parallel_tree."
+            )
+        return settings | {"n_estimators": 1, "num_parallel_tree": settings["n_estimators"]}
+
+
+class XGBRFClassifier(_Forest, XGBClassifier):
+    """XGBoost's random forest: an XGBClassifier that averages `n_estimators` trees in a single round.
+
+    Its defaults are learning_rate=1, subsample=0.8, colsample_bynode=0.8 and reg_lambda=1e-5.
+    """
+
+
+class XGBRFRegressor(_Forest, XGBRegressor):
+    """The regressor that goes with XGBRFClassifier."""
+
+
+def _classes_of(earlier: Any, y: Any, n_rows: int) -> np.ndarray:
+    """A Booster knows only how many classes there are. Unless y shows them all, they are 0, 1 and so on."""
+    if hasattr(earlier, "classes_"):
+        return earlier.classes_
+    model = Booster(model_file=earlier).model
+    n_classes, found = max(model.learned.n_outputs, 2), read_classes(y, n_rows, least=1)[0]
+    return found if len(found) == n_classes else np.arange(n_classes)

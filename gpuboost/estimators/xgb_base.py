@@ -1,76 +1,50 @@
-"""What XGBClassifier and XGBRegressor share."""
+"""What the XGB estimators share: a Booster, and the way from `fit` to `train`."""
 
-from collections.abc import Callable, Sequence
-from numbers import Integral
-from typing import Any
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 
-from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.data.table import Table, read_table
-from gpuboost.data.targets import check_magnitudes, read_weights
-from gpuboost.estimators.base import Estimator
+from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.estimators.xgb_fit import (
+    EvalSets,
+    Given,
+    LabelReader,
+    read_eval_sets,
+    read_rows,
+    split_off,
+    temporary,
+)
+from gpuboost.estimators.xgb_functions import as_metric, as_objective
+from gpuboost.estimators.xgb_params import XGBParameters, as_list
 from gpuboost.model import Ensemble
-from gpuboost.training.boosting import Evaluation, boost
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import History, choose_metrics
-from gpuboost.training.objectives import Objective
-from gpuboost.training.params import check_number
-from gpuboost.training.setup import BoostingParams, set_up
+from gpuboost.model.linear import LinearModel
+from gpuboost.native import prediction
+from gpuboost.native.booster import Booster
+from gpuboost.native.callbacks import EarlyStopping, EvalsLog
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.row_info import read_columns, read_margins
+from gpuboost.native.training import train
+from gpuboost.training.randomness import read_seed
 
-EvalSets = Sequence[tuple[Any, Any]] | None
-LabelReader = Callable[[Any, int, str], np.ndarray]
+# Older versions of XGBoost took these in `fit`.
+_ALSO_IN_FIT = ("eval_metric", "early_stopping_rounds", "callbacks", "feature_weights")
 
 
-class XGBModel(Estimator):
-    """Gradient-boosted trees with XGBoost's parameters. As there, None stands for a parameter's default.
+class XGBModel(XGBParameters):
+    __doc__ = f"""Gradient boosting with XGBoost's parameters.
 
-    Parameters
-    ----------
-    n_estimators : int, default=100
-        Boosting rounds. A round grows one tree, or one per class if there are more than two.
-    learning_rate : float, default=0.3
-        Multiplies each leaf value.
-    max_depth : int, default=6
-        The most splits between a root and a leaf. 0 is no limit.
-    min_child_weight : float, default=1
-        The least sum of hessians in a leaf.
-    gamma : float, default=0
-        The least gain of a split.
-    reg_lambda, reg_alpha : float, default=1 and 0
-        L2 and L1 penalties on leaf weights.
-    max_delta_step : float, default=0
-        The largest leaf weight, before the learning rate. 0 is no limit.
-    subsample : float, default=1
-        The chance that a tree sees a row.
-    colsample_bytree, colsample_bylevel, colsample_bynode : float, default=1
-        The share of features drawn for a tree, from those for a level, and from those for a node.
-    scale_pos_weight : float, default=1
-        Multiplies the weight of the second of two classes; in regression, of rows whose label is 1.
-    base_score : float or sequence of float, default=None
-        The prediction before any tree: a value, a probability of the second class, or a raw score for each
-        of several classes. By default it is the best constant.
-    max_bin : int, default=256
-        The most bins per feature, up to 65,536.
-    objective : str, default=None
-        "reg:squarederror", "binary:logistic", "multi:softprob" or "multi:softmax". By default y decides.
-    eval_metric : str or list of str, default=None
-        What to score `eval_set` by: "rmse", "mae", "logloss", "error", "mlogloss", "merror" or "auc".
-        By default, the objective's loss.
-    early_stopping_rounds : int, default=None
-        Stop when the last metric on the last eval set has not improved for this many rounds.
-    random_state : int or NumPy generator, default=None
-        Seeds row and feature sampling. None is seed 0.
-    n_jobs : int, default=None
-        CPU threads. None and -1 are all that the process may use.
-    device : str, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" is a GPU if one works, else the CPU.
-
+    {XGBParameters.__doc__}
     Attributes
     ----------
     ensemble_ : gpuboost.model.Ensemble
         The trees, as NumPy arrays.
+    coef_, intercept_ : ndarray
+        The weights of booster="gblinear", and the raw score of a row of zeros. Trees have their base score.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
     evals_result_ : dict
@@ -80,134 +54,207 @@ class XGBModel(Estimator):
         Only if X was a data frame with text column names.
     """
 
-    objective: str | None
-    eval_metric: str | Sequence[str] | None
-    early_stopping_rounds: int | None
+    _hardware: tuple[str | None, int | None]  # the device and n_jobs that the Booster knows of
 
-    def __init__(
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(
         self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
         *,
-        n_estimators: int | None = 100,
-        learning_rate: float | None = 0.3,
-        max_depth: int | None = 6,
-        min_child_weight: float | None = 1.0,
-        gamma: float | None = 0.0,
-        reg_lambda: float | None = 1.0,
-        reg_alpha: float | None = 0.0,
-        max_delta_step: float | None = 0.0,
-        subsample: float | None = 1.0,
-        colsample_bytree: float | None = 1.0,
-        colsample_bylevel: float | None = 1.0,
-        colsample_bynode: float | None = 1.0,
-        scale_pos_weight: float | None = 1.0,
-        base_score: float | Sequence[float] | None = None,
-        max_bin: int | None = 256,
-        objective: str | None = None,
-        eval_metric: str | Sequence[str] | None = None,
-        early_stopping_rounds: int | None = None,
-        random_state: int | np.random.RandomState | np.random.Generator | None = None,
-        n_jobs: int | None = None,
-        device: str | None = "auto",
-    ) -> None:
-        self._store_parameters(locals())
+        base_margin: Any = None,
+        eval_set: EvalSets = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        **for_this_fit: Any,
+    ) -> Self:
+        """Train on X, (n_rows, n_features), and y, (n_rows,) or (n_rows, n_targets).
 
-    @property
-    def best_iteration(self) -> int:
-        """The round, counted from 0, that scored best. Predictions use the trees up to it."""
-        return self._early_stopping_result()[0]
+        `eval_set` is a list of (X, y) pairs to score after each round. Their scores are printed every
+        `verbose` rounds. `base_margin` gives raw scores to start from, and `xgb_model` a model to continue.
+        `eval_metric`, `early_stopping_rounds`, `callbacks` and `feature_weights` may be given here too.
+        """
+        lists = {
+            "sample_weight_eval_set": sample_weight_eval_set,
+            "base_margin_eval_set": base_margin_eval_set,
+        }
+        given = Given(X, y, sample_weight, base_margin)
+        return self._fit(given, read_eval_sets(eval_set, lists), verbose, xgb_model, for_this_fit)
 
-    @property
-    def best_score(self) -> float:
-        return self._early_stopping_result()[1]
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        *,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+        ntree_limit: int | None = None,
+    ) -> Array:
+        """Each row's prediction, or with `output_margin` its raw scores.
 
-    def evals_result(self) -> dict[str, dict[str, list[float]]]:
+        It uses the rounds in `iteration_range`; by default all, or after early stopping those up to the best.
+        """
+        finish = prediction.margins if output_margin else self._finish_prediction
+        return self._predict(
+            X, finish, validate_features, base_margin, self._rounds(iteration_range, ntree_limit)
+        )
+
+    def apply(
+        self, X: Any, iteration_range: tuple[int, int] | None = None, *, ntree_limit: int | None = None
+    ) -> Array:
+        """Each row's leaf in each tree, (n_rows, n_trees)."""
+        rounds = self._rounds(iteration_range, ntree_limit)
+        return prediction.leaves(self._model, self._read(X).values, rounds)
+
+    def get_booster(self) -> Booster:
+        self._check_fitted()
+        return self._Booster
+
+    def evals_result(self) -> EvalsLog:
         """Each round's scores, as `{"validation_0": {"logloss": [...]}}`."""
         self._check_fitted()
         return self.evals_result_
 
-    def _early_stopping_result(self) -> tuple[Any, Any]:
-        self._check_fitted()
-        if self._best is None:
-            raise AttributeError("best_iteration and best_score exist only after early stopping.")
-        return self._best
+    @property
+    def best_iteration(self) -> int:
+        """The round, counted from 0, that scored best. Predictions use the trees up to it."""
+        return self.get_booster().best_iteration
 
-    def _read_eval_sets(
-        self, eval_sets: EvalSets, weights: Sequence[Any] | None, table: Table, read_labels: LabelReader
-    ) -> list[Dataset]:
-        eval_sets = [] if eval_sets is None else list(eval_sets)
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in eval_sets):
-            raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_valid, y_valid)].")
-        weights = [None] * len(eval_sets) if weights is None else weights
-        if len(weights) != len(eval_sets):
-            raise ValueError(
-                f"sample_weight_eval_set has {len(weights)} entries, but eval_set has {len(eval_sets)}."
-            )
-        datasets = []
-        for index, ((X, y), weight) in enumerate(zip(eval_sets, weights, strict=True)):
-            values = read_table(X, f"X of eval_set[{index}]", self._schema_of(table)).values
-            labels = read_labels(y, len(values), f"y of eval_set[{index}]")
-            weight = read_weights(weight, len(values), f"sample_weight_eval_set[{index}]")
-            check_magnitudes(labels, weight, f" of eval_set[{index}]")
-            datasets.append(Dataset(values, labels, weight).without_weightless_rows())
-        return datasets
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def best_ntree_limit(self) -> int:
+        return self.get_booster().best_ntree_limit
+
+    @property
+    def ensemble_(self) -> Ensemble:
+        if not isinstance(learned := self.get_booster().model.learned, Ensemble):
+            raise AttributeError("booster='gblinear' has no trees. See coef_ and intercept_.")
+        return learned
+
+    @property
+    def coef_(self) -> np.ndarray:
+        if not isinstance(learned := self.get_booster().model.learned, LinearModel):
+            raise AttributeError("coef_ exists only for booster='gblinear'.")
+        return (learned.weights[0] if learned.n_outputs == 1 else learned.weights).copy()
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        model = self.get_booster().model
+        if isinstance(model.learned, LinearModel):
+            return model.learned.base_scores + model.learned.bias
+        return np.array(model.objective.given_base_score(model.learned.base_scores))
+
+    @property
+    def _model(self) -> BoostedModel:
+        """The Booster's, on the device and threads that the estimator's parameters name now."""
+        booster, now = self.get_booster(), (self.device, self.n_jobs)
+        if now != self._hardware:
+            booster.set_param({"device": self.device or "auto", "n_jobs": self.n_jobs or 0})
+            self._hardware = now
+        return booster.model
+
+    def _read_targets(
+        self, y: Any, n_rows: int, settings: dict[str, Any], earlier: Any
+    ) -> tuple[np.ndarray, LabelReader, dict[str, Any]]:
+        """The labels, a reader for those of eval sets, and attributes to set. It may add to `settings`."""
+        return read_columns(y, n_rows, "y"), read_columns, {}
+
+    def _finish_prediction(self, backend: Any, scores: Array) -> Array:
+        return self._model.objective.predictions(backend, scores)
 
     def _fit(
         self,
-        table: Table,
-        labels: np.ndarray,
-        sample_weight: Any,
-        objective: Objective,
-        eval_sets: list[Dataset],
+        given: Given,
+        eval_sets: Sequence[Given],
         verbose: bool | int | None,
-    ) -> None:
-        params = BoostingParams.checked(vars(self))
-        if params.early_stopping_rounds and not eval_sets:
+        xgb_model: Any,
+        for_this_fit: Mapping[str, Any],
+    ) -> Self:
+        if unknown := for_this_fit.keys() - _ALSO_IN_FIT:
+            raise TypeError(f"fit() got an unexpected keyword argument {min(unknown)!r}")
+        setter = copy.copy(self)
+        setter.__dict__.update({name: value for name, value in for_this_fit.items() if value is not None})
+        settings, callbacks = setter._settings(), setter.callbacks
+        stops_early = settings.get("early_stopping_rounds") or any(
+            isinstance(callback, EarlyStopping) for callback in callbacks or ()
+        )
+        if stops_early and not eval_sets and self.validation_fraction is None:
             raise ValueError(
-                "early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit."
+                "early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit, or "
+                "set validation_fraction."
             )
-        print_every = check_number(
-            "verbose",
-            int(verbose) if isinstance(verbose, bool | np.bool_) else verbose or 0,
-            "[0, inf)",
-            Integral,
+        earlier = None if xgb_model is None else Booster(model_file=xgb_model).model
+        schema = None if earlier is None else earlier.schema
+        table = read_table(
+            given.X, "X", schema, missing=settings.get("missing"), feature_types=self.feature_types
         )
-        evaluation = Evaluation(
-            eval_sets, choose_metrics(self.eval_metric, objective, eval_sets), print_every
-        )
-        setup = set_up(
-            Dataset(table.values, labels, read_weights(sample_weight, len(labels))), objective, params
-        )
+        schema = self._schema_of(table)._replace(absent_is_missing=bool(schema and schema.absent_is_missing))
+        labels, read_labels, fitted = self._read_targets(given.y, len(table.values), settings, xgb_model)
+        whole = read_rows(table, labels, given)
 
-        with self._training_backend(table.values.size * objective.n_outputs) as backend:
-            ensemble, history = boost(backend, setup, evaluation)
-        self._adopt(ensemble, history, objective, table, backend.name)
+        def read_eval_set(rows: Given, name: str) -> Any:
+            table = read_table(rows.X, f"X of {name}", schema)
+            return read_rows(
+                table, read_labels(rows.y, len(table.values), f"y of {name}"), rows, f" of {name}"
+            )
 
-    def _adopt(
-        self, ensemble: Ensemble, history: History, objective: Objective, table: Table, device: str
-    ) -> None:
-        """Become the fitted model of trees that were trained with this estimator's parameters."""
-        self._mark_fitted(self._schema_of(table), device)
-        self.ensemble_, self.evals_result_, self._objective = ensemble, history.scores, objective
-        stops_early = self.early_stopping_rounds and ensemble.n_trees
-        self._best = (history.best_round, history.best_score) if stops_early else None
+        watched = [
+            whole if rows.is_same_as(given) else read_eval_set(rows, f"eval_set[{index}]")
+            for index, rows in enumerate(eval_sets)
+        ]
+        training = whole
+        if self.validation_fraction is not None:
+            seed = read_seed(settings.get("random_state"))
+            training, held = split_off(whole, self.validation_fraction, seed, "classes_" in fitted)
+            watched.append(held)
 
-    def _rounds(self, iteration_range: tuple[int, int] | None) -> range:
-        n_rounds = self.ensemble_.n_rounds
-        if iteration_range is not None and np.shape(iteration_range) != (2,):
-            raise ValueError(f"iteration_range must be a pair (first, stop), got {iteration_range!r}.")
-        if iteration_range is None or tuple(iteration_range) == (0, 0):
-            return range(n_rounds if self._best is None else self.best_iteration + 1)
-        first, stop = (
-            check_number("iteration_range", end, f"[0, {n_rounds}]", Integral) for end in iteration_range
+        log: EvalsLog = {}
+        booster = train(
+            {"device": "auto"} | settings,  # not that of a model to continue
+            temporary(training),
+            evals=[(temporary(rows), f"validation_{index}") for index, rows in enumerate(watched)],
+            obj=as_objective(self.objective, whole.weights is not None) if callable(self.objective) else None,
+            custom_metric=as_metric(list(filter(callable, as_list(setter.eval_metric)))),
+            evals_result=log,
+            verbose_eval=False if verbose is True and not eval_sets else verbose,  # a hold-out is quiet
+            xgb_model=earlier,
+            callbacks=callbacks,
         )
-        if 0 < stop < first:
-            raise ValueError(f"iteration_range must not end before it starts, got {iteration_range!r}.")
-        return range(first, stop or n_rounds)
+        self._adopt(replace(booster.model, schema=schema), log, booster._state.device_name)
+        self.__dict__.update(fitted)
+        return self
+
+    def _adopt(self, model: BoostedModel, log: EvalsLog, device: str) -> None:
+        """Become the estimator of a model that was trained with its parameters."""
+        self._mark_fitted(model.schema, device)
+        self._Booster, self.evals_result_, self._hardware = Booster.of(model), log, (self.device, self.n_jobs)
+
+    def _read(self, X: Any, validate_features: bool = True) -> Table:
+        schema: Schema = self._model.schema_for(validate_features)
+        return read_table(X, schema=schema)
+
+    def _rounds(self, iteration_range: tuple[int, int] | None, ntree_limit: int | None = None) -> range:
+        model = self._model
+        rounds = model.tree_rounds(iteration_range, ntree_limit)
+        best = model.attributes.get("best_iteration")
+        has_stop = ntree_limit or (iteration_range is not None and iteration_range[1])
+        if best is None or has_stop or isinstance(model.learned, LinearModel):
+            return rounds
+        return range(rounds.start, min(rounds.stop, (int(best) + 1) * model.num_parallel_tree))
 
     def _predict(
-        self, X: Any, iteration_range: tuple[int, int] | None, finish: Callable[[Backend, Array], Array]
+        self, X: Any, finish: prediction.Finish, validate_features: bool, base_margin: Any, rounds: range
     ) -> Array:
-        """`finish` applied to the raw scores of X, (n_outputs, n_rows), and returned where X is."""
-        return self._from_scores(
-            self._read_like_fitted(X), self.ensemble_, self._rounds(iteration_range), finish
-        )
+        table = self._read(X, validate_features).values
+        return prediction.predict(self._model, table, read_margins(base_margin, len(table)), rounds, finish)

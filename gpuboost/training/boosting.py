@@ -1,89 +1,99 @@
-"""The boosting loop."""
+"""Boosting, a round at a time."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.model import LEAF, Ensemble
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import History
-from gpuboost.training.metrics import make_metric
+from gpuboost.backends.packing import pack_trees
+from gpuboost.model.linear import LinearModel
+from gpuboost.training.dart import DartLearner, drops_trees
+from gpuboost.training.learners import Gradients, Learned, Learner, Tracked, TreeLearner, leaves_only
 from gpuboost.training.setup import Setup
-from gpuboost.training.trees import Binned, Features, Scored, TreeTrainer, bin_table
+from gpuboost.training.source import Source
 
 
-class Evaluation(NamedTuple):
-    datasets: Sequence[Dataset] = ()
-    metrics: Sequence[str] = ()
-    print_every: int = 0  # rounds; 0 is never
+class Watched(NamedTuple):
+    """Rows whose scores are kept up to date."""
+
+    source: Source
+    base_margins: np.ndarray | None = None
 
 
-class _EvalSet(NamedTuple):
-    scores: Array
-    scorers: dict[str, Callable[[Array], float]]
+class Boosting:
+    """Training in progress. On a GPU, a round of plain trees waits for nothing."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        setup: Setup,
+        source: Source,
+        watched: Sequence[Watched],
+        start: Learned,
+        tree_weights: np.ndarray | None = None,
+    ) -> None:
+        """Continue the model `start`. `source` has all rows, also those that `setup` leaves out."""
+        self._backend, self._setup, params = backend, setup, setup.params
+        self._gradients: Gradients | None = None
+        source = source if setup.kept_rows is None else source.only(setup.kept_rows)
+        tracked = [
+            Tracked(rows.source, _first_scores(backend, start, rows))
+            for rows in [Watched(source, setup.dataset.base_margins), *watched]
+        ]
+        self.scores, *self.watched_scores = (scores for _, scores in tracked)
+        self.n_rounds = count_rounds(start, params.num_parallel_tree)
+        self.learner: Learner
+        if isinstance(start, LinearModel):
+            raise ValueError("booster='gblinear' is not supported.")
+        elif drops_trees(params):
+            self.learner = DartLearner(backend, setup, tracked, start, tree_weights)
+        else:
+            self.learner = TreeLearner(backend, setup, tracked, start)
+
+    def add_round(self, learning_rate: float, custom: Gradients | None = None) -> None:
+        """`custom` takes the place of the objective's gradients."""
+        self.learner.add_round(self.n_rounds, custom or self._of_objective(), learning_rate)
+        self.n_rounds += 1
+
+    def _of_objective(self) -> Gradients:
+        if self._gradients is None:
+            self._gradients = self._setup.objective.gradients(self._backend, self._setup.dataset)
+        return self._gradients
 
 
-def boost(backend: Backend, setup: Setup, evaluation: Evaluation) -> tuple[Ensemble, History]:
-    """Grow `n_estimators` rounds of trees, or fewer if early stopping ends it."""
-    binned = bin_table(backend, setup.dataset.table, Features(), setup.params)
-    watched = [binned.like(backend, rows.table) for rows in evaluation.datasets]
-    return boost_binned(backend, setup, evaluation, binned, watched)
+def untrained(setup: Setup, n_features: int) -> Learned:
+    make = LinearModel.untrained if setup.params.booster == "gblinear" else leaves_only
+    return make(n_features, setup.base_scores)
 
 
-def boost_binned(
-    backend: Backend, setup: Setup, evaluation: Evaluation, binned: Binned, watched: Sequence[Binned]
-) -> tuple[Ensemble, History]:
-    """`boost`, for rows that are binned already. It reads the datasets' labels and weights only."""
-    dataset, objective, params, precision, base_scores = setup
-    scores = _first_scores(backend, base_scores, len(dataset.labels))
-    fill = objective.gradients(backend, dataset)
-    eval_sets = [_prepare(backend, setup, rows, evaluation.metrics) for rows in evaluation.datasets]
-    scored = [Scored(rows, eval_set.scores) for rows, eval_set in zip(watched, eval_sets, strict=True)]
-    trainer = TreeTrainer(backend, Scored(binned, scores), scored, params, precision)
-
-    history = History()
-    for index in range(params.n_estimators):
-        fill(scores, trainer.stats, index)
-        trainer.grow_round(params.learning_rate)
-        if not eval_sets:
-            continue
-        history.add_round(index, [_score(rows) for rows in eval_sets])
-        has_stalled = 0 < params.early_stopping_rounds <= index - (history.best_round or 0)
-        is_last = has_stalled or index + 1 == params.n_estimators
-        if evaluation.print_every and (index % evaluation.print_every == 0 or is_last):
-            print(history.describe_round(index), flush=True)
-        if has_stalled:
-            break
-
-    ensemble = trainer.take_trees(base_scores)
-    _warn_if_too_light(ensemble, params.min_child_weight)
-    return ensemble, history
+def count_rounds(learned: Learned, num_parallel_tree: int) -> int:
+    return learned.n_rounds // (1 if isinstance(learned, LinearModel) else num_parallel_tree)
 
 
-def _first_scores(backend: Backend, base_scores: np.ndarray, n_rows: int) -> Array:
-    scores = backend.zeros((len(base_scores), n_rows), np.float64)
-    scores[...] = backend.upload(base_scores[:, None])
-    return scores
+def raw_scores(
+    backend: Backend, learned: Learned, table: Array, margins: np.ndarray | None, rounds: range
+) -> Array:
+    """(n_outputs, n_rows). `rounds` are an Ensemble's, and `margins` take the place of the base scores."""
+    if isinstance(learned, LinearModel):
+        raise ValueError("booster='gblinear' is not supported.")
+    start = None if margins is None else _constants(backend, learned, len(table), margins)
+    return backend.predict(table, pack_trees(learned, table.dtype, rounds), start=start)
 
 
-def _prepare(backend: Backend, setup: Setup, dataset: Dataset, metrics: Sequence[str]) -> _EvalSet:
-    scorers = {name: make_metric(name, {}).scorer(backend, setup.objective, dataset) for name in metrics}
-    return _EvalSet(_first_scores(backend, setup.base_scores, len(dataset.labels)), scorers)
+def _first_scores(backend: Backend, learned: Learned, rows: Watched) -> Array:
+    if learned.n_rounds == 0:
+        return _constants(backend, learned, len(rows.source), rows.base_margins)
+    return raw_scores(backend, learned, rows.source.values, rows.base_margins, range(learned.n_rounds))
 
 
-def _score(rows: _EvalSet) -> dict[str, float]:
-    return {name: scorer(rows.scores) for name, scorer in rows.scorers.items()}
-
-
-def _warn_if_too_light(ensemble: Ensemble, min_child_weight: float) -> None:
-    if ensemble.n_trees and (ensemble.left == LEAF).all() and ensemble.cover.max() < 2 * min_child_weight:
-        warnings.warn(
-            f"No tree could split: the hessians of all rows add up to {ensemble.cover.max():.3g}, and each "
-            f"child needs min_child_weight={min_child_weight:g}. Lower it, or scale up sample_weight.",
-            UserWarning,
-            stacklevel=6,
+def _constants(backend: Backend, learned: Learned, n_rows: int, margins: np.ndarray | None) -> Array:
+    if margins is not None and margins.shape[1] != learned.n_outputs:
+        raise ValueError(
+            f"base_margin has {margins.shape[1]} value(s) per row, but the model has {learned.n_outputs} "
+            "output(s)."
         )
+    scores = backend.zeros((learned.n_outputs, n_rows), np.float64)
+    scores[...] = backend.upload(learned.base_scores[:, None] if margins is None else margins.T)
+    return scores

@@ -1,7 +1,7 @@
 """Training many boosted models on one binned table, and keeping the best of each kind."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,16 +10,17 @@ from gpuboost.backends.layout import Page
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.binning import Bins, fit_bins
 from gpuboost.model import Ensemble
-from gpuboost.training.boosting import Evaluation, boost_binned
+from gpuboost.training.boosting import Boosting, Watched, untrained
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import History
+from gpuboost.training.evaluation import Patience, Scorer
 from gpuboost.training.k_means import cluster, to_point
 from gpuboost.training.member_draws import Draw, draw_member, k_means_seed
-from gpuboost.training.metrics import make_metric
+from gpuboost.training.metrics import Metric
 from gpuboost.training.objectives import Objective
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.selection import select_bins, select_page, widen
 from gpuboost.training.setup import BoostingParams, set_up
+from gpuboost.training.source import Prebinned
 from gpuboost.training.trees import Binned, Features
 
 
@@ -31,7 +32,9 @@ class Plan(NamedTuple):
     held_rows: np.ndarray
     objective: Objective
     params: BoostingParams
-    metrics: list[str]  # the last one ranks the members
+    n_rounds: int
+    early_stopping_rounds: int
+    metrics: list[Metric]  # the last one ranks the members
     scores_each_round: bool
     n_members: int
     n_clusters: int
@@ -41,9 +44,10 @@ class Plan(NamedTuple):
 
 class Member(NamedTuple):
     ensemble: Ensemble  # reads all columns of the table
-    history: History
+    history: dict[str, list[float]]  # by metric, on the held-out rows
+    patience: Patience
     features: np.ndarray
-    params: BoostingParams
+    seed: int
 
 
 class Selection(NamedTuple):
@@ -61,17 +65,17 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
         labels[plan.held_rows],
         None if weights is None else weights[plan.held_rows],
     )
-    metric, shape = make_metric(plan.metrics[-1], {}), (len(plan.training_rows), table.shape[1])
-    score = metric.scorer(backend, plan.objective, held)
+    metric, shape = plan.metrics[-1], (len(plan.training_rows), table.shape[1])
+    scorer = Scorer(backend, plan.objective, held, plan.metrics)
 
     members, points, scores = [], [], np.empty(plan.n_members)
     with progress_bar(plan.n_members, "model", verbose) as bar:
         for index in range(plan.n_members):
             draw = draw_member(plan.seed, index, shape, plan.drawn_shape)
-            member = _train_member(backend, plan, draw, bins, page, held)
-            trees = pack_trees(member.ensemble, table.dtype, _rounds_in_use(member))
+            member = _train_member(backend, plan, draw, bins, page, scorer)
+            trees = pack_trees(member.ensemble, table.dtype, _rounds_in_use(member, plan))
             raw_scores = backend.predict(held.table, trees)
-            scores[index] = score(raw_scores)
+            scores[index] = scorer(raw_scores)[metric.name]
             members.append(member)
             points.append(to_point(backend, plan.objective.class_probabilities(backend, raw_scores)))
             bar.update(1)
@@ -83,7 +87,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
 
 
 def _train_member(
-    backend: Backend, plan: Plan, draw: Draw, all_bins: Bins, whole: Page, held: Dataset
+    backend: Backend, plan: Plan, draw: Draw, all_bins: Bins, whole: Page, scorer: Scorer
 ) -> Member:
     table, labels, weights, *_ = plan.dataset
     # A row's count is its weight. Rows that were not drawn are left out, so that they cost no time.
@@ -94,15 +98,26 @@ def _train_member(
     params = replace(plan.params, random_state=draw.seed)
     setup = set_up(Dataset(page.columns.T, labels[rows], weights), plan.objective, params)
 
-    evaluation = Evaluation([held] if plan.scores_each_round else [], plan.metrics)
-    eval_pages = [
-        select_page(backend, whole, plan.held_rows, draw.features, bins) for _ in evaluation.datasets
-    ]
-    binned, *watched = (Binned(bins, each, Features(), None) for each in (page, *eval_pages))
-    ensemble, history = boost_binned(backend, setup, evaluation, binned, watched)
-    return Member(widen(ensemble, draw.features, table.shape[1]), history, draw.features, params)
+    eval_pages = (
+        [select_page(backend, whole, plan.held_rows, draw.features, bins)] if plan.scores_each_round else []
+    )
+    source, *watched = (Prebinned(Binned(bins, each, Features(), None)) for each in (page, *eval_pages))
+    boosting = Boosting(
+        backend, setup, source, list(map(Watched, watched)), untrained(setup, len(draw.features))
+    )
+    patience = Patience(plan.early_stopping_rounds, plan.metrics[-1].higher_is_better)
+    history: dict[str, list[float]] = {}
+    for index in range(plan.n_rounds):
+        boosting.add_round(params.learning_rate)
+        for scores in boosting.watched_scores:
+            for name, score in scorer(scores).items():
+                history.setdefault(name, []).append(score)
+        if plan.early_stopping_rounds and patience.runs_out(index, history[plan.metrics[-1].name][-1]):
+            break
+    ensemble = widen(cast(Ensemble, boosting.learner.learned()), draw.features, table.shape[1])
+    return Member(ensemble, history, patience, draw.features, draw.seed)
 
 
-def _rounds_in_use(member: Member) -> range:
-    best = member.history.best_round if member.params.early_stopping_rounds else None
-    return range(member.ensemble.n_rounds if best is None else best + 1)
+def _rounds_in_use(member: Member, plan: Plan) -> range:
+    best = member.patience.best_round
+    return range(member.ensemble.n_rounds if best is None else (best + 1) * plan.params.num_parallel_tree)

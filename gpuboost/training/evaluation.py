@@ -1,48 +1,53 @@
 """Scoring the eval sets after each round, and deciding when to stop."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import Array
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.metrics import higher_is_better, make_metric
+from gpuboost.training.metrics import Metric, make_metric
 from gpuboost.training.objectives import Objective
+from gpuboost.training.setup import weighted_rows
 
 
-def choose_metrics(names: Any, objective: Objective, eval_sets: Sequence[Dataset]) -> list[str]:
-    """The checked list of metrics for an `eval_metric` of None, one name or several."""
-    names = list(names) if isinstance(names, list | tuple) else [names] * (names is not None)
-    for name in names:
-        make_metric(name, {})
-        if name != "auc" and (name in ("mlogloss", "merror")) != (objective.n_outputs > 1):
-            raise ValueError(f"eval_metric must be one that suits {objective.name}, got {name!r}.")
-    for index, eval_set in enumerate(eval_sets):
-        if "auc" in names and eval_set.labels.min() == eval_set.labels.max():
-            raise ValueError(f"eval_metric 'auc' needs two classes, but eval_set[{index}] has only one.")
-    return list(dict.fromkeys(names)) or [objective.default_metric]
+def choose_metrics(params: Mapping[str, Any], objective: Objective) -> list[Metric]:
+    """Those in `eval_metric`, or else the objective's own."""
+    default = [] if params.get("disable_default_eval_metric") else [objective.default_metric]
+    return [make_metric(name, params) for name in dict.fromkeys(params.get("eval_metric") or default)]
+
+
+class Scorer:
+    """The metrics of one eval set. Rows of weight 0 do not count."""
+
+    def __init__(
+        self, backend: Backend, objective: Objective, dataset: Dataset, metrics: Sequence[Metric]
+    ) -> None:
+        rows = weighted_rows(dataset)
+        self._rows = None if rows is None else backend.upload(rows)
+        dataset = dataset.without_weightless_rows()
+        self._scorers = {metric.name: metric.scorer(backend, objective, dataset) for metric in metrics}
+
+    def __call__(self, scores: Array) -> dict[str, float]:
+        scores = scores if self._rows is None else scores.take(self._rows, axis=1)
+        return {name: scorer(scores) for name, scorer in self._scorers.items()}
 
 
 @dataclass
-class History:
-    """Each round's scores, by eval set and metric. The last metric on the last set picks the best round."""
+class Patience:
+    """Keeps the best round, and runs out after `rounds` more that did not beat it by over `min_delta`."""
 
-    scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    rounds: int
+    higher_is_better: bool
+    min_delta: float = 0.0
     best_round: int | None = None
-    best_score: float | None = None
+    best_score: float = math.nan
 
-    def add_round(self, index: int, results: list[dict[str, float]]) -> None:
-        for set_index, result in enumerate(results):
-            for metric, score in result.items():
-                self.scores.setdefault(f"validation_{set_index}", {}).setdefault(metric, []).append(score)
-        metric, score = list(results[-1].items())[-1]
-        sign = 1 if higher_is_better(metric) else -1
-        if self.best_score is None or sign * score > sign * self.best_score:
+    def runs_out(self, index: int, score: float) -> bool:
+        gain = score - self.best_score if self.higher_is_better else self.best_score - score
+        is_first_number = math.isnan(self.best_score) and not math.isnan(score)
+        if self.best_round is None or is_first_number or gain > self.min_delta:
             self.best_round, self.best_score = index, score
-
-    def describe_round(self, index: int) -> str:
-        """The line that XGBoost prints."""
-        return f"[{index}]" + "".join(
-            f"\t{name}-{metric}:{values[index]:.5f}"
-            for name, metrics in self.scores.items()
-            for metric, values in metrics.items()
-        )
+        return index - self.best_round >= self.rounds

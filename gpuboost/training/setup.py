@@ -1,47 +1,95 @@
 """What is settled on the host, and checked, before a device does any work."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gpuboost.data.targets import check_magnitudes, check_size
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import Objective
-from gpuboost.training.params import number
+from gpuboost.training.params import Checked, choice, number
 from gpuboost.training.tree_params import TreeParams
 from gpuboost.training.trees import Precision
 
+_CUSTOM_BASE_SCORE = 0.5  # XGBoost's
+_CUSTOM_PRECISION = Precision(noise_gain=1e-6, finest_shift=126)
+
 
 @dataclass(frozen=True)
-class BoostingParams(TreeParams):
-    n_estimators: int = number(100, "[0, 2147483647]", Integral)
-    early_stopping_rounds: int = number(0, "[0, inf)", Integral)
+class DartParams(Checked):
+    rate_drop: float = number(0.0, "[0, 1]")
+    skip_drop: float = number(0.0, "[0, 1]")
+    one_drop: int = number(0, "[0, 1]", Integral)
+    sample_type: str = choice("uniform", "weighted")
+    normalize_type: str = choice("tree", "forest")
+
+
+@dataclass(frozen=True)
+class LinearParams(Checked):
+    feature_selector: str = choice("cyclic", "shuffle", "random", "thrifty", "greedy")
+    top_k: int = number(0, "[0, inf)", Integral)
+    tolerance: float = number(0.0, "[0, inf)")
+
+
+@dataclass(frozen=True)
+class BoostingParams(TreeParams, DartParams, LinearParams):
+    booster: str = choice("gbtree", "dart", "gblinear")
     base_score: Any = None  # checked by the objective
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], objective: Objective) -> Self:
+        """As `checked`, with the defaults that depend on the booster and the objective."""
+        defaults = {"max_delta_step": objective.default_max_delta_step}
+        if given.get("booster") == "gblinear":
+            defaults |= {"learning_rate": 0.5, "reg_lambda": 0.0}
+        return cls.checked({**defaults, **given})
 
 
 class Setup(NamedTuple):
-    dataset: Dataset  # with the weights that training uses
+    dataset: Dataset  # the rows and the weights that training uses; its table is not read
+    kept_rows: np.ndarray | None  # where those rows were, if some of weight 0 are left out
     objective: Objective
     params: BoostingParams
     precision: Precision
     base_scores: np.ndarray
 
 
-def set_up(dataset: Dataset, objective: Objective, params: BoostingParams) -> Setup:
+def set_up(
+    dataset: Dataset, objective: Objective, params: BoostingParams, base_scores: np.ndarray | None = None
+) -> Setup:
+    """`base_scores` are those of a model to continue."""
+    kept_rows = weighted_rows(dataset)
     dataset = dataset.without_weightless_rows()
-    objective.check_labels(dataset)
-    labels, weights = dataset.labels, objective.training_weights(dataset)
-    dataset = dataset._replace(weights=weights)
+    objective.check_labels(dataset, "")
+    dataset = dataset._replace(weights=objective.training_weights(dataset))
+    weights = dataset.weights
     lightest, heaviest = (1.0, 1.0) if weights is None else (float(weights.min()), float(weights.max()))
-    check_magnitudes(labels, weights)
-    base_scores = objective.base_scores(dataset, params.base_score)
+    check_magnitudes(dataset.labels, weights)
+    if base_scores is None:
+        base_scores = objective.base_scores(dataset, params.base_score)
     gradient_size = objective.gradient_size(dataset, base_scores)
     check_size("The largest weighted distance of y from base_score", heaviest * gradient_size, "y")
 
     # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
-    return Setup(dataset, objective, params, Precision(noise_gain, finest_shift), base_scores)
+    return Setup(dataset, kept_rows, objective, params, Precision(noise_gain, finest_shift), base_scores)
+
+
+def set_up_custom(
+    dataset: Dataset, objective: Objective, params: BoostingParams, base_scores: np.ndarray | None = None
+) -> Setup:
+    """For gradients that the user computes, who alone knows what the labels and weights mean."""
+    if base_scores is None:
+        given = _CUSTOM_BASE_SCORE if params.base_score is None else params.base_score
+        base_scores = objective.base_scores(dataset, given)
+    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores)
+
+
+def weighted_rows(dataset: Dataset) -> np.ndarray | None:
+    """The rows whose weight is not 0, or None if that is all of them."""
+    return None if dataset.weights is None or dataset.weights.all() else np.flatnonzero(dataset.weights)

@@ -88,10 +88,13 @@ class Team:
             raise RuntimeError("A task of a compiled loop raised an exception")
 
     def close(self) -> None:
+        """End the helpers. A later `run` starts new ones."""
         self.board[_CLOSED] = 1
         self._alarm.release(self.size)
         for helper in self._helpers:
             helper.join()
+        self.board[_CLOSED] = self.board[_NAPS] = self._n_woken = 0
+        self._helpers, self._alarm = [], threading.Semaphore(0)
 
     def _help(self, worker: int) -> None:
         while not self.board[_CLOSED]:

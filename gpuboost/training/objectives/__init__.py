@@ -8,7 +8,7 @@ from gpuboost.training.objectives.base import Fill, Objective
 from gpuboost.training.objectives.params import OBJECTIVE_PARAMETERS, ObjectiveParams
 from gpuboost.training.params import check_name
 
-__all__ = ["OBJECTIVE_PARAMETERS", "Fill", "Objective", "choose_objective", "make_objective"]
+__all__ = ["OBJECTIVE_PARAMETERS", "Fill", "Objective", "make_objective"]
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
@@ -24,15 +24,3 @@ def make_objective(params: Mapping[str, Any], n_targets: int = 1) -> Objective:
     checked = ObjectiveParams.checked(params)
     check_name("objective", checked.objective, list(_OBJECTIVES), _NOT_BUILT)
     return _OBJECTIVES[checked.objective](checked, n_targets)
-
-
-def choose_objective(params: Mapping[str, Any], n_classes: int | None) -> Objective:
-    """An estimator's objective, for `n_classes` classes or (None) for regression."""
-    name = params.get("objective")
-    if n_classes is None:
-        return make_objective(params)
-    # XGBClassifier also takes its default, binary:logistic, to mean softmax where there are more classes.
-    if name in (None, "binary:logistic"):
-        name = "binary:logistic" if n_classes == 2 else "multi:softprob"
-    is_multiclass = n_classes > 2 or str(name).startswith("multi:")
-    return make_objective({**params, "objective": name, "num_class": n_classes * is_multiclass})

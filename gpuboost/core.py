@@ -1,0 +1,8 @@
+"""The names that scripts import from `xgboost.core`."""
+
+from gpuboost.native.booster import Booster
+from gpuboost.native.matrix import DMatrix, QuantileDMatrix
+
+__all__ = ["Booster", "DMatrix", "QuantileDMatrix", "XGBoostError"]
+
+XGBoostError = ValueError  # XGBoost's is a kind of ValueError, which is what bad input raises here

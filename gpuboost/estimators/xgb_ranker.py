@@ -1,0 +1,92 @@
+"""XGBoost's scikit-learn estimator for ranking."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+
+from gpuboost.data.table import Table
+from gpuboost.estimators.xgb_base import XGBModel
+from gpuboost.estimators.xgb_fit import EvalSets, Given, read_eval_sets, read_rows
+from gpuboost.estimators.xgb_functions import as_metric
+from gpuboost.estimators.xgb_params import as_list
+from gpuboost.native.booster import Booster
+from gpuboost.native.matrix import DMatrix
+from gpuboost.native.row_info import read_columns
+
+
+class XGBRanker(XGBModel):
+    __doc__ = f"""Learns to order the rows of each query. The default objective is "rank:ndcg".
+
+    A column of a data frame that is called "qid" names each row's query, and is not a feature.
+
+    {XGBModel.__doc__}"""
+
+    _defaults = {"objective": "rank:ndcg"}  # noqa: RUF012
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        base_margin: Any = None,
+        eval_set: EvalSets = None,
+        eval_group: Sequence[Any] | None = None,
+        eval_qid: Sequence[Any] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        **for_this_fit: Any,
+    ) -> Self:
+        """Train on X and the relevance y. A query's rows must be next to each other.
+
+        `group` is each query's number of rows, or else `qid` is each row's query. A weight belongs to a
+        query. The other arguments are as for XGBRegressor.
+        """
+        if isinstance(self.objective, str) and not self.objective.startswith("rank:"):
+            raise ValueError(
+                f"XGBRanker needs an objective that begins with 'rank:', got {self.objective!r}."
+            )
+        lists = {
+            "sample_weight_eval_set": sample_weight_eval_set,
+            "base_margin_eval_set": base_margin_eval_set,
+            "eval_group": eval_group,
+            "eval_qid": eval_qid,
+        }
+        eval_sets = [
+            _with_queries(rows, "eval_group or eval_qid") for rows in read_eval_sets(eval_set, lists)
+        ]
+        given = _with_queries(Given(X, y, sample_weight, base_margin, group, qid), "group or qid")
+        return self._fit(given, eval_sets, verbose, xgb_model, for_this_fit)
+
+    def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
+        """The last `eval_metric`, by default the objective's own."""
+        given = _with_queries(Given(X, y, group=group, qid=qid), "group or qid")
+        table, model = self._read(given.X), self._model
+        matrix = DMatrix.of(read_rows(table, read_columns(y, len(table.values), "y"), given))
+        n_rounds = len(self._rounds(None)) // model.num_parallel_tree
+        booster = Booster.of(model if n_rounds >= model.n_rounds else model.of_rounds(range(n_rounds)))
+        custom = as_metric(list(filter(callable, as_list(self.eval_metric))))
+        return booster._state.evaluate([(matrix, "X")], custom, output_margin=True)[-1][2]
+
+    def _read(self, X: Any, validate_features: bool = True) -> Table:
+        return super()._read(_without_queries(X)[0], validate_features)
+
+
+def _without_queries(X: Any) -> tuple[Any, Any]:
+    if not nw.dependencies.is_into_dataframe(X) or "qid" not in (frame := nw.from_native(X)).columns:
+        return X, None
+    return frame.drop("qid").to_native(), frame["qid"].to_numpy()
+
+
+def _with_queries(given: Given, arguments: str) -> Given:
+    X, qid = _without_queries(given.X)
+    if sum(each is not None for each in (qid, given.qid, given.group)) != 1:
+        raise ValueError(
+            f"Ranking needs the queries, given once: as {arguments}, or as a column called 'qid'."
+        )
+    return given if qid is None else given._replace(X=X, qid=qid)

@@ -1,0 +1,1 @@
+"""XGBoost's own interface: DMatrix, Booster, train and cv."""

@@ -1,0 +1,226 @@
+"""XGBoost's Booster: a model that can be trained a round at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost.backends.layout import Array
+from gpuboost.data.table import read_table
+from gpuboost.native import prediction
+from gpuboost.native.matrix import DMatrix, names_of, read_names, rows_of, types_of
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.parameters import Params, canonical
+from gpuboost.native.row_info import read_margins
+from gpuboost.native.state import CustomMetric, CustomObjective, State
+from gpuboost.training.params import check_choice
+
+
+class Booster:
+    """A boosted model. `train` makes one; `update` adds a round to it.
+
+    `cache` lists the matrices that it will be scored on between updates, and `model_file` is a model to
+    start from. `model` is all that it knows, as plain arrays.
+    """
+
+    def __init__(
+        self, params: Params | None = None, cache: Sequence[DMatrix] | None = None, model_file: Any = None
+    ) -> None:
+        self._state = State(None if model_file is None else _model_of(model_file))
+        self._state.set_params(canonical(params))
+        for index, matrix in enumerate(cache or ()):
+            self._state.watch(matrix, f"cache[{index}]")
+
+    @classmethod
+    def of(cls, model: BoostedModel) -> Self:
+        return cls(model_file=model)
+
+    @property
+    def model(self) -> BoostedModel:
+        return self._state.model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_state": self._state.at_rest()}
+
+    def copy(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(self.__getstate__())
+        return twin
+
+    def reset(self) -> Self:
+        """Release what training holds: binned rows, their scores and the device."""
+        self._state.release()
+        return self
+
+    def set_param(self, params: Params | str, value: Any = None) -> None:
+        """Change parameters for later rounds and predictions: one name and its value, or several."""
+        self._state.set_params(canonical({params: value} if isinstance(params, str) else params))
+
+    def update(self, dtrain: DMatrix, iteration: int = 0, fobj: CustomObjective | None = None) -> None:
+        """Add a round. `fobj(margins, dtrain)` gives a gradient and a hessian in place of the objective.
+
+        Random draws follow the number of rounds so far, so `iteration` is without effect.
+        """
+        self._state.update(dtrain, fobj)
+
+    def boost(
+        self, dtrain: DMatrix, *given: Any, iteration: int = 0, grad: Any = None, hess: Any = None
+    ) -> None:
+        """Add a round that follows `grad` and `hess`, which may also be the last two positional arguments."""
+        derivatives = given[-2:] if len(given) >= 2 else (grad, hess)
+        self._state.update(dtrain, lambda margins, matrix: derivatives)
+
+    def eval_set(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        iteration: int = 0,
+        feval: CustomMetric | None = None,
+        output_margin: bool = True,
+    ) -> str:
+        """The scores of each (matrix, name), as the line that XGBoost returns."""
+        results = self._state.evaluate(evals, feval, output_margin)
+        return f"[{iteration}]" + "".join(f"\t{name}-{metric}:{score!r}" for name, metric, score in results)
+
+    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        return self.eval_set([(data, name)], iteration)
+
+    def predict(
+        self,
+        data: DMatrix,
+        output_margin: bool = False,
+        *,
+        pred_leaf: bool = False,
+        validate_features: bool = True,
+        training: bool = False,
+        iteration_range: tuple[int, int] | None = (0, 0),
+        strict_shape: bool = False,
+        ntree_limit: int | None = None,
+    ) -> Array:
+        """Predictions of all rounds, or of those in `iteration_range`, also after early stopping.
+
+        `output_margin` gives raw scores, and `pred_leaf` each row's leaf in each tree. `strict_shape` keeps
+        axes of length 1. Without `validate_features`, columns are taken by position. With `training`, dart
+        leaves out the trees that the next round will drop.
+        """
+        if output_margin and pred_leaf:
+            raise ValueError("Ask for one kind of prediction at a time: output_margin or pred_leaf.")
+        state = self._state
+        finish = prediction.margins if output_margin else state.objective().predictions
+        is_whole = not (pred_leaf or ntree_limit or np.any(iteration_range) or (training and state.drops()))
+        if is_whole and (result := state.from_kept_scores(rows_of(data, "data"), finish)) is not None:
+            return _shaped(result, strict_shape)
+
+        model = state.next_round_model() if training else self.model
+        rows, rounds = (
+            model.conformed(rows_of(data, "data"), "data", validate_features),
+            model.tree_rounds(iteration_range, ntree_limit),
+        )
+        if pred_leaf:
+            return prediction.leaves(model, rows.source.values, rounds, strict_shape)
+        return _shaped(
+            prediction.predict(model, rows.source.values, rows.margins, rounds, finish), strict_shape
+        )
+
+    def inplace_predict(
+        self,
+        data: Any,
+        *,
+        iteration_range: tuple[int, int] | None = (0, 0),
+        predict_type: str = "value",
+        missing: float | None = np.nan,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        strict_shape: bool = False,
+    ) -> Array:
+        """`predict`, for a table that is not in a DMatrix. `predict_type` is "value" or "margin"."""
+        model = self.model
+        is_raw = check_choice("predict_type", predict_type, ["value", "margin"]) == "margin"
+        table = read_table(data, "data", model.schema_for(validate_features), missing=missing).values
+        margins, rounds = read_margins(base_margin, len(table)), model.tree_rounds(iteration_range)
+        finish = prediction.margins if is_raw else model.objective.predictions
+        return _shaped(prediction.predict(model, table, margins, rounds, finish), strict_shape)
+
+    def num_boosted_rounds(self) -> int:
+        return self._state.n_rounds
+
+    def num_features(self) -> int:
+        return self.model.schema.n_features
+
+    def __getitem__(self, rounds: int | slice) -> Self:
+        """A model of some rounds, which keeps the base score."""
+        n_rounds = self.num_boosted_rounds()
+        if isinstance(rounds, slice) and (rounds.stop or 0) > n_rounds:
+            raise IndexError(f"The slice ends at round {rounds.stop}, but the model has only {n_rounds}.")
+        chosen = range(n_rounds)[rounds]
+        chosen = chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
+        if len(chosen) == 0:
+            raise IndexError(f"The slice {rounds} holds none of the model's {n_rounds} rounds.")
+        return self.of(self.model.of_rounds(chosen))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(self.num_boosted_rounds()))
+
+    def attr(self, key: str) -> str | None:
+        return self._state.attributes.get(key)
+
+    def attributes(self) -> dict[str, str]:
+        return dict(self._state.attributes)
+
+    def set_attr(self, **attributes: Any) -> None:
+        """Keep values, as text, with the model. None removes one."""
+        self._state.set_attributes(attributes)
+
+    @property
+    def best_iteration(self) -> int:
+        """The round, counted from 0, that scored best in early stopping."""
+        return int(self._best("best_iteration"))
+
+    @best_iteration.setter
+    def best_iteration(self, index: int) -> None:
+        self.set_attr(best_iteration=index)
+
+    @property
+    def best_score(self) -> float:
+        return float(self._best("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+    @property
+    def best_ntree_limit(self) -> int:
+        """The `ntree_limit` that ends with `best_iteration`."""
+        return (self.best_iteration + 1) * self.model.num_parallel_tree
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return names_of(self.model.schema)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        model = self.model
+        schema = model.schema._replace(feature_names=read_names(names, model.schema.n_features))
+        self._state = State(replace(model, schema=schema))
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return types_of(self.model.schema)
+
+    def _best(self, key: str) -> str:
+        if (text := self.attr(key)) is None:
+            raise AttributeError("best_iteration and best_score exist only after early stopping.")
+        return text
+
+
+def _model_of(source: Any) -> BoostedModel:
+    source = source.get_booster() if hasattr(source, "get_booster") else source
+    model = source.model if isinstance(source, Booster) else source
+    if not isinstance(model, BoostedModel):
+        kind = type(source)
+        raise TypeError(f"Expected a gpuboost.Booster to start from, got {kind.__module__}.{kind.__name__}.")
+    return model
+
+
+def _shaped(result: Array, strict_shape: bool) -> Array:
+    return result.reshape(len(result), -1) if strict_shape else result

@@ -1,0 +1,181 @@
+"""Code that runs between rounds."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from gpuboost.training.evaluation import Patience
+from gpuboost.training.metrics import higher_is_better
+from gpuboost.training.params import check_number
+
+# Scores by eval set and metric, one for each round. In `cv`, a score is (mean, standard deviation).
+EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+
+
+class TrainingCallback:
+    """Override any of these. `epoch` counts this call's rounds from 0; returning True stops training."""
+
+    EvalsLog: TypeAlias = EvalsLog
+
+    def before_training(self, model: Any) -> Any:
+        return model
+
+    def after_training(self, model: Any) -> Any:
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return False
+
+
+class LearningRateScheduler(TrainingCallback):
+    """Takes each round's learning rate from a sequence, or from a function of the epoch."""
+
+    def __init__(self, learning_rates: Callable[[int], float] | Iterable[float]) -> None:
+        self.learning_rates = learning_rates if callable(learning_rates) else list(learning_rates)
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        rates = self.learning_rates
+        if not callable(rates) and epoch >= len(rates):
+            raise ValueError(f"learning_rates has {len(rates)} values, but training needs more.")
+        model.set_param("learning_rate", rates(epoch) if callable(rates) else rates[epoch])
+        return False
+
+
+class EarlyStopping(TrainingCallback):
+    """Stops after `rounds` that did not beat the best score by over `min_delta`.
+
+    It watches the last metric on the last eval set, unless others are named. A built-in metric knows its
+    direction; a custom one is minimised unless `maximize`. `save_best` drops the rounds after the best.
+    One instance can serve many fits, one after another.
+    """
+
+    def __init__(
+        self,
+        rounds: int,
+        metric_name: str | None = None,
+        data_name: str | None = None,
+        maximize: bool | None = None,
+        save_best: bool | None = False,
+        min_delta: float = 0.0,
+    ) -> None:
+        self.rounds = check_number("rounds", rounds, "[0, inf)", Integral)
+        self.min_delta = check_number("min_delta", min_delta, "[0, inf)")
+        self.metric_name, self.data_name = metric_name, data_name
+        self.maximize, self.save_best = maximize, save_best
+
+    def before_training(self, model: Any) -> Any:
+        if self.save_best and hasattr(model, "cvfolds"):
+            raise ValueError("save_best does not apply to cv.")
+        self._patience: Patience | None = None
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if not evals_log:
+            raise ValueError("Early stopping needs an eval set and a metric.")
+        scores = evals_log[_named("data_name", self.data_name, evals_log)]
+        metric = _named("metric_name", self.metric_name, scores)
+        if self._patience is None:
+            maximize = is_maximised(metric) if self.maximize is None else self.maximize
+            self._patience = Patience(self.rounds, maximize, self.min_delta)
+        index, score = model.num_boosted_rounds() - 1, scores[metric][-1]
+        stops = self._patience.runs_out(index, score[0] if isinstance(score, tuple) else score)
+        if self._patience.best_round == index:
+            model.set_attr(best_iteration=index, best_score=self._patience.best_score)
+        return stops
+
+    def after_training(self, model: Any) -> Any:
+        if not self.save_best or self._patience is None:
+            return model
+        best = model[: model.best_iteration + 1]
+        best.set_attr(best_iteration=model.best_iteration, best_score=model.best_score)
+        return best
+
+
+class EvaluationMonitor(TrainingCallback):
+    """Prints the scores of every `period`-th round, and of the last."""
+
+    def __init__(
+        self, *, period: int = 1, show_stdv: bool = False, logger: Callable[[str], None] | None = None
+    ) -> None:
+        self.period = check_number("period", period, "[1, inf)", Integral)
+        self.show_stdv, self.logger = show_stdv, logger
+        self._unprinted: tuple[int, EvalsLog] | None = None
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        self._unprinted = (epoch, evals_log) if evals_log else None
+        if epoch % self.period == 0:
+            self._print()
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        self._print()
+        return model
+
+    def _print(self) -> None:
+        if self._unprinted is None:
+            return
+        (epoch, log), self._unprinted = self._unprinted, None
+        line = f"[{epoch}]" + "".join(
+            f"\t{name}-{metric}:{self._format(scores[-1])}"
+            for name, metrics in log.items()
+            for metric, scores in metrics.items()
+        )
+        if self.logger is None:
+            print(line, flush=True)
+        else:
+            self.logger(line + "\n")
+
+    def _format(self, score: float | tuple[float, float]) -> str:
+        parts = score[: 1 + bool(self.show_stdv)] if isinstance(score, tuple) else [score]
+        return "+".join(f"{part:.5f}" for part in parts)
+
+
+class TrainingCheckPoint(TrainingCallback):
+    """Saves the model after rounds `interval`, `2 * interval` and so on, counted from 0, as `name_round`."""
+
+    default_format = "ubj"
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        name: str = "model",
+        as_pickle: bool = False,
+        interval: int = 100,
+    ) -> None:
+        self.directory, self.name, self.as_pickle = Path(directory), name, as_pickle
+        self.interval = check_number("interval", interval, "[1, inf)", Integral)
+
+    def before_training(self, model: Any) -> Any:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if epoch and epoch % self.interval == 0:
+            suffix = "pkl" if self.as_pickle else self.default_format
+            path = self.directory / f"{self.name}_{model.num_boosted_rounds() - 1}.{suffix}"
+            if self.as_pickle:
+                path.write_bytes(pickle.dumps(model))
+            else:
+                model.save_model(path)
+        return False
+
+
+def is_maximised(metric: str) -> bool:
+    """A custom metric is maximised if its name begins like one that is, or ends like scikit-learn's."""
+    known = higher_is_better(metric.removeprefix("custom_"))
+    if known is not None:
+        return known
+    is_score = metric.endswith("_score") and metric != "brier_score"
+    return is_score or (metric.startswith(("auc", "ndcg", "map", "pre")) and not metric.startswith("mape"))
+
+
+def _named(kind: str, name: str | None, known: Sequence[str] | dict[str, Any]) -> str:
+    if name is not None and name not in known:
+        raise ValueError(f"{kind} must be one of {list(known)}, got {name!r}.")
+    return list(known)[-1] if name is None else name

@@ -1,0 +1,290 @@
+"""XGBoost's containers for a table and its labels."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from gpuboost.backends.arrays import placed_like, to_host
+from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.targets import read_weights
+from gpuboost.native.row_info import read_any_weights, read_columns, read_group_starts, read_margins
+from gpuboost.native.rows import Rows
+from gpuboost.native.text_files import read_text_file
+from gpuboost.training.params import check_choice, check_number
+
+_FLOAT_INFO = ("label", "weight", "base_margin", "feature_weights")
+
+
+class DMatrix:
+    """A copy of a table, with its labels. It is binned when first trained on, and keeps the bins.
+
+    Parameters
+    ----------
+    data : array, data frame, sparse matrix, or the path of a LibSVM or CSV file
+    label : (n_rows,) or (n_rows, n_targets)
+    weight : one for each row, or in ranking for each group
+    base_margin : (n_rows,) or (n_rows, n_outputs) raw scores to start from, in place of `base_score`
+    missing : a number that means missing, as NaN always does
+    feature_names, feature_types : one for each column; a type is "c" for categories or "q" for numbers
+    group, qid : for ranking, the size of each group, or each row's query
+    feature_weights : each column's chance in column sampling
+    silent, nthread, enable_categorical : without effect
+    """
+
+    _copies = True
+    _is_temporary = False  # no one will train on it again, so its bins need not outlast `train`
+    _max_bin: int | None = None
+    _placed: tuple[Rows, dict[str, Array]] | None = None
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+    ) -> None:
+        if label_lower_bound is not None or label_upper_bound is not None:
+            raise ValueError("Bounds on labels are for survival objectives, which gpuboost does not support.")
+        is_file, is_open_ended = isinstance(data, str | os.PathLike), False
+        if is_file:
+            data, own_label, own_qid, is_open_ended = read_text_file(data)
+            label = own_label if label is None else label
+            qid = own_qid if qid is None and group is None else qid
+        table = read_table(data, "data", missing=missing, feature_types=feature_types)
+        if self._copies and not is_file:
+            table = table._replace(values=_copy(table.values))
+        self._rows = replace(Rows.of(table), is_open_ended=is_open_ended)
+        self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid)
+        self.set_info(feature_names=feature_names, feature_weights=feature_weights)
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        """A matrix of rows that are read and checked already."""
+        matrix = cls.__new__(cls)
+        matrix._rows = rows
+        return matrix
+
+    def _like(self, rows: Rows) -> "DMatrix":
+        matrix = DMatrix.of(rows)
+        matrix._max_bin = self._max_bin
+        return matrix
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_placed": None}
+
+    def set_info(
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
+    ) -> None:
+        """Replace those that are given. An empty weight or base_margin removes it."""
+        rows, n_rows = self._rows, self.num_row()
+        if label is not None:
+            rows = replace(rows, labels=read_columns(label, n_rows, "label"))
+        if weight is not None:
+            rows = replace(rows, weights=read_any_weights(weight, n_rows, "weight"))
+        if base_margin is not None:
+            rows = replace(rows, margins=read_margins(base_margin, n_rows))
+        if group is not None or qid is not None:
+            rows = replace(rows, group_starts=read_group_starts(group, qid, n_rows))
+        if feature_weights is not None:
+            chances = read_weights(feature_weights, self.num_col(), "feature_weights")
+            rows = replace(rows, feature_weights=chances)
+        if feature_names is not None:
+            rows = _renamed(rows, feature_names)
+        if feature_types is not None:
+            rows = _retyped(rows, feature_types)
+        self._rows = rows
+
+    def set_label(self, label: Any) -> None:
+        self.set_info(label=label)
+
+    def set_weight(self, weight: Any) -> None:
+        self.set_info(weight=weight)
+
+    def set_base_margin(self, margin: Any) -> None:
+        self.set_info(base_margin=margin)
+
+    def set_group(self, group: Any) -> None:
+        self.set_info(group=group)
+
+    def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{check_choice("field", field, _FLOAT_INFO): data})
+
+    def get_float_info(self, field: str) -> Array:
+        """A copy, on the device if the table is there. It is empty if it was never set."""
+        rows, name = self._rows, check_choice("field", field, _FLOAT_INFO)
+        if self._placed is None or self._placed[0] is not rows:
+            self._placed = (rows, {})
+        if name not in (placed := self._placed[1]):
+            margins = None if rows.margins is None else rows.margins.ravel()
+            values = (rows.labels, rows.weights, margins, rows.feature_weights)[_FLOAT_INFO.index(name)]
+            placed[name] = placed_like(np.empty(0) if values is None else values, rows.table.values)
+        return placed[name].copy()
+
+    def get_uint_info(self, field: str) -> np.ndarray:
+        check_choice("field", field, ["group_ptr"])
+        return np.array([] if self._rows.group_starts is None else self._rows.group_starts, np.int64)
+
+    def get_label(self) -> Array:
+        return self.get_float_info("label")
+
+    def get_weight(self) -> Array:
+        return self.get_float_info("weight")
+
+    def get_base_margin(self) -> Array:
+        return self.get_float_info("base_margin")
+
+    def get_group(self) -> np.ndarray:
+        return np.diff(self.get_uint_info("group_ptr"))
+
+    def get_data(self) -> csr_matrix:
+        """The values that are present, with codes for categories."""
+        values = self._rows.source.values
+        if isinstance(values, SparseTable):
+            stored = values.matrix.tocoo()
+            entries, places = stored.data, stored.coords
+        else:
+            entries, places = to_host(values).ravel(), np.indices(values.shape).reshape(2, -1)
+        present = ~np.isnan(entries)
+        return csr_matrix((entries[present], (places[0][present], places[1][present])), values.shape)
+
+    def num_row(self) -> int:
+        return len(self._rows)
+
+    def num_col(self) -> int:
+        return self._rows.table.values.shape[1]
+
+    def num_nonmissing(self) -> int:
+        return self.get_data().nnz
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
+        """A new matrix of the rows with these indices. With `allow_groups`, they keep their groups."""
+        if self._rows.group_starts is not None and not allow_groups:
+            raise ValueError("This DMatrix has groups. Pass allow_groups=True to slice it.")
+        part = self._rows.part(read_indices(rindex, self.num_row(), "rindex"))
+        return DMatrix.of(part.with_table(part.own_table()))
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return names_of(self._rows.table)
+
+    @feature_names.setter
+    def feature_names(self, names: Sequence[str] | None) -> None:
+        self._rows = _renamed(self._rows, names)
+
+    @property
+    def feature_types(self) -> list[str] | None:
+        return types_of(self._rows.table.schema("DMatrix"))
+
+    @feature_types.setter
+    def feature_types(self, types: Sequence[str] | None) -> None:
+        self.set_info(feature_types=types)
+
+
+class QuantileDMatrix(DMatrix):
+    """A DMatrix that does not copy its table, which therefore must not change while the matrix is in use.
+
+    `max_bin` is the default of the parameter of that name. With `ref`, the bins are those of that matrix.
+    """
+
+    _copies = False
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        **info: Any,
+    ) -> None:
+        super().__init__(data, label, **info)
+        if max_bin is not None:
+            self._max_bin = check_number("max_bin", max_bin, "[2, 65536]", Integral)
+        if ref is not None:
+            reference = rows_of(ref, "ref")
+            rows = self._rows.conformed(reference.table.schema("ref"), "data")
+            self._rows, self._max_bin = rows.with_table(rows.table, reference.source), max_bin or ref._max_bin
+
+
+def rows_of(matrix: Any, name: str) -> Rows:
+    if not isinstance(matrix, DMatrix):
+        kind = type(matrix)
+        raise TypeError(f"{name} must be a gpuboost.DMatrix, got {kind.__module__}.{kind.__name__}.")
+    return matrix._rows
+
+
+def read_indices(given: Any, n_rows: int, name: str) -> np.ndarray:
+    indices = np.asarray(to_host(given))
+    if indices.dtype.kind not in "iu" or indices.ndim != 1 or len(indices) == 0:
+        raise ValueError(f"{name} must be a list of one or more row numbers.")
+    if not 0 <= indices.min() <= indices.max() < n_rows:
+        raise ValueError(
+            f"{name} must lie in [0, {n_rows}), but runs from {indices.min()} to {indices.max()}."
+        )
+    return indices.astype(np.intp)
+
+
+def read_names(names: Sequence[str] | None, n_features: int) -> tuple[str, ...] | None:
+    if names is not None and not len(names) == len(set(names)) == n_features:
+        raise ValueError(f"feature_names must be {n_features} different names, got {len(set(names))}.")
+    return None if names is None else tuple(np.asarray(names, object).tolist())
+
+
+def names_of(columns: Table | Schema) -> list[str] | None:
+    return None if columns.feature_names is None else list(map(str, columns.feature_names))
+
+
+def types_of(schema: Schema) -> list[str] | None:
+    if schema.feature_names is None and not schema.categories:
+        return None
+    return ["c" if index in schema.categories else "float" for index in range(schema.n_features)]
+
+
+def _renamed(rows: Rows, names: Sequence[str] | None) -> Rows:
+    table = rows.own_table()
+    return rows.with_table(table._replace(feature_names=read_names(names, table.values.shape[1])))
+
+
+def _retyped(rows: Rows, types: Sequence[str]) -> Rows:
+    table = rows.own_table()
+    if {index for index, kind in enumerate(types) if kind == "c"} == table.categories.keys():
+        return rows
+    if table.categories or table.times or table.origins:
+        raise ValueError("The types of these columns cannot be changed now. Pass feature_types to DMatrix.")
+    values = table.values.matrix if isinstance(table.values, SparseTable) else table.values
+    read = read_table(values, missing=table.missing, feature_types=types)
+    return rows.with_table(read._replace(feature_names=table.feature_names))
+
+
+def _copy(values: Array) -> Array:
+    if isinstance(values, SparseTable):
+        return replace(values, matrix=values.matrix.copy())
+    return values.astype(values.dtype)  # in the same layout, which is quickest

@@ -1,0 +1,99 @@
+"""All that a Booster knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost.data.table import Schema
+from gpuboost.model import Ensemble
+from gpuboost.native.rows import Rows
+from gpuboost.training.boosting import count_rounds
+from gpuboost.training.learners import Learned
+from gpuboost.training.objectives import Objective, make_objective
+from gpuboost.training.params import check_number
+
+BEST = ("best_iteration", "best_score")  # the attributes that early stopping sets
+
+
+@dataclass(frozen=True, eq=False)
+class BoostedModel:
+    """Host arrays and plain values, so that it loads and predicts anywhere."""
+
+    schema: Schema
+    learned: Learned  # an Ensemble counts each of `num_parallel_tree` trees as a round
+    params: Mapping[str, Any]  # those that were given, as `parameters.canonical` returns them
+    n_targets: int = 1  # the columns of the labels
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    tree_weights: np.ndarray | None = None  # dart's, for further rounds; the leaf values include them
+
+    @cached_property
+    def objective(self) -> Objective:
+        return objective_of(self.params, self.n_targets)
+
+    @property
+    def num_parallel_tree(self) -> int:
+        return self.params.get("num_parallel_tree", 1)
+
+    @property
+    def n_rounds(self) -> int:
+        return count_rounds(self.learned, self.num_parallel_tree)
+
+    @property
+    def ensemble(self) -> Ensemble:
+        if not isinstance(self.learned, Ensemble):
+            raise ValueError("booster='gblinear' has no trees, and keeps only the weights of its last round.")
+        return self.learned
+
+    def schema_for(self, validate_features: bool) -> Schema:
+        return self.schema if validate_features else self.schema._replace(feature_names=None)
+
+    def conformed(self, rows: Rows, name: str, validate_features: bool = True) -> Rows:
+        return rows.with_missing(self.params.get("missing")).conformed(
+            self.schema_for(validate_features), name
+        )
+
+    def tree_rounds(self, iteration_range: tuple[int, int] | None, ntree_limit: int | None = None) -> range:
+        """The rounds of `learned` that an `iteration_range` stands for. A stop of 0 is the end."""
+        if ntree_limit:
+            if np.any(iteration_range):
+                raise ValueError("ntree_limit is the older form of iteration_range. Give only one.")
+            n_trees = check_number("ntree_limit", ntree_limit, f"[{self.num_parallel_tree}, inf)", Integral)
+            iteration_range = (0, min(n_trees // self.num_parallel_tree, self.n_rounds))
+        if iteration_range is None:
+            return range(self.learned.n_rounds)
+        if np.shape(iteration_range) != (2,):
+            raise ValueError(f"iteration_range must be a pair (first, stop), got {iteration_range!r}.")
+        first, stop = (
+            check_number("iteration_range", end, f"[0, {self.n_rounds}]", Integral) for end in iteration_range
+        )
+        if 0 < stop < first:
+            raise ValueError(f"iteration_range must not end before it starts, got {iteration_range!r}.")
+        if first == 0 and stop in (0, self.n_rounds):
+            return range(self.learned.n_rounds)
+        return range(self.ensemble.n_rounds)[
+            first * self.num_parallel_tree : stop * self.num_parallel_tree or None
+        ]
+
+    def of_rounds(self, rounds: range) -> Self:
+        """A model of just these boosting rounds, without what early stopping found."""
+        ensemble = self.ensemble
+        size = ensemble.n_outputs * self.num_parallel_tree
+        if rounds.step == 1:
+            parts = [ensemble.trees(rounds.start * size, rounds.stop * size)]
+        else:
+            parts = [ensemble.trees(index * size, (index + 1) * size) for index in rounds]
+        weights = None if self.tree_weights is None else self.tree_weights.reshape(-1, size)[rounds].ravel()
+        attributes = {key: text for key, text in self.attributes.items() if key not in BEST}
+        return replace(self, learned=Ensemble.joined(parts), tree_weights=weights, attributes=attributes)
+
+
+def objective_of(params: Mapping[str, Any], n_targets: int) -> Objective:
+    return make_objective({"objective": default_objective(params), **params}, n_targets)
+
+
+def default_objective(params: Mapping[str, Any]) -> str:
+    return "reg:squarederror" if params.get("num_class", 0) in (0, 1) else "multi:softmax"

@@ -1,0 +1,192 @@
+"""The loop over rounds."""
+
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.model import LEAF, Ensemble
+from gpuboost.native.booster import Booster
+from gpuboost.native.callbacks import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.native.config import warn
+from gpuboost.native.matrix import DMatrix
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.parameters import Params, canonical
+from gpuboost.native.state import CustomMetric, CustomObjective
+from gpuboost.training.params import check_number
+
+_DEFAULT_ROUNDS = 10
+
+
+class Schedule(NamedTuple):
+    """How long to train, and what to call between rounds."""
+
+    n_rounds: int
+    callbacks: list[TrainingCallback]
+
+    @property
+    def has_own_callbacks(self) -> bool:
+        return any(type(callback) not in (EarlyStopping, EvaluationMonitor) for callback in self.callbacks)
+
+    def run(
+        self, model: Any, add_round: Callable[[Any], Iterable[tuple[str, str, Any]]], log: EvalsLog
+    ) -> Any:
+        """`add_round` trains the model and returns its scores. Returns the model that the callbacks leave."""
+        model = self._pass_on(model, "before_training")
+        for epoch in range(self.n_rounds):
+            if any(callback.before_iteration(model, epoch, log) for callback in self.callbacks):
+                break
+            for name, metric, score in add_round(model):
+                log.setdefault(name, {}).setdefault(metric, []).append(score)
+            # Every callback sees the last round, whichever of them ends training.
+            stops = [callback.after_iteration(model, epoch, log) for callback in self.callbacks]
+            if any(stops):
+                break
+        return self._pass_on(model, "after_training")
+
+    def _pass_on(self, model: Any, method: str) -> Any:
+        for callback in self.callbacks:
+            returned = getattr(callback, method)(model)
+            if not isinstance(returned, type(model)):
+                raise TypeError(f"{type(callback).__name__}.{method} must return the model.")
+            model = returned
+        return model
+
+
+def train(
+    params: Params,
+    dtrain: DMatrix,
+    num_boost_round: int | None = None,
+    evals: Sequence[tuple[DMatrix, str]] | None = None,
+    obj: CustomObjective | None = None,
+    feval: CustomMetric | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: EvalsLog | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: Any = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: CustomMetric | None = None,
+) -> Booster:
+    """Train a Booster for `num_boost_round` rounds, by default 10.
+
+    Parameters
+    ----------
+    evals : list of (DMatrix, name)
+        Scored after each round. `verbose_eval` prints every so many rounds, and `evals_result` is filled.
+    obj : function (raw scores, dtrain) -> (gradient, hessian)
+        Takes the place of the objective's derivatives.
+    custom_metric : function (predictions, DMatrix) -> (name, score)
+        It gets raw scores if there is an `obj`. `feval`, its older name, always gets raw scores.
+    early_stopping_rounds : int
+        Stop when the last metric on the last of `evals` has not improved for so many rounds. `maximize`
+        overrides its direction. The Booster keeps all rounds, and `best_iteration` tells the best.
+    xgb_model : Booster or estimator
+        A model to continue, which is left as it is.
+    """
+    settings, evals = canonical(params), _read_evals(evals)
+    schedule = make_schedule(
+        settings, num_boost_round, early_stopping_rounds, maximize, verbose_eval, callbacks
+    )
+    if not evals and any(isinstance(callback, EarlyStopping) for callback in schedule.callbacks):
+        raise ValueError("Early stopping needs an eval set: pass evals=[(dvalid, 'valid')].")
+    metric, output_margin = choose_custom_metric(custom_metric, feval, obj)
+    booster = Booster(settings, model_file=xgb_model)
+    log: EvalsLog = {}
+
+    def add_round(model: Booster) -> list[tuple[str, str, float]]:
+        model._state.update(dtrain, obj)
+        return model._state.evaluate(evals, metric, output_margin)
+
+    state = booster._state
+    state.forget_best()  # or an estimator would go on predicting without the new rounds
+    for matrix, name in evals:
+        state.watch(matrix, name)
+    plan = state.plan(dtrain, obj is not None)
+    with state.device(plan) as backend:
+        try:
+            state.begin(plan, [matrix for matrix, _ in evals])
+            booster = schedule.run(booster, add_round, log).reset()
+        finally:
+            state.abandon()
+            if dtrain._is_temporary:
+                plan.rows.source.forget()
+    booster._state.device_name = backend.name
+    if evals_result is not None:
+        evals_result.update(log)
+    _warn_if_too_light(booster.model)
+    return booster
+
+
+def make_schedule(
+    settings: dict[str, Any],
+    n_rounds: int | None,
+    early_stopping_rounds: int | None,
+    maximize: bool | None,
+    verbose: bool | int | None,
+    callbacks: Iterable[TrainingCallback] | None,
+    show_stdv: bool = False,
+) -> Schedule:
+    """From the arguments of `train` or `cv`. Those that `settings` hold instead are removed from there."""
+    n_rounds = _argument_or_setting("num_boost_round", n_rounds, settings, "n_estimators")
+    patience = _argument_or_setting(
+        "early_stopping_rounds", early_stopping_rounds, settings, "early_stopping_rounds"
+    )
+    chosen = list(callbacks or ())
+    for callback in chosen:
+        if not isinstance(callback, TrainingCallback):
+            raise TypeError(f"A callback must be a gpuboost.callback.TrainingCallback, got {callback!r}.")
+    period = int(verbose) if isinstance(verbose, bool | np.bool_) else verbose or 0
+    if check_number("verbose", period, "[0, inf)", Integral):
+        chosen.append(EvaluationMonitor(period=period, show_stdv=show_stdv))
+    if patience:
+        chosen.append(EarlyStopping(patience, maximize=maximize))
+    return Schedule(_DEFAULT_ROUNDS if n_rounds is None else n_rounds, chosen)
+
+
+def choose_custom_metric(
+    custom_metric: CustomMetric | None, feval: CustomMetric | None, obj: CustomObjective | None
+) -> tuple[CustomMetric | None, bool]:
+    """The metric, and whether it takes raw scores."""
+    if custom_metric is not None and feval is not None:
+        raise ValueError("feval is the older name of custom_metric. Give only one.")
+    for name, function in {"custom_metric": custom_metric, "feval": feval, "obj": obj}.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, got {function!r}. Names belong in the parameters.")
+    return custom_metric or feval, obj is not None or feval is not None
+
+
+def _argument_or_setting(name: str, argument: int | None, settings: dict[str, Any], key: str) -> int | None:
+    setting = settings.pop(key, None)
+    if argument is None:
+        return setting
+    if setting not in (None, argument):
+        warn(settings, f"{name}={argument} overrides the {setting} that the parameters give.")
+    return check_number(name, argument, "[0, 2147483647]", Integral)
+
+
+def _read_evals(evals: Iterable[tuple[DMatrix, str]] | None) -> list[tuple[DMatrix, str]]:
+    pairs = list(evals or ())
+    if not all(
+        isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str) for pair in pairs
+    ):
+        raise ValueError("evals must be a list of (DMatrix, name) pairs, such as [(dvalid, 'valid')].")
+    if len({name for _, name in pairs}) < len(pairs):
+        raise ValueError(f"The names in evals must differ, got {[name for _, name in pairs]}.")
+    return pairs
+
+
+def _warn_if_too_light(model: BoostedModel) -> None:
+    trees, least = model.learned, model.params.get("min_child_weight", 1)
+    if (
+        isinstance(trees, Ensemble)
+        and trees.n_trees
+        and (trees.left == LEAF).all()
+        and trees.cover.max() < 2 * least
+    ):
+        warn(
+            model.params,
+            f"No tree could split: the hessians of all rows add up to {trees.cover.max():.3g}, and each "
+            f"child needs min_child_weight={least:g}. Lower it, or scale up sample_weight.",
+        )
