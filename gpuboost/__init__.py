@@ -1,6 +1,7 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
 from gpuboost import callback, core, sklearn
+from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError
 from gpuboost.core import Booster, DMatrix, QuantileDMatrix
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
@@ -21,6 +22,8 @@ __all__ = [
     "DMatrix",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "DeviceMemoryError",
+    "DeviceUnavailableError",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "QuantileDMatrix",

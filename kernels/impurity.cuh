@@ -109,7 +109,12 @@ __device__ inline Totals total_rows(const u32* rows, const Twig& twig, const Sam
     }
 
     Totals totals = {false, double(block_sum(weight)), twig.min_weight * power_of_two(shift), 0.0, 1.0};
-    double* values = grove.values + twig.entry * rules.n_values;
+    i64 slot = twig.entry;
+    if (grove.slots && threadIdx.x == 0) {  // no other thread writes values
+        slot = i64(atomicAdd((u64*)grove.n_claimed, u64(1)));
+        slot = grove.slots[twig.entry] = slot < grove.last_slot ? slot : grove.last_slot;
+    }
+    double* values = grove.values + slot * rules.n_values;
     const double impurity = rules.impurity == VARIANCE
                                 ? total_targets(rows, twig, sample, bench, rules, values, totals)
                                 : total_classes(rows, twig, sample, bench, rules, values, totals);

@@ -56,6 +56,9 @@ struct Grove {
     double* values;
     bool* is_split;
     i64 list_length;
+    i64* slots;
+    i64* n_claimed;
+    i64 last_slot;
 };
 
 struct Wave {

@@ -145,7 +145,7 @@ def test_names_and_signatures_are_cupy_s(cupy):
     n_compared = 0
     for ours, theirs in [(cupy, real_cupy), *classes]:
         for name, member, real in pairs_of(ours, theirs):
-            if callable(member) and name != "ndarray":
+            if callable(member) and name not in ("ndarray", "OutOfMemoryError"):
                 wanted = set(inspect.signature(member).parameters) - {"self", "operands", "shape"}
                 assert not wanted or wanted <= set(parameter_names(real)), name
                 n_compared += 1

@@ -1,11 +1,9 @@
 """train and Booster, beside XGBoost's."""
 
 import gc
-import json
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 import xgboost
 

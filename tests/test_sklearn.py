@@ -23,7 +23,11 @@ def expected_failures(estimator):
     """Only those that scikit-learn's counterpart has too. Its single trees have none."""
     reason = "weights and repeated rows give other draws, or round tied gains differently"
     is_single_tree = type(estimator).__name__.startswith("DecisionTree")
-    return {} if is_single_tree else {"check_sample_weight_equivalence_on_dense_data": reason}
+    return (
+        {}
+        if is_single_tree
+        else {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    )
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)

@@ -2,5 +2,12 @@
 
 from gpuboost.backends.devices import DeviceUnavailableError, open_backend, open_prediction_backend
 from gpuboost.backends.interface import Backend
+from gpuboost.backends.memory import DeviceMemoryError
 
-__all__ = ["Backend", "DeviceUnavailableError", "open_backend", "open_prediction_backend"]
+__all__ = [
+    "Backend",
+    "DeviceMemoryError",
+    "DeviceUnavailableError",
+    "open_backend",
+    "open_prediction_backend",
+]

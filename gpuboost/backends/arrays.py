@@ -1,30 +1,62 @@
 """Telling device arrays from host arrays, without importing CuPy for those who have none."""
 
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.layout import Array
 
+_DLPACK_CUDA = (2, 13)  # device memory and managed memory
+
+
+def dlpack_gpu(array: Any) -> int | None:
+    """The GPU that holds `array`, if it offers itself through DLPack."""
+    if hasattr(type(array), "__dlpack_device__"):
+        with suppress(TypeError, ValueError, BufferError):  # Arrow has the method even where it cannot export
+            kind, ordinal = array.__dlpack_device__()
+            return ordinal if kind in _DLPACK_CUDA else None
+    return None
+
 
 def is_on_device(array: Any) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
+    if type(array) is np.ndarray:
+        return False
+    return dlpack_gpu(array) is not None or hasattr(array, "__cuda_array_interface__")
+
+
+def detached(array: Any) -> Any:
+    """PyTorch shares a tensor's memory only once it is cut loose from its gradients."""
+    return array.detach() if getattr(array, "requires_grad", None) is True else array
 
 
 def as_device_array(array: Any) -> Array:
     """Any library's device array as CuPy's, without a copy; or a host array, copied to the device."""
     from gpuboost.backends.cuda.runtime import as_cupy
 
-    return as_cupy(array)
+    return as_cupy(detached(array), dlpack_gpu(array))
 
 
 def to_host(array: Any) -> Any:
-    """A NumPy copy of a device array. Anything else is returned as it is."""
-    return as_device_array(array).get() if is_on_device(array) else array
+    """A NumPy copy of a device array. Anything else stays on the host as it is."""
+    return as_device_array(array).get() if is_on_device(array) else detached(array)
+
+
+def device_of(array: Array) -> AbstractContextManager[Any]:
+    """Makes the GPU of a CuPy array the current one, as any operation on it needs."""
+    return as_device_array(array).device if is_on_device(array) else nullcontext()
+
+
+def take_rows(table: Array, rows: np.ndarray) -> Array:
+    with device_of(table):
+        return table[rows]
 
 
 def placed_like(result: Array, source: Any) -> Array:
-    """`result` on the device if `source` is there and a device can hold it, else on the host."""
-    if is_on_device(source) and np.dtype(result.dtype).kind in "biuf":
-        return as_device_array(result)
-    return to_host(result)
+    """`result` on the GPU of `source` if that is on one and it can hold the type, else on the host."""
+    if not is_on_device(source) or np.dtype(result.dtype).kind not in "biuf":
+        return to_host(result)
+    from gpuboost.backends.cuda.runtime import on_current_device
+
+    with device_of(source):
+        return on_current_device(result)

@@ -39,6 +39,9 @@ class Backend(AbstractContextManager["Backend"], ABC):
     def budget(self) -> Budget:
         """What the device can afford, given what it holds now."""
 
+    def require_memory(self, n_bytes: int, remedy: str) -> None:
+        """Refuse at once if a GPU lacks this many more bytes. The CPU takes pages as it uses them."""
+
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """A new array. Unlike `xp.zeros`, it also takes the record types of layout.py."""

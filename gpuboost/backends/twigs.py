@@ -73,9 +73,12 @@ class Grove(NamedTuple):
 
     lists: Array  # (2, list_length)
     nodes: Array  # (2 * list_length,) GROWN
-    values: Array  # (2 * list_length, n_values)
+    values: Array  # (2 * list_length, n_values), or fewer rows if there are `slots`
     is_split: Array  # (list_length,) whether a node splits at each position
     list_length: int
+    slots: Array  # (2 * list_length,) int64, or empty: the row of `values` that each node has claimed
+    n_claimed: Array  # (1,) int64
+    last_slot: int  # shared by all nodes that come too late
 
 
 class Wave(NamedTuple):

@@ -10,14 +10,14 @@ from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
 
 
 def find_categories(column: Column, label: str) -> np.ndarray:
-    """The sorted distinct values; or of too many, the most common ones."""
+    """The distinct values, sorted unless they have an order of their own. Of too many, the most common."""
     column = column.present()
     values = column.values
     if column.codes is None:
         values, counts = np.unique(values, return_counts=True)
     else:
         counts = np.bincount(column.codes + 1)[1:]
-        if not column.is_text:
+        if not (column.is_text or column.is_ordered):
             values, places = np.unique(values, return_inverse=True)
             counts = np.bincount(places, counts).astype(np.intp)
     if len(values) > MAX_CATEGORIES:
@@ -38,7 +38,7 @@ def find_categories(column: Column, label: str) -> np.ndarray:
             f"{label} has {len(values):,} distinct texts of up to {longest:,} characters, which is too much "
             "to keep as categories. Drop it, or turn it into features with a text vectoriser."
         )
-    return np.unique(values.astype(str))
+    return values.astype(str) if column.is_ordered else np.unique(values.astype(str))
 
 
 def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarray:

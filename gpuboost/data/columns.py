@@ -18,6 +18,7 @@ class Column(NamedTuple):
     values: np.ndarray  # numbers, booleans, datetime64, timedelta64, or `str` objects
     codes: np.ndarray | None = None
     is_categorical: bool = False  # by its type. Text may yet turn out to be numbers.
+    is_ordered: bool = False  # the categories have an order, which is that of `values`
 
     @classmethod
     def around_nulls(cls, present: np.ndarray, is_null: np.ndarray) -> Self:
@@ -30,6 +31,13 @@ class Column(NamedTuple):
     @property
     def is_time(self) -> bool:
         return self.values.dtype.kind in "Mm"
+
+    def as_categories_of(self, codes: np.ndarray, is_ordered: bool) -> "Column":
+        """The column that holds, in each row, the row of this one that its code names."""
+        codes = codes.astype(np.intp)
+        return Column(
+            self.values, codes if self.codes is None else np.append(self.codes, -1)[codes], True, is_ordered
+        )
 
     def by_row(self, of_values: np.ndarray) -> np.ndarray:
         """Floats for each row, given those for each of `values`."""

@@ -7,6 +7,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.data.columns import Column, column_of, column_of_distinct
+from gpuboost.data.numbers import may_be_rounded
+
+_FEW_CELLS = 2**12  # of a frame that is quicker to convert whole than by column
 
 
 class PandasFrame:
@@ -38,7 +41,7 @@ class OtherFrame:
     def as_array(self) -> np.ndarray | None:
         if self.shape[0] * self.shape[1] > _FEW_CELLS:
             return None
-        if not all(dtype.is_float() or dtype.is_integer() for dtype in self._frame.schema.values()):
+        if not all(map(_has_numpy_number, self._frame.schema.values())):
             return None
         return _unless_rounded(self._frame.to_numpy())
 
@@ -46,11 +49,12 @@ class OtherFrame:
         return _narwhals_column(self._frame.get_column(self.names[place]))
 
 
-_FEW_CELLS = 2**12
+def _has_numpy_number(dtype: Any) -> bool:
+    return dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128))
 
 
 def _unless_rounded(values: np.ndarray) -> np.ndarray | None:
-    return None if values.dtype.kind == "O" or (abs(values) >= 2.0**53).any() else values
+    return None if values.dtype.kind == "O" or may_be_rounded(values) else values
 
 
 def open_frame(X: Any, name: str) -> PandasFrame | OtherFrame | None:
@@ -72,9 +76,7 @@ def open_frame(X: Any, name: str) -> PandasFrame | OtherFrame | None:
 def _pandas_column(array: Any) -> Column:
     pandas, dtype = nw.dependencies.get_pandas(), array.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        values, codes, _ = _pandas_column(array.categories.array)
-        own = array.codes.astype(np.intp)
-        return Column(values, own if codes is None else np.append(codes, -1)[own], is_categorical=True)
+        return _pandas_column(array.categories.array).as_categories_of(array.codes, dtype.ordered)
     if isinstance(dtype, pandas.ArrowDtype):
         return _narwhals_column(nw.from_native(array.__arrow_array__(), series_only=True))
     if isinstance(dtype, pandas.PeriodDtype):
@@ -93,26 +95,37 @@ def _pandas_column(array: Any) -> Column:
 
 def _narwhals_column(series: nw.Series[Any]) -> Column:
     dtype, native = series.dtype, series.to_native()
-    if dtype in (nw.Categorical, nw.Enum):
-        if series.implementation.is_pyarrow():  # whose dictionaries can hold any type
-            decoded = nw.from_native(native.cast(native.type.value_type), series_only=True)
-        else:
-            decoded = series.cast(nw.String)
-        return _narwhals_column(decoded)._replace(is_categorical=True)
+    if dtype in (nw.Categorical, nw.Enum) and series.implementation.is_pyarrow():
+        whole = native.unify_dictionaries().combine_chunks()
+        known = nw.from_native(
+            nw.dependencies.get_pyarrow().chunked_array([whole.dictionary]), series_only=True
+        )
+        codes = whole.indices.cast("int64").fill_null(-1).to_numpy()
+        return _narwhals_column(known).as_categories_of(codes, native.type.ordered)
+    if isinstance(dtype, nw.Enum):
+        return _text_column(series.cast(nw.String), list(dtype.categories))._replace(
+            is_categorical=True, is_ordered=True
+        )
+    if dtype == nw.Categorical:
+        return _narwhals_column(series.cast(nw.String))._replace(is_categorical=True)
+    if dtype == nw.String:
+        return _text_column(series, series.drop_nulls().unique().to_list())
     if dtype.is_nested():
         raise TypeError(f"its type is {dtype}")
     if dtype == nw.Decimal:
         series = series.cast(nw.Float64)
     elif dtype == nw.Datetime:
         series = series.dt.convert_time_zone("UTC") if dtype.time_zone else series  # type: ignore[attr-defined]
-    elif not (dtype.is_numeric() or dtype in (nw.Boolean, nw.String, nw.Date, nw.Duration)):
+    elif not (_has_numpy_number(dtype) or dtype in (nw.Boolean, nw.Date, nw.Duration)):
         return column_of(np.fromiter(series.to_list(), object))
-    if series.dtype.is_float() or (dtype != nw.String and series.null_count() == 0):
+    if series.dtype.is_float() or series.null_count() == 0:
         return column_of(series.to_numpy())
-    present, is_null = series.drop_nulls(), series.is_null().to_numpy()
-    if dtype != nw.String:
-        return Column.around_nulls(present.to_numpy(), is_null)
-    texts, codes = present.unique().to_list(), np.full(len(series), -1)
-    if texts:
-        codes[~is_null] = present.replace_strict(texts, list(range(len(texts))), return_dtype=nw.Int64)
+    return Column.around_nulls(series.drop_nulls().to_numpy(), series.is_null().to_numpy())
+
+
+def _text_column(series: nw.Series[Any], texts: list[str]) -> Column:
+    codes = np.full(len(series), -1)
+    if len(present := series.drop_nulls()):
+        places = present.replace_strict(texts, list(range(len(texts))), return_dtype=nw.Int64)
+        codes[~series.is_null().to_numpy()] = places.to_numpy()
     return Column(np.fromiter(texts, object), codes)

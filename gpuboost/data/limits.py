@@ -1,7 +1,10 @@
 """The largest input that is taken."""
 
+from gpuboost.backends.twigs import MAX_VALUES
+
 MAX_ROWS = 2**31 - 2**20
 MAX_FEATURES = 2**24
+MAX_CLASSES = MAX_VALUES
 MAX_CATEGORIES = 2**16 - 1  # of one column
 MAX_CATEGORY_CHARACTERS = 2**26  # a column's categories times the length of the longest
 

@@ -40,6 +40,11 @@ def has_long_integers(values: np.ndarray) -> bool:
     return max(int(values.max()), -int(values.min())) > LONGEST_EXACT
 
 
+def may_be_rounded(values: np.ndarray) -> bool:
+    """Whether floats that were made of integers too could have lost digits."""
+    return values.dtype == np.float64 and bool((np.abs(values) >= LONGEST_EXACT).any())
+
+
 def as_floats(values: np.ndarray, origin: float = 0.0) -> np.ndarray:
     """`values - origin`, with times in seconds."""
     if values.dtype.kind in "Mm":
@@ -56,6 +61,14 @@ def as_floats(values: np.ndarray, origin: float = 0.0) -> np.ndarray:
 
 def float_type(dtype: np.dtype) -> type:
     return np.float32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else np.float64
+
+
+def fits_float32(floats: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        parts = (floats[:64], floats)  # the first few usually tell
+        return floats.itemsize == 4 or all(
+            np.array_equal(x.astype(np.float32), x, equal_nan=True) for x in parts
+        )
 
 
 def _split_seconds(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

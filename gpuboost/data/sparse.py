@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.columns import Column
-from gpuboost.data.numbers import float_type
+from gpuboost.data.numbers import fits_float32, float_type
 
 
 def canonical(matrix: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
@@ -50,6 +50,12 @@ def with_encoded(
         parts.append((values[rows], rows, np.full(len(rows), index)))
     values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
     return SparseTable(canonical(sparse.coo_array((values, (rows, columns)), table.shape)), table.absent)
+
+
+def narrowed(table: SparseTable) -> SparseTable:
+    """As float32, if that rounds nothing."""
+    is_narrow = fits_float32(table.matrix.data)
+    return SparseTable(table.matrix.astype(np.float32, copy=False), table.absent) if is_narrow else table
 
 
 def to_dense(table: SparseTable) -> np.ndarray:

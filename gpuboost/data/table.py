@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends.arrays import as_device_array, is_on_device, placed_like, to_host
+from gpuboost.backends.arrays import as_device_array, detached, device_of, is_on_device, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data import sparse
@@ -16,7 +16,7 @@ from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
 from gpuboost.data.frames import open_frame
 from gpuboost.data.limits import check_shape
-from gpuboost.data.numbers import LONGEST_EXACT, float_type, has_long_integers
+from gpuboost.data.numbers import LONGEST_EXACT, fits_float32, float_type, has_long_integers, may_be_rounded
 from gpuboost.data.schema import Schema, read_feature_types
 
 __all__ = ["Schema", "Table", "conform", "read_table"]
@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
     values: Array  # (n_rows, n_features) float32 or float64, on the host or the device; or a SparseTable
     feature_names: tuple[Any, ...] | None
-    categories: dict[int, np.ndarray] = {}  # noqa: RUF012 - sorted; such a column holds codes
+    categories: dict[int, np.ndarray] = {}  # noqa: RUF012 - sorted, or in a declared order; such a column holds codes
     missing: float = np.nan  # what has been replaced by NaN
     times: tuple[int, ...] = ()
     origins: dict[int, float] = {}  # noqa: RUF012
@@ -66,7 +66,8 @@ def read_table(
     if frame is None and issparse(source):
         values = _read_sparse(source, encoder, schema is not None and schema.absent_is_missing)
     elif frame is None:
-        values = _read_array(source, encoder)
+        with device_of(source):
+            values = _read_array(source, encoder)
     elif (array := frame.as_array()) is not None:
         values = _read_array(array if places is None else array[:, places], encoder)
     else:
@@ -84,7 +85,8 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         matrix = values.matrix if places is None else sparse.canonical(values.matrix[:, places])
         values = SparseTable(matrix, np.nan if schema.absent_is_missing else values.absent)
     elif places is not None:
-        values = values[:, np.array(places)]
+        with device_of(values):
+            values = values[:, np.array(places)]
     names = schema.feature_names or table.feature_names
     encoder = Encoder(name, names, schema, np.nan, {})
 
@@ -107,7 +109,8 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         if isinstance(values, SparseTable):
             values = sparse.with_encoded(values, values.matrix, stale, recode)
         else:
-            values = _with_encoded(values, values, stale, recode)
+            with device_of(values):
+                values = _with_encoded(values, values, stale, recode)
     return Table(values, names, schema.categories, table.missing, schema.times, schema.origins)
 
 
@@ -148,14 +151,12 @@ def _as_array(X: Any, name: str) -> Array:
         plain[np.ma.getmaskarray(X)] = np.nan
         return plain
     try:
-        array = np.asarray(X)
+        is_dlpack_only = hasattr(X, "__dlpack__") and not hasattr(X, "__array__")
+        array = (np.from_dlpack if is_dlpack_only else np.asarray)(detached(X))
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must be a table with as many values in each row: {error}") from None
     # NumPy finds one type for all of a list, which can turn numbers to text and round long integers.
-    kind = array.dtype.kind
-    if isinstance(X, list | tuple) and (
-        kind in "US" or (kind == "f" and (abs(array) >= LONGEST_EXACT).any())
-    ):
+    if isinstance(X, list | tuple) and (array.dtype.kind in "US" or may_be_rounded(array)):
         return np.array(X, object)
     return array
 
@@ -217,10 +218,9 @@ def _read_columns(column_at: Callable[[int], Column], shape: tuple[int, int], en
                 "string, a real number or a time."
             ) from None
         floats = encoder.encode(index, column)
-        with np.errstate(over="ignore"):
-            values[:, index] = floats
-        if floats.itemsize > values.itemsize and not np.array_equal(values[:, index], floats, equal_nan=True):
+        if values.itemsize == 4 and not fits_float32(floats):
             narrow, values = values, np.empty(shape, np.float64, order="F")
-            values[:, :index], values[:, index] = narrow[:, :index], floats
+            values[:, :index] = narrow[:, :index]
             del narrow
+        values[:, index] = floats
     return values

@@ -8,8 +8,10 @@ from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.data.columns import is_missing_value
+from gpuboost.data.limits import MAX_CLASSES
 
 _MAX_COUNTED_RANGE = 2**16
+_MOST_SCATTERED_CLASSES = 256
 _SMALLEST_SIZE, _LARGEST_SIZE = 1e-20, 1e30  # of a gradient; leaves room on both sides within a float32
 
 
@@ -72,15 +74,33 @@ def read_classes(column: Any, n_rows: int, least: int = 2) -> tuple[np.ndarray, 
     except TypeError:
         kinds = sorted({type(label).__name__ for label in labels})
         raise ValueError(f"y mixes labels of different types ({', '.join(kinds)}). Use one type.") from None
-    for label in classes:
+    _check_discrete(classes, codes)
+    if len(classes) < least:
+        raise ValueError(f"y holds only one class ({classes[0]}); a classifier needs at least two.")
+    return classes, codes
+
+
+def _check_discrete(classes: np.ndarray, codes: np.ndarray) -> None:
+    for label in classes[: MAX_CLASSES + 1]:
         if isinstance(label, float | np.floating) and not label.is_integer():
             raise ValueError(
                 f"Unknown label type: y is continuous (it holds {label}), but a classifier needs discrete "
                 "classes. Use a regressor."
             )
-    if len(classes) < least:
-        raise ValueError(f"y holds only one class ({classes[0]}); a classifier needs at least two.")
-    return classes, codes
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}. If it is a quantity, use a "
+            "regressor. Otherwise merge the rare classes."
+        )
+    # Prices and counts are whole numbers too, and would each cost a tree in every round.
+    is_scattered = classes.dtype.kind in "iuf" and int(classes[-1]) - int(classes[0]) >= 2 * len(classes)
+    if is_scattered and len(classes) > _MOST_SCATTERED_CLASSES:
+        n_alone = np.count_nonzero(np.bincount(codes.astype(np.intp)) == 1)
+        if n_alone > len(classes) / 10:
+            raise ValueError(
+                f"y looks continuous: it has {len(classes):,} values from {classes[0]} to {classes[-1]}, of "
+                f"which {n_alone:,} occur once. Use a regressor, or if they are classes, pass them as text."
+            )
 
 
 def _encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
-from gpuboost.data.table import read_table
+from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
@@ -41,7 +41,8 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost trees on X, (n_rows, n_features), and y, (n_rows,)."""
-        tree, table = self._read_tree(), read_table(X)
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
+        tree, table = self._read_tree(), read_dense_table(X)
         n_rounds = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
         learning_rate = check_number("learning_rate", self.learning_rate, "(0, 1e100]")
         supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self))
@@ -49,6 +50,7 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
             raise ValueError(
                 f"y should be a 1d array, but has {n_targets} columns. AdaBoost fits one target."
             )
+        table = without_weightless_categories(table, supervision.weights)
         values, supervision = without_weightless_rows(table.values, supervision)
         supervision = _without_absent_classes(supervision)
         settings = read_settings(vars(tree), values.shape, 1, supervision.n_classes)
@@ -58,11 +60,11 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         rounds = []
         with (
             tree._training_backend(values.size) as backend,
-            progress_bar(n_rounds, "tree", self.verbose) as progress,
+            progress_bar(n_rounds, "tree", self.verbose) as advance,
         ):
             for finished in boost(backend):
                 rounds.append(finished)
-                progress.update(1)
+                advance(1, error=finished.error)
 
         trees, weights, errors = zip(*rounds, strict=True)
         unused = (0, n_rounds - len(rounds))

@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils import Tags
 
 from gpuboost.backends import Backend
-from gpuboost.backends.arrays import to_host
+from gpuboost.backends.arrays import take_rows, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema
@@ -51,7 +51,7 @@ def without_weightless_rows(table: Array, supervision: Supervision) -> tuple[Arr
     if weights is None or weights.all():
         return table, supervision
     kept = np.flatnonzero(weights)
-    return table[kept], Supervision(labels[kept], classes, weights[kept])
+    return take_rows(table, kept), Supervision(labels[kept], classes, weights[kept])
 
 
 class AveragingClassifier(Classifier, AveragedTrees):

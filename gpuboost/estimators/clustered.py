@@ -13,8 +13,9 @@ from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
-from gpuboost.data.table import Table, read_table
+from gpuboost.data.table import Table
 from gpuboost.data.targets import read_classes, read_weights
+from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
 from gpuboost.estimators.xgb_params import as_list
@@ -126,9 +127,11 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         if not isinstance(self.verbose, bool | np.bool_ | None):
             check_number("verbose", self.verbose, "[0, inf)", Integral)
         settings = _member_settings(template)
-        table = read_table(X, missing=settings.get("missing"), feature_types=template.feature_types)
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
+        table = read_dense_table(X, missing=settings.get("missing"), feature_types=template.feature_types)
         classes, codes = read_classes(y, len(table.values))
         weights = read_weights(sample_weight, len(codes))
+        table = without_weightless_categories(table, weights)
         settings |= for_classes(settings, len(classes))
         plan = self._plan(settings, Dataset(table.values, codes, weights))
 

@@ -15,7 +15,8 @@ from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
-from gpuboost.data.table import Table, read_table
+from gpuboost.data.table import Table
+from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
@@ -72,12 +73,14 @@ class RandomForest(HasMembers, AveragedTrees):
         balances_samples = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         if balances_samples:
             class_weight = None if self.bootstrap else "balanced"
-        table = read_table(X)
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
+        is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        table = read_dense_table(X, self._schema if is_resumed else None)
         of_all_rows = read_supervision(
             y, sample_weight, len(table.values), is_classifier(self), class_weight, balances_weights=True
         )
-        earlier = self._trees_to_keep(table, of_all_rows)
-        table = table._replace(values=self._read_like_fitted(X)) if earlier else table
+        earlier = self._trees_to_keep(table, of_all_rows) if is_resumed else None
+        table = table if earlier else without_weightless_categories(table, of_all_rows.weights)
         values, supervision = without_weightless_rows(table.values, of_all_rows)
         settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
         bootstrap = self._read_bootstrap(of_all_rows, balances_samples)
@@ -88,12 +91,10 @@ class RandomForest(HasMembers, AveragedTrees):
         parts, all_keys = ([earlier], np.append(self._keys, keys)) if earlier else ([], keys)
         with (
             self._training_backend(values.size * n_trees) as backend,
-            progress_bar(len(keys), "tree", self.verbose) as progress,
+            progress_bar(len(keys), "tree", self.verbose) as advance,
         ):
             if len(keys):
-                parts.append(
-                    grow_trees(backend, values, supervision, settings, keys, bootstrap, progress.update)
-                )
+                parts.append(grow_trees(backend, values, supervision, settings, keys, bootstrap, advance))
             else:
                 warnings.warn(
                     "warm_start adds no trees unless n_estimators is raised.", UserWarning, stacklevel=2
@@ -154,9 +155,7 @@ class RandomForest(HasMembers, AveragedTrees):
         paths = sparse.hstack([member.tree_.paths_to(leaves) for member, leaves in pairs], "csr")
         return paths, self.ensemble_.tree_starts.copy()
 
-    def _trees_to_keep(self, table: Table, supervision: Supervision) -> Ensemble | None:
-        if not (check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()):
-            return None
+    def _trees_to_keep(self, table: Table, supervision: Supervision) -> Ensemble:
         classes = [[each.tolist() for each in of_fit] for of_fit in (self._classes, supervision.classes)]
         if classes[0] != classes[1] or self.n_outputs_ != supervision.labels.shape[1]:
             raise ValueError("warm_start needs the same targets and classes in y as the last fit had.")

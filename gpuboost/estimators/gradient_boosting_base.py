@@ -13,8 +13,9 @@ from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
-from gpuboost.data.table import Schema, read_table
+from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
+from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
@@ -51,8 +52,11 @@ class GradientBoosting(HasMembers, Estimator):
         """
         is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         earlier = self._progress if is_resumed else None
-        table = read_table(X, schema=self._schema if earlier else None)
-        rows, classes = self._read_rows(table.values, y, sample_weight)
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
+        table = read_dense_table(X, self._schema if earlier else None)
+        weights = read_weights(sample_weight, len(table.values))
+        table = table if earlier else without_weightless_categories(table, weights)
+        rows, classes = self._read_rows(table.values, y, weights)
         if earlier and classes is not None and classes.tolist() != self.classes_.tolist():
             raise ValueError("warm_start needs the same classes in y as the last fit had.")
         if earlier and classes is not None and self.loss != self._loss_name:
@@ -82,18 +86,24 @@ class GradientBoosting(HasMembers, Estimator):
             "_starts_from_zero": self._starts_from_zero if earlier else schedule.starts_from_zero,
             "max_features_": settings.max_features,
         } | ({} if classes is None else {"classes_": classes, "n_classes_": len(classes)})
-        with (
-            self._training_backend(rows.table.size) as backend,
-            progress_bar(schedule.n_rounds - n_earlier, "round", self.verbose) as bar,
-        ):
+
+        # A function, so that its device memory is let go before the backend returns what is free.
+        def boost(backend: Backend, advance: Callable[..., None]) -> Progress:
             booster = Booster(backend, loss, (settings, schedule), parts, seed, earlier)
             for number in booster.rounds():
-                bar.update(1)
+                advance(1, loss=booster.last_loss)
                 if monitor is not None:
                     so_far = copy.copy(self)._adopt(booster.progress(), schema, backend.name, fitted)
                     if monitor(number, so_far, {}):
                         break
-        return self._adopt(booster.progress(), schema, backend.name, fitted)
+            return booster.progress()
+
+        with (
+            self._training_backend(rows.table.size) as backend,
+            progress_bar(schedule.n_rounds - n_earlier, "round", self.verbose) as advance,
+        ):
+            progress = boost(backend, advance)
+        return self._adopt(progress, schema, backend.name, fitted)
 
     @property
     def estimators_(self) -> np.ndarray:
@@ -120,11 +130,12 @@ class GradientBoosting(HasMembers, Estimator):
         leaves = self._leaves(self._read_like_fitted(X), self.ensemble_)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if is_classifier(self) else leaves
 
-    def _read_rows(self, table: Array, y: Any, sample_weight: Any) -> tuple[LabelledRows, np.ndarray | None]:
+    def _read_rows(
+        self, table: Array, y: Any, weights: np.ndarray | None
+    ) -> tuple[LabelledRows, np.ndarray | None]:
         """The rows of positive weight, and the classes if there are any."""
         n_rows = len(table)
         classes, labels = read_classes(y, n_rows) if is_classifier(self) else (None, read_numbers(y, n_rows))
-        weights = read_weights(sample_weight, n_rows)
         table, (labels, _, weights) = without_weightless_rows(table, Supervision(labels, [], weights))
         check_magnitudes(labels, weights)
         if classes is not None and labels.min() == labels.max():

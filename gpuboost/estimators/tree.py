@@ -10,7 +10,8 @@ from sklearn.utils import Bunch
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import read_supervision
-from gpuboost.data.table import Schema, read_table
+from gpuboost.data.table import Schema
+from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
@@ -57,8 +58,10 @@ class DecisionTree(AveragedTrees):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree on X, (n_rows, n_features), and y, (n_rows,) or (n_rows, n_targets)."""
-        table, class_weight = read_table(X), vars(self).get("class_weight")
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
+        table, class_weight = read_dense_table(X), vars(self).get("class_weight")
         supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self), class_weight)
+        table = without_weightless_categories(table, supervision.weights)
         values, supervision = without_weightless_rows(table.values, supervision)
         settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
         keys = keys_of(read_fresh_seed(self.random_state), range(1))

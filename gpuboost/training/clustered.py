@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Page
 from gpuboost.backends.packing import pack_trees
@@ -61,7 +62,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
     table, labels, weights, *_ = plan.dataset
     bins, page = fit_bins(backend, table, plan.params.max_bin)
     held = Dataset(
-        backend.upload(table[plan.held_rows]),
+        backend.upload(take_rows(table, plan.held_rows)),
         labels[plan.held_rows],
         None if weights is None else weights[plan.held_rows],
     )
@@ -69,7 +70,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
     scorer = Scorer(backend, plan.objective, held, plan.metrics)
 
     members, points, scores = [], [], np.empty(plan.n_members)
-    with progress_bar(plan.n_members, "model", verbose) as bar:
+    with progress_bar(plan.n_members, "model", verbose) as advance:
         for index in range(plan.n_members):
             draw = draw_member(plan.seed, index, shape, plan.drawn_shape)
             member = _train_member(backend, plan, draw, bins, page, scorer)
@@ -78,7 +79,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
             scores[index] = scorer(raw_scores)[metric.name]
             members.append(member)
             points.append(to_point(backend, plan.objective.class_probabilities(backend, raw_scores)))
-            bar.update(1)
+            advance(1, **{plan.metrics[-1]: scores[index]})
 
     clusters = cluster(points, plan.n_clusters, k_means_seed(plan.seed))
     best_first = np.argsort(-scores if metric.higher_is_better else scores, kind="stable")

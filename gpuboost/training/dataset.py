@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.layout import Array
 
 
@@ -23,7 +24,7 @@ class Dataset(NamedTuple):
         weights, margins = (
             None if part is None else part[rows] for part in (self.weights, self.base_margins)
         )
-        return type(self)(self.table[rows], self.labels[rows], weights, margins, starts)
+        return type(self)(take_rows(self.table, rows), self.labels[rows], weights, margins, starts)
 
     def without_weightless_rows(self) -> Self:
         if self.weights is None or self.weights.all():

@@ -1,10 +1,22 @@
 """The progress bar that `verbose` turns on."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from tqdm.auto import tqdm
 
+@contextmanager
+def progress_bar(total: int, unit: str, verbose: bool | int | None) -> Iterator[Callable[..., None]]:
+    """Yields `advance(n_steps, **metrics)`. The bar shows the latest metrics and the time left."""
+    if not verbose:
+        yield lambda n_steps, **metrics: None
+        return
+    # Even a hidden bar starts a thread and fixes how `multiprocessing` starts processes.
+    from tqdm.auto import tqdm
 
-def progress_bar(total: int, unit: str, verbose: bool | int | None) -> Any:
-    """A context manager whose `update(n)` counts finished steps. It shows nothing unless `verbose`."""
-    return tqdm(total=total, unit=unit, disable=not verbose)
+    with tqdm(total=total, unit=unit) as bar:
+
+        def advance(n_steps: int, **metrics: float) -> None:
+            bar.set_postfix({name: f"{value:.5g}" for name, value in metrics.items()}, refresh=False)
+            bar.update(n_steps)
+
+        yield advance

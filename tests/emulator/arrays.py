@@ -59,21 +59,29 @@ class ndarray:
     __hash__ = None
 
     def __init__(self, device, host):
-        self._device, self._host = device, host
+        self._device, self._memory, self._ordinal = device, host, device.current
 
-    shape = property(lambda self: self._host.shape)
-    strides = property(lambda self: self._host.strides)
-    dtype = property(lambda self: self._host.dtype)
-    ndim = property(lambda self: self._host.ndim)
-    size = property(lambda self: self._host.size)
-    nbytes = property(lambda self: self._host.nbytes)
-    flags = property(lambda self: self._host.flags)
+    @property
+    def _host(self):
+        """The values, for an operation. Only some pairs of real GPUs can read each other's memory."""
+        if self._ordinal != self._device.current:
+            raise DeviceFault(f"an array of GPU {self._ordinal} is used on GPU {self._device.current}")
+        return self._memory
+
+    shape = property(lambda self: self._memory.shape)
+    strides = property(lambda self: self._memory.strides)
+    dtype = property(lambda self: self._memory.dtype)
+    ndim = property(lambda self: self._memory.ndim)
+    size = property(lambda self: self._memory.size)
+    nbytes = property(lambda self: self._memory.nbytes)
+    flags = property(lambda self: self._memory.flags)
     data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data))
-    T = property(lambda self: ndarray(self._device, self._host.T))
-    __cuda_array_interface__ = property(lambda self: self._host.__array_interface__)
+    device = property(lambda self: self._device.using(self._ordinal))
+    T = property(lambda self: self._view(self._memory.T))
+    __cuda_array_interface__ = property(lambda self: self._memory.__array_interface__)
 
     def __len__(self):
-        return len(self._host)
+        return len(self._memory)
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use .get().")
@@ -81,12 +89,18 @@ class ndarray:
     def __iter__(self):
         raise DeviceFault("iterating over a device array launches a kernel for each item")
 
+    def _view(self, memory):
+        with self.device:
+            return ndarray(self._device, memory)
+
     def _view_or_copy(self, result):
-        is_view = isinstance(result, np.ndarray) and np.may_share_memory(result, self._host)
-        return ndarray(self._device, result) if is_view else new_array(self._device, result)
+        if isinstance(result, np.ndarray) and np.may_share_memory(result, self._memory):
+            return self._view(result)
+        unwrap(self)
+        return new_array(self._device, result)
 
     def __getitem__(self, key):
-        return self._view_or_copy(self._host[_index(key)])
+        return self._view_or_copy(self._memory[_index(key)])
 
     def __setitem__(self, key, value):
         self._device.forbid_in_capture("an array operation")
@@ -96,7 +110,7 @@ class ndarray:
         return ndarray(self._device, self._host.view(dtype))
 
     def reshape(self, *shape):
-        return self._view_or_copy(self._host.reshape(*shape))
+        return self._view_or_copy(self._memory.reshape(*shape))
 
     def take(self, indices, axis=None):
         return new_array(self._device, self._host.take(unwrap(indices), axis))
@@ -105,7 +119,7 @@ class ndarray:
         return new_array(self._device, self._host.copy())
 
     def ravel(self):
-        return self._view_or_copy(self._host.ravel())
+        return self._view_or_copy(self._memory.ravel())
 
     def astype(self, dtype, *, copy=True):
         return (
@@ -131,7 +145,7 @@ class ndarray:
     def get(self):
         self._device.synchronize()
         self._device.counts["bytes to host"] += self.nbytes
-        return self._host.copy(order="C")
+        return self._memory.copy(order="C")
 
     def set(self, arr, stream=None):
         self._device.forbid_in_capture("a copy from the host")

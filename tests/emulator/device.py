@@ -5,6 +5,7 @@ import mmap
 import threading
 import weakref
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +19,10 @@ class DeviceFault(RuntimeError):
     """Something that a real device would refuse, or get silently wrong."""
 
 
+class OutOfMemoryError(MemoryError):
+    """Like CuPy's, it is made of the size that was refused and the total so far."""
+
+
 @dataclass
 class Device:
     seed: int = 0
@@ -25,10 +30,12 @@ class Device:
     threads_per_multiprocessor: int = 256
     shared_bytes: int = 2**16
     memory_bytes: int = 2**30
+    n_gpus: int = 1  # they share the memory and the counts, but an array belongs to one of them
 
     launches: Counter = field(default_factory=Counter)  # by kernel, those inside graphs included
     counts: Counter = field(default_factory=Counter)  # syncs, graph launches, bytes copied and so on
     used_bytes: int = 0
+    kept_bytes: int = 0  # in use when the pool last gave its free blocks back
     peak_bytes: int = 0
 
     def __post_init__(self):
@@ -47,6 +54,19 @@ class Device:
         self._thread.stream = stream
 
     @property
+    def current(self):
+        """The calling thread's GPU."""
+        return getattr(self._thread, "ordinal", 0)
+
+    @contextmanager
+    def using(self, ordinal):
+        outer, self._thread.ordinal = self.current, ordinal
+        try:
+            yield
+        finally:
+            self._thread.ordinal = outer
+
+    @property
     def capture(self):
         """The launches captured so far on the current stream, or None if it is not capturing."""
         return self.stream and self.stream.captured
@@ -59,7 +79,7 @@ class Device:
         """Poisoned bytes between two pages that cannot be touched."""
         self.forbid_in_capture("allocation")
         if self.used_bytes + n_bytes > self.memory_bytes:
-            raise MemoryError(f"Out of memory allocating {n_bytes:,} bytes")
+            raise OutOfMemoryError(n_bytes, self.used_bytes)
         padded = -(-n_bytes // _ALIGNMENT) * _ALIGNMENT
         inner = -(-padded // mmap.PAGESIZE) * mmap.PAGESIZE
         mapping = mmap.mmap(-1, inner + 2 * mmap.PAGESIZE)

@@ -1,6 +1,5 @@
 """The part of CuPy's namespace that gpuboost may use. test_emulator.py checks it against the real one."""
 
-from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tests.emulator import arrays
 from tests.emulator.arrays import inexact, ndarray, new_array, operation, unwrap
+from tests.emulator.device import OutOfMemoryError
 from tests.emulator.kernels import RawModule, Stream
 
 
@@ -26,9 +26,14 @@ def make_cupy(device):
 
     def asarray(a):
         if isinstance(a, ndarray):
-            return a
+            return a if a._ordinal == device.current else new_array(device, a._memory)
+        if hasattr(a, "__cuda_array_interface__"):
+            return asarray(a.array)  # of the tests' stand-ins for other libraries
         device.counts["bytes to device"] += np.asarray(a).nbytes
         return new_array(device, a)
+
+    def from_dlpack(array):
+        return array.__dlpack__(stream=device.stream)
 
     def ascontiguousarray(a):
         return a if unwrap(a).flags.c_contiguous else new_array(device, np.ascontiguousarray(unwrap(a)))
@@ -55,7 +60,12 @@ def make_cupy(device):
         __version__="emulated",
         ndarray=ndarray,
         RawModule=partial(RawModule, device),
-        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None),
+        get_default_memory_pool=lambda: SimpleNamespace(
+            free_bytes=lambda: 0,
+            used_bytes=lambda: device.used_bytes,
+            get_limit=lambda: 0,
+            free_all_blocks=lambda: setattr(device, "kept_bytes", device.used_bytes),
+        ),
         cuda=_make_cuda(device),
         **{
             f.__name__: f
@@ -65,6 +75,7 @@ def make_cupy(device):
                 ones,
                 arange,
                 asarray,
+                from_dlpack,
                 ascontiguousarray,
                 cumsum,
                 bincount,
@@ -82,7 +93,7 @@ def make_cupy(device):
 
 def _make_cuda(gpu):
     def getDeviceProperties(device):
-        if device != 0:
+        if not 0 <= device < gpu.n_gpus:
             raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
         return {
             "name": b"Emulated GPU",
@@ -96,14 +107,15 @@ def _make_cuda(gpu):
         }
 
     return SimpleNamespace(
-        Device=lambda device: nullcontext(),
+        Device=lambda device: gpu.using(device),
+        memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         Stream=partial(Stream, gpu),
         get_current_stream=lambda: gpu.stream or Stream(gpu, null=True),
         alloc_pinned_memory=lambda size: bytearray(size),
         nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         runtime=SimpleNamespace(
-            getDeviceCount=lambda: 1,
-            getDevice=lambda: 0,
+            getDeviceCount=lambda: gpu.n_gpus,
+            getDevice=lambda: gpu.current,
             getDeviceProperties=getDeviceProperties,
             memGetInfo=lambda: (gpu.memory_bytes - gpu.used_bytes, gpu.memory_bytes),
         ),

@@ -161,7 +161,10 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
     """Fill in the node of twig `top` of the stack. Its children, if any, take that place and the next."""
     twig, rules = bench.stack[top], source.rules
     begin, end, depth, key = twig.begin, twig.end, twig.depth, twig.key
-    node, values = grove.nodes[twig.entry], grove.values[twig.entry]
+    slot = twig.entry
+    if len(grove.slots):
+        slot = grove.slots[twig.entry] = min(atomic_add(grove.n_claimed, 0, 1), grove.last_slot)
+    node, values = grove.nodes[twig.entry], grove.values[slot]
     rows = grove.lists[depth % 2, begin:end]
     totals = total_rows(rows, twig, source.sample, rules, bench.tally, node, values)
     values[rules.n_values - 1] = min(max(values[rules.n_values - 1], twig.lower), twig.upper)

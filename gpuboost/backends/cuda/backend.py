@@ -1,5 +1,6 @@
 """A GPU as a backend. All work is queued on the caller's current stream, as CuPy's own is."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
@@ -13,6 +14,7 @@ from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.memory import DeviceMemoryError, format_bytes
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.twigs import TwigRules
 
@@ -26,15 +28,39 @@ class CudaBackend(Backend):
         self._gpu = Gpu(runtime.current_device() if ordinal is None else ordinal)
         self.name, self.xp = f"cuda:{self._gpu.ordinal}", runtime.array_module()
         self._returns_memory, self._on_exit = returns_memory, ExitStack()
+        self._expected_bytes, self._remedy = 0, "Pass fewer rows at a time"
 
     def __enter__(self) -> Self:
         self._on_exit.enter_context(runtime.using_device(self._gpu.ordinal))
+        self._used_before = runtime.used_bytes()
         if self._returns_memory:
             self._on_exit.callback(runtime.return_unused_memory)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._on_exit.close()
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        with self._on_exit:
+            refused = runtime.refused_bytes(error)
+            in_use = 0 if refused is None else self._used_bytes()
+            # A notebook keeps the last exception, and with it every array of the calls that it ended.
+            traceback.clear_frames(trace)
+            if refused is not None:
+                raise self._shortage(max(self._expected_bytes, in_use + refused), "at least") from error
+
+    def require_memory(self, n_bytes: int, remedy: str) -> None:
+        self._expected_bytes, self._remedy = self._used_bytes() + n_bytes, remedy
+        if n_bytes > runtime.free_bytes():
+            raise self._shortage(self._expected_bytes, "about")
+
+    def _used_bytes(self) -> int:
+        return max(0, runtime.used_bytes() - self._used_before)
+
+    def _shortage(self, n_bytes: int, how_near: str) -> DeviceMemoryError:
+        free, whole = runtime.free_bytes() + self._used_bytes(), self._gpu.properties.memory_bytes
+        return DeviceMemoryError(
+            f"This needs {how_near} {format_bytes(n_bytes)} of memory on {self.name}, which has "
+            f"{format_bytes(free)} free of {format_bytes(whole)}. {self._remedy}, free some of that memory, "
+            "or pass device='cpu', which gives the same result."
+        )
 
     def budget(self) -> Budget:
         free = runtime.free_bytes()

@@ -57,7 +57,14 @@ def versions() -> dict[str, str]:
 
 
 def free_bytes() -> int:
-    return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    # Those who share a GPU set CUPY_GPU_MEMORY_LIMIT.
+    return max(0, min(free, pool.get_limit() - pool.used_bytes())) if pool.get_limit() else free
+
+
+def used_bytes() -> int:
+    return cupy.get_default_memory_pool().used_bytes()
 
 
 def return_unused_memory() -> None:
@@ -68,9 +75,24 @@ def is_cupy_array(array: Any) -> bool:
     return isinstance(array, cupy.ndarray)
 
 
-def as_cupy(array: Any) -> Array:
-    """`array` as a CuPy array. One that is on a device already stays there."""
-    return array if is_cupy_array(array) else cupy.asarray(array)
+def as_cupy(array: Any, dlpack_gpu: int | None = None) -> Array:
+    """`array` as a CuPy array. The current stream waits for the work that its library has queued on it."""
+    if is_cupy_array(array):
+        return array
+    if dlpack_gpu is None:
+        return cupy.asarray(array)
+    # PyTorch has the CUDA array interface too, but names no stream in it.
+    with using_device(dlpack_gpu):
+        return cupy.from_dlpack(array)
+
+
+def on_current_device(array: Array) -> Array:
+    return cupy.asarray(array)
+
+
+def refused_bytes(error: BaseException | None) -> int | None:
+    """The size of the allocation that failed, if that is what `error` reports."""
+    return error.__reduce__()[1][0] if isinstance(error, cupy.cuda.memory.OutOfMemoryError) else None
 
 
 def pinned_array(size: int, dtype: np.dtype) -> np.ndarray:

@@ -86,7 +86,7 @@ def harvest(backend: Backend, grove: Grove, trunk: Trunk | None, n_trees: int, t
     root_ranks = np.searchsorted(positions, roots)
     entries = backend.upload(_entries(positions, root_ranks))
     nodes = to_host(grove.nodes.take(entries, axis=0)).view(GROWN).ravel()
-    values = to_host(grove.values.take(entries, axis=0))
+    values = to_host(grove.values.take(grove.slots.take(entries) if len(grove.slots) else entries, axis=0))
     return Harvest(positions, root_ranks, nodes, values, trunk, table.shape[1], table.dtype)
 
 

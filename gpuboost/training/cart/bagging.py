@@ -8,11 +8,12 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.model import Ensemble
 from gpuboost.training.cart.assembly import assemble
-from gpuboost.training.cart.grower import CartGrower
+from gpuboost.training.cart.grower import SMALLER_TREES, CartGrower
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import to_fixed_point, weighted_mean
 
@@ -68,9 +69,12 @@ def grow_trees(
     with ThreadPoolExecutor(backend.n_host_threads) as pool:
         for first in range(0, len(keys), grower.trees_at_once):
             batch = keys[first : first + grower.trees_at_once]
-            parts.append(
-                pool.submit(assemble, grower.grow_unassembled(on_device, weights_of(batch), batch), settings)
-            )
+            grown = grower.grow_unassembled(on_device, weights_of(batch), batch)
+            if first == 0 and len(batch) < len(keys):  # joining the trees takes their room twice
+                n_bytes = 2 * (grown.nodes.nbytes + grown.values.nbytes) * len(keys) / len(batch)
+                require_host_memory(n_bytes, "This forest", f"{SMALLER_TREES}, or lower n_estimators.")
+            parts.append(pool.submit(assemble, grown, settings))
+            del grown
             # Unassembled trees take twice the memory, so few may wait.
             if len(parts) >= backend.n_host_threads:
                 parts[-backend.n_host_threads].result()

@@ -11,9 +11,11 @@ import math
 import numpy as np
 
 from gpuboost.backends import workspace
+from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import N_STATS, Array, Rules, tree_record
 from gpuboost.backends.levels import LevelLoop, count_levels
+from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, TWIG, Grove, Impurity, Sample, TwigRules, Wave
 from gpuboost.data.binning import Bins, fit_bins
 from gpuboost.model import Ensemble
@@ -24,6 +26,7 @@ from gpuboost.training.sums import fixed_sum
 EXACT_TABLE_ROWS = 1024  # binning a table of up to this many rows would cost more than it saves
 _OUTLIER_RANGES, _MAX_OUTLIERS = 5, 7  # the range is that of the middle 98%
 _BYTES_PER_POSITION = 200  # of the row lists, besides the values: two nodes, statistics and scratch memory
+SMALLER_TREES = "Lower max_depth or raise min_samples_leaf"
 
 
 class CartGrower:
@@ -42,6 +45,7 @@ class CartGrower:
 
         The outliers among regression `targets`, which are on the host, get bins of their own.
         """
+        backend.require_memory(_least_bytes(table, settings), "Use fewer rows or columns, or float32 values")
         self._backend, self._settings, self.table = backend, settings, backend.upload(table)
         n_rows, n_features = table.shape
         is_binned = settings.max_bins is not None and n_rows > EXACT_TABLE_ROWS
@@ -71,12 +75,19 @@ class CartGrower:
                 )
 
         length = self.trees_at_once * n_rows
+        # Room for the shares of many classes in every possible node could take far more than the trees do.
+        n_slots = 2 * length
+        if n_values > 2 and settings.n_classes:
+            n_slots = min(n_slots, 1 + budget.grove_bytes // (8 * n_values))
         self._grove = Grove(
             lists=self._loop.rows[0].lists if self._loop else backend.zeros((2, length), np.uint32),
             nodes=backend.zeros((2 * length,), GROWN),
-            values=backend.zeros((2 * length, n_values), np.float64),
+            values=backend.zeros((n_slots, n_values), np.float64),
             is_split=backend.zeros((length,), bool),
             list_length=length,
+            slots=backend.zeros((2 * length if n_slots < 2 * length else 0,), np.int64),
+            n_claimed=backend.zeros((1,), np.int64),
+            last_slot=n_slots - 1,
         )
         directions = np.zeros(n_features) if settings.monotonic_cst is None else settings.monotonic_cst
         self._sample = Sample(
@@ -113,7 +124,25 @@ class CartGrower:
             totals = np.array([fixed_sum(weights[tree], backend.xp) for tree in range(len(keys))])
             twigs["min_weight"] = settings.min_weight_fraction_leaf * totals[twigs["tree"]]
         self._grow_twigs(sample, twigs)
+        if not self._had_enough_slots():
+            return self.grow_unassembled(labels, weights, keys)
         return harvest(backend, self._grove, trunk, len(keys), self.table)
+
+    def _had_enough_slots(self) -> bool:
+        """If the last trees had more nodes than there was room for the values of, make that room."""
+        backend, grove = self._backend, self._grove
+        if len(grove.slots) == 0:
+            return True
+        n_nodes = int(backend.download(grove.n_claimed)[0])
+        grove.n_claimed[...] = 0
+        if n_nodes <= len(grove.values):
+            return True
+        grove.is_split[...] = False
+        shape = (min(n_nodes + n_nodes // 4, len(grove.slots)), self._rules.n_values)
+        backend.require_memory(8 * math.prod(shape), SMALLER_TREES)
+        require_host_memory(3 * 8 * math.prod(shape), f"A tree of {shape[1]:,} classes", f"{SMALLER_TREES}.")
+        self._grove = grove._replace(values=backend.zeros(shape, np.float64), last_slot=shape[0] - 1)
+        return False
 
     def _grow_trunk(
         self, loop: LevelLoop, bins: Bins, sample: Sample, centre: float, keys: np.ndarray
@@ -133,6 +162,14 @@ class CartGrower:
             wave = Wave(twigs, backend.zeros((2 * n_twigs,), TWIG), backend.zeros((1,), np.int32), n_twigs)
             self._finder.grow_twigs(sample, self._grove, wave)
             twigs, n_twigs = wave.children, int(backend.download(wave.n_children)[0])
+
+
+def _least_bytes(table: Array, settings: TreeSettings) -> int:
+    """To grow one tree at a time, besides the histograms and the values, which adapt to what is left."""
+    is_binned = settings.max_bins is not None and len(table) > EXACT_TABLE_ROWS
+    bin_bytes = 0 if not is_binned else 2 if (settings.max_bins or 0) <= 256 else 4
+    per_cell = bin_bytes + (0 if is_on_device(table) else table.dtype.itemsize)
+    return table.size * per_cell + len(table) * (_BYTES_PER_POSITION + 32 * settings.n_targets)
 
 
 def _outliers(targets: np.ndarray | None) -> np.ndarray:

@@ -98,17 +98,17 @@ class Booster:
         self._steps = [earlier.steps] if earlier else []
         self._history: list[list[float]] = earlier.history.tolist() if earlier else []
 
-        start = earlier.ensemble if earlier else self._base_scores
-        self._training = _Scores(backend, loss, training, start)
-        self._validation = _Scores(backend, loss, validation, start) if validation else None
-        self._validation_losses: list[float] = []
         self._grower = CartGrower(
             backend,
-            self._training.table,
+            training.table,
             tree_settings,
             counts_rows=training.weights is None,
             targets=training.labels,
         )
+        start = earlier.ensemble if earlier else self._base_scores
+        self._training = _Scores(backend, loss, training._replace(table=self._grower.table), start)
+        self._validation = _Scores(backend, loss, validation, start) if validation else None
+        self._validation_losses: list[float] = []
         n_rows = len(training.labels)
         self._ones = backend.xp.ones(n_rows)
         # Stream 0 of the seed holds rows out, and stream 1 has a key for each round.
@@ -125,6 +125,10 @@ class Booster:
             yield number
             if self._has_stalled():
                 return
+
+    @property
+    def last_loss(self) -> float:
+        return self._history[-1][0]
 
     def progress(self) -> Progress:
         return Progress(

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.training.member_draws import hold_out
@@ -27,7 +28,9 @@ class LabelledRows(NamedTuple):
 
     def _at(self, rows: np.ndarray) -> Self:
         return type(self)(
-            self.table[rows], self.labels[rows], None if self.weights is None else self.weights[rows]
+            take_rows(self.table, rows),
+            self.labels[rows],
+            None if self.weights is None else self.weights[rows],
         )
 
 

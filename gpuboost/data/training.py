@@ -1,0 +1,60 @@
+"""Reading the table of a fit, whose coding may depend on the weights."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuboost.backends.arrays import device_of, to_host
+from gpuboost.backends.layout import Array
+from gpuboost.backends.memory import require_host_memory
+from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.sparse import narrowed, to_dense
+from gpuboost.data.table import Schema, Table, conform, read_table
+
+_BIN_BYTES = 2
+
+
+def without_blank_lines(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """Polars reads each blank line at the end of a CSV file as a row of nulls, where pandas skips it."""
+    if not nw.dependencies.is_polars_dataframe(X) or not nw.dependencies.is_polars_series(y):
+        return X, y, sample_weight
+    n_rows = len(X)
+    while len(y) == len(X) and n_rows > 1 and y[n_rows - 1] is None and set(X.row(n_rows - 1)) == {None}:
+        n_rows -= 1
+    if n_rows < len(X) and np.shape(sample_weight) == (len(X),):
+        sample_weight = sample_weight[:n_rows]
+    return (X[:n_rows], y[:n_rows], sample_weight) if n_rows < len(X) else (X, y, sample_weight)
+
+
+def read_dense_table(X: Any, schema: Schema | None = None, **options: Any) -> Table:
+    """For the families that read single values of a table as their trees grow."""
+    table = read_table(X, schema=schema, **options)
+    if not isinstance(table.values, SparseTable):
+        return table
+    values = narrowed(table.values)
+    n_rows, n_features = values.shape
+    require_host_memory(
+        n_rows * n_features * (values.dtype.itemsize + _BIN_BYTES),
+        f"This estimator trains on a dense copy of a sparse X, which at {n_rows:,} by {n_features:,}",
+        "Select fewer columns, or use XGBClassifier, XGBRegressor or their XGBRF forests, which stay sparse.",
+    )
+    return table._replace(values=to_dense(values))
+
+
+def without_weightless_categories(table: Table, weights: np.ndarray | None) -> Table:
+    """A category that only rows of weight 0 hold must count as unseen, as it would without those rows."""
+    if weights is None or weights.all():
+        return table
+    seen = {}
+    for index, categories in table.categories.items():
+        codes = _column(table.values, index)[weights > 0]
+        seen[index] = categories[np.unique(codes[codes == codes]).astype(np.intp)]
+    return conform(table, table.schema("")._replace(categories=seen))
+
+
+def _column(values: Array, index: int) -> np.ndarray:
+    if isinstance(values, SparseTable):
+        return to_dense(SparseTable(values.matrix[:, [index]], values.absent))[:, 0]
+    with device_of(values):
+        return to_host(values[:, index])
