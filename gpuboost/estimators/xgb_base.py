@@ -10,10 +10,12 @@ from sklearn.utils import Tags
 
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.training import without_blank_lines, without_weightless_categories
 from gpuboost.estimators.xgb_fit import (
     EvalSets,
     Given,
     LabelReader,
+    Verbose,
     read_eval_sets,
     read_rows,
     split_off,
@@ -69,7 +71,7 @@ class XGBModel(XGBParameters):
         *,
         base_margin: Any = None,
         eval_set: EvalSets = None,
-        verbose: bool | int | None = True,
+        verbose: Verbose = "scores",
         xgb_model: Any = None,
         sample_weight_eval_set: Sequence[Any] | None = None,
         base_margin_eval_set: Sequence[Any] | None = None,
@@ -77,8 +79,9 @@ class XGBModel(XGBParameters):
     ) -> Self:
         """Train on X, (n_rows, n_features), and y, (n_rows,) or (n_rows, n_targets).
 
-        `eval_set` is a list of (X, y) pairs to score after each round. Their scores are printed every
-        `verbose` rounds. `base_margin` gives raw scores to start from, and `xgb_model` a model to continue.
+        `eval_set` is a list of (X, y) pairs to score after each round. By default their scores are printed.
+        `verbose=True` adds a progress bar, a number also prints only every so many rounds, and False shows
+        nothing. `base_margin` gives raw scores to start from, and `xgb_model` a model to continue.
         `eval_metric`, `early_stopping_rounds`, `callbacks` and `feature_weights` may be given here too.
         """
         lists = {
@@ -177,7 +180,7 @@ class XGBModel(XGBParameters):
         self,
         given: Given,
         eval_sets: Sequence[Given],
-        verbose: bool | int | None,
+        verbose: Verbose,
         xgb_model: Any,
         for_this_fit: Mapping[str, Any],
     ) -> Self:
@@ -196,12 +199,15 @@ class XGBModel(XGBParameters):
             )
         earlier = None if xgb_model is None else Booster(model_file=xgb_model).model
         schema = None if earlier is None else earlier.schema
+        trimmed = without_blank_lines(given.X, given.y, given.weight)
         table = read_table(
-            given.X, "X", schema, missing=settings.get("missing"), feature_types=self.feature_types
+            trimmed[0], "X", schema, missing=settings.get("missing"), feature_types=self.feature_types
         )
+        labels, read_labels, fitted = self._read_targets(trimmed[1], len(table.values), settings, xgb_model)
+        whole = read_rows(table, labels, given._replace(weight=trimmed[2]))
+        if schema is None and table.categories:
+            whole = whole.with_table(table := without_weightless_categories(table, whole.weights))
         schema = self._schema_of(table)._replace(absent_is_missing=bool(schema and schema.absent_is_missing))
-        labels, read_labels, fitted = self._read_targets(given.y, len(table.values), settings, xgb_model)
-        whole = read_rows(table, labels, given)
 
         def read_eval_set(rows: Given, name: str) -> Any:
             table = read_table(rows.X, f"X of {name}", schema)
@@ -227,7 +233,8 @@ class XGBModel(XGBParameters):
             obj=as_objective(self.objective, whole.weights is not None) if callable(self.objective) else None,
             custom_metric=as_metric(list(filter(callable, as_list(setter.eval_metric)))),
             evals_result=log,
-            verbose_eval=False if verbose is True and not eval_sets else verbose,  # a hold-out is quiet
+            verbose_eval=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
+            verbose=verbose != "scores" and bool(verbose),
             xgb_model=earlier,
             callbacks=callbacks,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number
 
 EvalSets = Sequence[tuple[Any, Any]] | None
+Verbose = bool | int | Literal["scores"] | None
 LabelReader = Callable[[Any, int, str], np.ndarray]
 
 

@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 
 from gpuboost.data.table import Table
 from gpuboost.estimators.xgb_base import XGBModel
-from gpuboost.estimators.xgb_fit import EvalSets, Given, read_eval_sets, read_rows
+from gpuboost.estimators.xgb_fit import EvalSets, Given, Verbose, read_eval_sets, read_rows
 from gpuboost.estimators.xgb_functions import as_metric
 from gpuboost.estimators.xgb_params import as_list
 from gpuboost.native.booster import Booster
@@ -36,7 +36,7 @@ class XGBRanker(XGBModel):
         eval_set: EvalSets = None,
         eval_group: Sequence[Any] | None = None,
         eval_qid: Sequence[Any] | None = None,
-        verbose: bool | int | None = True,
+        verbose: Verbose = "scores",
         xgb_model: Any = None,
         sample_weight_eval_set: Sequence[Any] | None = None,
         base_margin_eval_set: Sequence[Any] | None = None,

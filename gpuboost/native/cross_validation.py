@@ -80,6 +80,7 @@ def cv(
     *,
     groups: Any = None,
     return_folds: bool = False,
+    verbose: bool = False,
 ) -> Any:
     """Each round's mean and standard deviation over the folds, in columns such as "test-rmse-mean".
 
@@ -100,7 +101,14 @@ def cv(
     settings = canonical(params)
     overrides = canonical({"eval_metric": ([metrics] if isinstance(metrics, str) else list(metrics)) or None})
     schedule = make_schedule(
-        settings, num_boost_round, early_stopping_rounds, maximize, verbose_eval, callbacks, show_stdv
+        settings,
+        num_boost_round,
+        early_stopping_rounds,
+        maximize,
+        verbose_eval,
+        callbacks,
+        show_stdv,
+        verbose,
     )
     metric, output_margin = choose_custom_metric(custom_metric, feval, obj)
     rows = rows_of(dtrain, "dtrain").with_missing(settings.get("missing"))

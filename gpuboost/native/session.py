@@ -35,10 +35,10 @@ class SharedBackend:
         self._depth += 1
         return self.backend
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
         self._depth -= 1
         if self._depth == 0:
-            self.backend.__exit__(None, None, None)
+            self.backend.__exit__(*exception)
 
 
 class Plan:

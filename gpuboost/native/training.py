@@ -15,6 +15,7 @@ from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import Params, canonical
 from gpuboost.native.state import CustomMetric, CustomObjective
 from gpuboost.training.params import check_number
+from gpuboost.training.progress import progress_bar, write_above_bar
 
 _DEFAULT_ROUNDS = 10
 
@@ -24,6 +25,7 @@ class Schedule(NamedTuple):
 
     n_rounds: int
     callbacks: list[TrainingCallback]
+    shows_bar: bool = False
 
     @property
     def has_own_callbacks(self) -> bool:
@@ -34,15 +36,19 @@ class Schedule(NamedTuple):
     ) -> Any:
         """`add_round` trains the model and returns its scores. Returns the model that the callbacks leave."""
         model = self._pass_on(model, "before_training")
-        for epoch in range(self.n_rounds):
-            if any(callback.before_iteration(model, epoch, log) for callback in self.callbacks):
-                break
-            for name, metric, score in add_round(model):
-                log.setdefault(name, {}).setdefault(metric, []).append(score)
-            # Every callback sees the last round, whichever of them ends training.
-            stops = [callback.after_iteration(model, epoch, log) for callback in self.callbacks]
-            if any(stops):
-                break
+        with progress_bar(self.n_rounds, "round", self.shows_bar) as advance:
+            for epoch in range(self.n_rounds):
+                if any(callback.before_iteration(model, epoch, log) for callback in self.callbacks):
+                    break
+                latest = {}
+                for name, metric, score in add_round(model):
+                    log.setdefault(name, {}).setdefault(metric, []).append(score)
+                    latest = {metric: score[0] if isinstance(score, tuple) else score}
+                advance(1, **latest)
+                # Every callback sees the last round, whichever of them ends training.
+                stops = [callback.after_iteration(model, epoch, log) for callback in self.callbacks]
+                if any(stops):
+                    break
         return self._pass_on(model, "after_training")
 
     def _pass_on(self, model: Any, method: str) -> Any:
@@ -68,6 +74,7 @@ def train(
     xgb_model: Any = None,
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: CustomMetric | None = None,
+    verbose: bool = False,
 ) -> Booster:
     """Train a Booster for `num_boost_round` rounds, by default 10.
 
@@ -84,10 +91,12 @@ def train(
         overrides its direction. The Booster keeps all rounds, and `best_iteration` tells the best.
     xgb_model : Booster or estimator
         A model to continue, which is left as it is.
+    verbose : bool
+        Show a progress bar, with the last metric on the last of `evals`.
     """
     settings, evals = canonical(params), _read_evals(evals)
     schedule = make_schedule(
-        settings, num_boost_round, early_stopping_rounds, maximize, verbose_eval, callbacks
+        settings, num_boost_round, early_stopping_rounds, maximize, verbose_eval, callbacks, shows_bar=verbose
     )
     if not evals and any(isinstance(callback, EarlyStopping) for callback in schedule.callbacks):
         raise ValueError("Early stopping needs an eval set: pass evals=[(dvalid, 'valid')].")
@@ -127,6 +136,7 @@ def make_schedule(
     verbose: bool | int | None,
     callbacks: Iterable[TrainingCallback] | None,
     show_stdv: bool = False,
+    shows_bar: bool = False,
 ) -> Schedule:
     """From the arguments of `train` or `cv`. Those that `settings` hold instead are removed from there."""
     n_rounds = _argument_or_setting("num_boost_round", n_rounds, settings, "n_estimators")
@@ -139,10 +149,11 @@ def make_schedule(
             raise TypeError(f"A callback must be a gpuboost.callback.TrainingCallback, got {callback!r}.")
     period = int(verbose) if isinstance(verbose, bool | np.bool_) else verbose or 0
     if check_number("verbose", period, "[0, inf)", Integral):
-        chosen.append(EvaluationMonitor(period=period, show_stdv=show_stdv))
+        logger = write_above_bar if shows_bar else None
+        chosen.append(EvaluationMonitor(period=period, show_stdv=show_stdv, logger=logger))
     if patience:
         chosen.append(EarlyStopping(patience, maximize=maximize))
-    return Schedule(_DEFAULT_ROUNDS if n_rounds is None else n_rounds, chosen)
+    return Schedule(_DEFAULT_ROUNDS if n_rounds is None else n_rounds, chosen, shows_bar)
 
 
 def choose_custom_metric(

@@ -38,6 +38,9 @@ class Boosting:
         self._backend, self._setup, params = backend, setup, setup.params
         self._gradients: Gradients | None = None
         source = source if setup.kept_rows is None else source.only(setup.kept_rows)
+        n_values = sum(each.n_unbinned for each in [source, *(rows.source for rows in watched)])
+        n_watched = sum(len(rows.source) for rows in watched)
+        require_room(backend, n_values, params.max_bin, (len(source), n_watched), start.n_outputs)
         tracked = [
             Tracked(rows.source, _first_scores(backend, start, rows))
             for rows in [Watched(source, setup.dataset.base_margins), *watched]
@@ -61,6 +64,16 @@ class Boosting:
         if self._gradients is None:
             self._gradients = self._setup.objective.gradients(self._backend, self._setup.dataset)
         return self._gradients
+
+
+def require_room(
+    backend: Backend, n_values: int, max_bin: int, n_rows: tuple[int, int], n_outputs: int
+) -> None:
+    """For bins, and for the rows to train on and to watch. Histograms adapt to the memory that is left."""
+    n_bytes = n_values * (2 if max_bin <= 256 else 4)
+    n_bytes += n_rows[0] * (24 + 16 * n_outputs) + n_rows[1] * 8 * n_outputs
+    remedy = "Use fewer rows or columns" + (", lower max_bin to 256" if max_bin > 256 else "")
+    backend.require_memory(n_bytes, remedy)
 
 
 def untrained(setup: Setup, n_features: int) -> Learned:

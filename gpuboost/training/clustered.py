@@ -11,7 +11,7 @@ from gpuboost.backends.layout import Page
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.binning import Bins, fit_bins
 from gpuboost.model import Ensemble
-from gpuboost.training.boosting import Boosting, Watched, untrained
+from gpuboost.training.boosting import Boosting, Watched, require_room, untrained
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import Patience, Scorer
 from gpuboost.training.k_means import cluster, to_point
@@ -60,6 +60,9 @@ class Selection(NamedTuple):
 
 def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) -> Selection:
     table, labels, weights, *_ = plan.dataset
+    n_values = table.size + plan.drawn_shape[0] * plan.drawn_shape[1]
+    n_rows = (plan.drawn_shape[0], len(plan.held_rows))
+    require_room(backend, n_values, plan.params.max_bin, n_rows, plan.objective.n_outputs)
     bins, page = fit_bins(backend, table, plan.params.max_bin)
     held = Dataset(
         backend.upload(take_rows(table, plan.held_rows)),
@@ -79,7 +82,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
             scores[index] = scorer(raw_scores)[metric.name]
             members.append(member)
             points.append(to_point(backend, plan.objective.class_probabilities(backend, raw_scores)))
-            advance(1, **{plan.metrics[-1]: scores[index]})
+            advance(1, **{plan.metrics[-1].name: scores[index]})
 
     clusters = cluster(points, plan.n_clusters, k_means_seed(plan.seed))
     best_first = np.argsort(-scores if metric.higher_is_better else scores, kind="stable")

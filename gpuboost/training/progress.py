@@ -20,3 +20,9 @@ def progress_bar(total: int, unit: str, verbose: bool | int | None) -> Iterator[
             bar.update(n_steps)
 
         yield advance
+
+
+def write_above_bar(text: str) -> None:
+    from tqdm.auto import tqdm
+
+    tqdm.write(text, end="")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.training.tree_params import TreeParams
@@ -33,6 +34,11 @@ class Source:
     def whole(self) -> Array:
         """The table that the rows are from. Asking for it copies nothing."""
         return self._values
+
+    @property
+    def n_unbinned(self) -> int:
+        """How many values are still to be binned."""
+        return 0 if self._binned else self._values.size
 
     def forget(self) -> None:
         """Release the binned form, which may be in a device's memory."""
@@ -66,7 +72,7 @@ class Source:
         """Some rows, as if the others had never been there."""
         known = self._kept
         if known is None or not np.array_equal(known[0], rows):
-            known = self._kept = (rows, Source(self._values[rows], self.features, self._reference))
+            known = self._kept = (rows, Source(take_rows(self._values, rows), self.features, self._reference))
         return known[1]
 
 
@@ -78,6 +84,10 @@ class Prebinned(Source):
 
     def __len__(self) -> int:
         return self._rows.page.n_rows
+
+    @property
+    def n_unbinned(self) -> int:
+        return 0
 
     def binned(self, backend: Backend, params: TreeParams) -> Binned:
         return self._rows
@@ -95,7 +105,11 @@ class _Part(Source):
 
     @cached_property
     def values(self) -> Array:
-        return self._values[self._rows]
+        return take_rows(self._values, self._rows)
+
+    @property
+    def n_unbinned(self) -> int:
+        return self._parent.n_unbinned + self._values.size * len(self) // len(self._values)
 
     def forget(self) -> None:
         self._parent.forget()

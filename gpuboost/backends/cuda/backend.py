@@ -1,6 +1,5 @@
 """A GPU as a backend. All work is queued on the caller's current stream, as CuPy's own is."""
 
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
@@ -41,8 +40,9 @@ class CudaBackend(Backend):
         with self._on_exit:
             refused = runtime.refused_bytes(error)
             in_use = 0 if refused is None else self._used_bytes()
-            # A notebook keeps the last exception, and with it every array of the calls that it ended.
-            traceback.clear_frames(trace)
+            if isinstance(error, KeyboardInterrupt | MemoryError):
+                # A notebook keeps the last exception, and with it every array of the calls that it ended.
+                trace.tb_next = None
             if refused is not None:
                 raise self._shortage(max(self._expected_bytes, in_use + refused), "at least") from error
 
