@@ -12,6 +12,11 @@ __device__ inline int bit_length(i64 n) { return 64 - __clzll(n); }
 
 __device__ inline double power_of_two(i64 exponent) { return __longlong_as_double(u64(exponent + 1023) << 52); }
 
+// For a value below 2^51 in size.
+__device__ inline i64 nearest_integer(double x) {
+    return __double_as_longlong(x + ROUNDER) - __double_as_longlong(ROUNDER);
+}
+
 __device__ inline double portable_exp(double x) {
     x = fmin(fmax(x, -700.0), 700.0);
     const double shifted = x * LOG2_E + ROUNDER;

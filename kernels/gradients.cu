@@ -19,6 +19,52 @@ __device__ inline Derivatives cross_entropy(double probability, bool is_label) {
     return {residual, fabs(residual)};
 }
 
+__device__ inline Derivatives squared_log(double score, double label) {
+    const double successor = fmax(score + 1.0, 1e-6);
+    const double gap = portable_log(successor / (label + 1.0));
+    return {gap / successor, fmax((1.0 - gap) / (successor * successor), 1e-6)};
+}
+
+// The hessian is that of a parabola which touches the loss from above, so no step overshoots.
+__device__ inline Derivatives pseudo_huber(double residual, double slope) {
+    const double norm = sqrt(slope * slope + residual * residual);
+    const double curvature = norm > 0.0 ? slope / norm : 1.0;
+    return {residual * curvature, curvature};
+}
+
+// The pinball loss times `spread`, with its corner rounded by tanh over 0.04 of the spread, and again the hessian
+// of a parabola above it. The constants are XGBoost's.
+__device__ inline Derivatives quantile(double residual, double spread, double level) {
+    const double x = spread > 0.0 ? fabs(residual) / (0.04 * spread) : 0.0;
+    const double decay = portable_exp(-2.0 * x);
+    const double step = (1.0 - decay) / (1.0 + decay);
+    return {spread * (0.5 * (residual > 0.0 ? step : -step) + (0.5 - level)),
+            12.5 * (x > 1e-5 ? fmax(step / x, 3e-4) : 1.0)};
+}
+
+// As in XGBoost from 3.5 on, the hessian is a blend that bounds each step by 3, where Newton's has no bound.
+__device__ inline Derivatives tweedie(double score, double label, double power) {
+    const double observed = label * portable_exp((1.0 - power) * score), expected = portable_exp((2.0 - power) * score);
+    return {expected - observed, (power * observed + (3.0 - power) * expected) * (1.0 / 3)};
+}
+
+__device__ inline Derivatives hinge(double score, double label) {
+    const double sign = 2.0 * label - 1.0;
+    return score * sign < 1.0 ? Derivatives{-sign, 1.0} : Derivatives{0.0, 0.0};
+}
+
+__device__ inline Derivatives of_one_output(int loss, const double* knobs, double score, double label) {
+    switch (loss) {
+        case LOGISTIC: return logistic(score, label);
+        case SQUARED_LOG: return squared_log(score, label);
+        case PSEUDO_HUBER: return pseudo_huber(score - label, knobs[0]);
+        case QUANTILE: return quantile(score - label, knobs[0], knobs[1]);
+        case TWEEDIE: return tweedie(score, label, knobs[0]);
+        case HINGE: return hinge(score, label);
+        default: return squared_error(score, label);
+    }
+}
+
 struct Softmax {
     double top, total;
     __device__ double probability(double score) const { return portable_exp(score - top) / total; }
@@ -32,16 +78,16 @@ __device__ inline Softmax softmax_of(const double* scores, i64 n_rows, int n_cla
     return softmax;
 }
 
-extern "C" __global__ void compute_gradients(int loss, Targets targets, float* stats, i64 n_rows, int n_outputs) {
+extern "C" __global__ void compute_gradients(int loss, Targets targets, const double* knobs, float* stats, i64 n_rows,
+                                             int n_outputs) {
     for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
         const double label = targets.labels[row];
         const double weight = targets.weights ? targets.weights[row] : 1.0;
         const Softmax softmax = loss == SOFTMAX ? softmax_of(targets.scores + row, n_rows, n_outputs) : Softmax{};
         for (int k = 0; k < n_outputs; ++k) {
             const double score = targets.scores[k * n_rows + row];
-            const Derivatives d = loss == SOFTMAX    ? cross_entropy(softmax.probability(score), label == k)
-                                  : loss == LOGISTIC ? logistic(score, label)
-                                                     : squared_error(score, label);
+            const Derivatives d = loss == SOFTMAX ? cross_entropy(softmax.probability(score), label == k)
+                                                  : of_one_output(loss, knobs, score, label);
             ((Stats*)stats)[k * n_rows + row] = {{to_stat(d.gradient * weight), to_stat(d.hessian * weight)}};
         }
     }
@@ -61,6 +107,10 @@ extern "C" __global__ void compute_probabilities(int loss, const double* scores,
             out[2 * row + 1] = p.positive;
         }
     }
+}
+
+extern "C" __global__ void compute_sigmoids(const double* values, double* out, i64 n_values) {
+    for (i64 i = grid_thread(); i < n_values; i += grid_threads()) out[i] = sigmoid_pair(values[i]).positive;
 }
 
 extern "C" __global__ void compute_logs(const double* values, double* out, i64 n_values) {

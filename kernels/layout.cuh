@@ -14,7 +14,7 @@ typedef unsigned long long u64;
 
 constexpr int N_EXPONENTS = 256;
 constexpr int NO_BIN = 0x7FFFFFFF;
-enum Loss { SQUARED_ERROR, LOGISTIC, SOFTMAX };
+enum Loss { SQUARED_ERROR, LOGISTIC, SOFTMAX, SQUARED_LOG, PSEUDO_HUBER, QUANTILE, TWEEDIE, HINGE };
 
 struct alignas(16) Route {
     int feature;

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
+from gpuboost.backends import open_backend
+
 REPOSITORY = Path(__file__).parents[1]
 
 # So small that a few hundred rows need several blocks, chunks and passes of each loop.
@@ -61,3 +63,19 @@ def run_python(code, *arguments, **options):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def on_both(function):
+    """The array that `function` computes on a backend, which must have the same bits on both."""
+    results = []
+    for name in ("cpu", "cuda"):
+        with open_backend(name, None, 10**9) as backend:
+            results.append(backend.download(function(backend)))
+    assert results[0].tobytes() == results[1].tobytes()
+    return results[0]
+
+
+def gradients_of(backend, objective, dataset, scores, round_index=0):
+    stats = backend.zeros((*scores.shape, 2), np.float32)
+    objective.gradients(backend, dataset)(backend.upload(scores), stats, round_index)
+    return stats

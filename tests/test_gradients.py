@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from gpuboost.backends import open_backend
 from gpuboost.backends.layout import Loss, Targets
 from tests import reference
+from tests.support import on_both
 
 N_ROWS = 5000
 LOSSES = [
@@ -14,15 +14,6 @@ LOSSES = [
     (Loss.LOGISTIC, "binary", 1),
     (Loss.SOFTMAX, "multiclass", 4),
 ]
-
-
-def on_both(function):
-    results = []
-    for name in ("cpu", "cuda"):
-        with open_backend(name, None, 10**9) as backend:
-            results.append(backend.download(function(backend)))
-    assert results[0].tobytes() == results[1].tobytes()
-    return results[0]
 
 
 def random_scores(n_outputs):

@@ -100,7 +100,7 @@ def test_parameters_mean_what_they_do_in_xgboost(n_classes, params):
     X, y = make_table(400, 4, n_classes, missing=0.1)
     X, weights = np.round(X * 8), np.random.default_rng(0).uniform(0.5, 2, 400)
     if "scale_pos_weight" in params and n_classes != 2:
-        params = {"base_score": [0.1, -0.2, 0.4]}
+        params = {"base_score": [0.1, -0.2, 0.4] if n_classes else -0.2}
     models = both("XGBClassifier" if n_classes else "XGBRegressor", n_estimators=5, max_depth=3, **params)
     ours, theirs = (model.fit(X, y, sample_weight=weights).predict(X, output_margin=True) for model in models)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -8,9 +8,13 @@ from unittest import mock
 import numpy as np
 
 from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRegressor
+from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.metrics import make_metric
+from gpuboost.training.objectives import make_objective
 
 
 class Case(NamedTuple):
@@ -80,7 +84,19 @@ def run_case(case: Case) -> None:
         raise ArithmeticError("A prediction is not finite.")
 
 
+def run_ranking() -> None:
+    rng = np.random.default_rng(0)
+    rows = Dataset(None, rng.integers(3, size=200) * 1.0, None, group_starts=np.array([0, 1, 8, 130, 200]))
+    with open_backend("cuda", None, 200) as backend:
+        scores, stats = backend.upload(rng.standard_normal((1, 200))), backend.zeros((1, 200, 2), np.float32)
+        for method in ("topk", "mean"):
+            objective = make_objective({"objective": "rank:ndcg", "lambdarank_pair_method": method})
+            objective.gradients(backend, rows)(scores, stats, 0)
+        make_metric("auc", {}).scorer(backend, objective, rows)(scores)
+
+
 def run_cases() -> None:
+    run_ranking()
     for name, case in CASES.items():
         print(name, flush=True)
         run_case(case)

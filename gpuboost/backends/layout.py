@@ -18,6 +18,12 @@ class Loss(IntEnum):
     SQUARED_ERROR = 0
     LOGISTIC = 1
     SOFTMAX = 2
+    # These have one output, and two numbers to tune them:
+    SQUARED_LOG = 3
+    PSEUDO_HUBER = 4  # the slope
+    QUANTILE = 5  # the spread of the residuals, and the quantile
+    TWEEDIE = 6  # the variance power: 1 is Poisson's loss, 2 is the gamma loss
+    HINGE = 7
 
 
 def record(**fields: Any) -> np.dtype:

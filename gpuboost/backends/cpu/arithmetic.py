@@ -22,6 +22,12 @@ def power_of_two(exponent: int) -> float:
 
 
 @inlined
+def nearest_integer(x: float) -> int:
+    """For a value below 2**51 in size. Unlike a cast, it is vectorised on any processor."""
+    return int64(np.float64(x + _ROUNDER).view(np.int64) - np.float64(_ROUNDER).view(np.int64))
+
+
+@inlined
 def exp(x: float) -> float:
     """Within 1e-12 of e**x, relatively. The argument is clipped to [-700, 700]."""
     x = min(max(x, -700.0), 700.0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cpu import binning, gradients, predict, sampling
+from gpuboost.backends.cpu import binning, gradients, losses, measures, predict, ranking, sampling
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
 from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
@@ -15,7 +15,9 @@ from gpuboost.backends.cpu.team import Team, count_threads
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.ranking import Groups, Lineup, Pairs, Standings
 from gpuboost.backends.twigs import TwigRules
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
@@ -74,11 +76,43 @@ class CpuBackend(Backend):
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         predict.walk(self._team, table, trees, out)
 
-    def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray) -> None:
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray, knobs: Array = None) -> None:
         scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))
-        self._team.run(
-            gradients.compute_gradients, loss.value, targets, stats.reshape(len(stats), -1), scratch
-        )
+        pairs = stats.reshape(len(stats), -1)
+        if loss <= Loss.SOFTMAX:
+            self._team.run(gradients.compute_gradients, loss.value, targets, pairs, scratch)
+        else:
+            self._team.run(losses.compute_gradients, loss.value, targets, knobs, pairs, scratch)
+
+    def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> np.ndarray:
+        out, room = np.empty(-(-len(targets.labels) // BLOCK_ROWS)), np.empty((self._team.size, BLOCK_ROWS))
+        self._team.run(measures.total_blocks, measure.value, parameter, targets, out, room)
+        return out
+
+    def rank_rows(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
+        return ranking.rank_rows(self._team, groups, scores)
+
+    def pair_gradients(
+        self,
+        groups: Groups,
+        pairs: Pairs,
+        standings: Standings,
+        room: Lineup,
+        scores: Array,
+        key: int,
+        stats: Array,
+    ) -> None:
+        self._team.run(ranking.pair_gradients, groups, pairs, standings, room, scores, np.uint64(key), stats)
+
+    def count_wins(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
+        out = np.empty_like(scores)
+        self._team.run(ranking.count_wins, groups, scores, out)
+        return out
+
+    def sigmoid(self, values: np.ndarray) -> np.ndarray:
+        out = np.empty_like(values)
+        gradients.compute_sigmoids(values, out)
+        return out
 
     def probabilities(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         n_outputs, n_rows = scores.shape

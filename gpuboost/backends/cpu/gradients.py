@@ -19,6 +19,18 @@ def to_stat(value: float) -> np.float32:
 
 
 @internal
+def store_pairs(
+    gradients: np.ndarray, hessians: np.ndarray, weights: np.ndarray, n_rows: int, pairs: np.ndarray
+) -> None:
+    use_widest_vectors()
+    for i in range(len(weights)):
+        gradients[i] *= weights[i]
+        hessians[i] *= weights[i]
+    for i in range(n_rows):
+        pairs[at(2 * i)], pairs[at(2 * i + 1)] = to_stat(gradients[i]), to_stat(hessians[i])
+
+
+@internal
 def _softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> None:
     """Put the class probabilities of a block of rows in the first rows of `out`, which has two to spare."""
     use_widest_vectors()
@@ -65,12 +77,7 @@ def _gradient_block(
         else:
             for i in range(n_rows):
                 gradients[i], hessians[i] = scores[i] - labels[i], 1.0
-        for i in range(len(weights)):
-            gradients[i] *= weights[i]
-            hessians[i] *= weights[i]
-        pairs = stats[k, 2 * begin :]
-        for i in range(n_rows):
-            pairs[at(2 * i)], pairs[at(2 * i + 1)] = to_stat(gradients[i]), to_stat(hessians[i])
+        store_pairs(gradients, hessians, weights, n_rows, stats[k, 2 * begin :])
 
 
 @compiled
@@ -107,7 +114,15 @@ def compute_probabilities(
 
 
 @compiled
+def compute_sigmoids(values: np.ndarray, out: np.ndarray) -> None:
+    use_widest_vectors()
+    for i in range(len(values)):
+        out[i] = sigmoid_pair(values[i])[1]
+
+
+@compiled
 def compute_logs(values: np.ndarray, out: np.ndarray) -> None:
+    use_widest_vectors()
     for i in range(len(values)):
         out[i] = log(values[i])
 

@@ -1,4 +1,4 @@
-"""Sorting the keys of a node's rows. The twin of kernels/ordering.cuh. Equal keys come in any order."""
+"""Sorting the keys of a node's rows. The twin of kernels/ordering.cuh. Equal keys keep their order."""
 
 from typing import Any
 

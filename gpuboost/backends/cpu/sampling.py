@@ -23,7 +23,7 @@ def mix(key: int, counter: int) -> int:
 
 
 @inlined
-def _below(random: int, limit: int) -> int:
+def below(random: int, limit: int) -> int:
     return int64(((random >> uint64(32)) * uint64(limit)) >> uint64(32))
 
 
@@ -37,11 +37,11 @@ def _draw(place: int, n: int, n_drawn: int, key: int) -> int:
         return place
     for turn in range(_SHUFFLE_ROUNDS):
         random = mix(key, turn)
-        partner = _below(random, n) - place
+        partner = below(random, n) - place
         partner += n if partner < 0 else 0
         if mix(random, max(place, partner)) & uint64(1):
             place = partner
-    place = (place + _below(mix(key, _SHUFFLE_ROUNDS), n)) % n
+    place = (place + below(mix(key, _SHUFFLE_ROUNDS), n)) % n
     return place if place < n_drawn else -1
 
 
@@ -69,7 +69,7 @@ def priority_of(feature: int, node_key: int, rules: Rules) -> int:
 def first_draw(node_key: int, modulus: int) -> tuple[int, int]:
     """A start and a stride. Modulo a prime, they visit every feature, and any two draws are independent."""
     random = mix(node_key, _NODE_STREAM)
-    return _below(random, modulus), 1 + _below(random << uint64(32), modulus - 1)
+    return below(random, modulus), 1 + below(random << uint64(32), modulus - 1)
 
 
 @internal

@@ -6,15 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, histogram, predict, runtime
+from gpuboost.backends.cuda import binning, histogram, predict, ranking, runtime
 from gpuboost.backends.cuda.finder import CudaFinder
-from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.cuda.launch import WARP, Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.memory import DeviceMemoryError, format_bytes
 from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.ranking import Groups, Lineup, Pairs, Standings
 from gpuboost.backends.twigs import TwigRules
 
 
@@ -97,12 +99,40 @@ class CudaBackend(Backend):
         fields = (self.upload(field) if isinstance(field, np.ndarray) else field for field in trees)
         predict.walk(self._gpu, table, PackedTrees._make(fields), out)
 
-    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array) -> None:
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
         n_outputs, n_rows = targets.scores.shape
-        shape = self._gpu.shape_for(n_rows)
+        shape, knobs = self._gpu.shape_for(n_rows), self.xp.empty(0) if knobs is None else knobs
         self._gpu.launch(
-            "gradients.compute_gradients", Variant(), shape, loss, targets, stats, n_rows, n_outputs
+            "gradients.compute_gradients", Variant(), shape, loss, targets, knobs, stats, n_rows, n_outputs
         )
+
+    def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> Array:
+        n_rows = len(targets.labels)
+        out = self.xp.empty(-(-n_rows // BLOCK_ROWS), np.float64)
+        shape = self._gpu.shape_for(len(out) * WARP)
+        self._gpu.launch("measures.total_blocks", Variant(), shape, measure, parameter, targets, out, n_rows)
+        return out
+
+    def rank_rows(self, groups: Groups, scores: Array) -> Array:
+        return ranking.rank_rows(self._gpu, groups, scores)
+
+    def pair_gradients(
+        self,
+        groups: Groups,
+        pairs: Pairs,
+        standings: Standings,
+        room: Lineup,
+        scores: Array,
+        key: int,
+        stats: Array,
+    ) -> None:
+        ranking.pair_gradients(self._gpu, groups, pairs, standings, room, scores, key, stats)
+
+    def count_wins(self, groups: Groups, scores: Array) -> Array:
+        return ranking.count_wins(self._gpu, groups, scores)
+
+    def sigmoid(self, values: Array) -> Array:
+        return self._of_each("gradients.compute_sigmoids", values)
 
     def probabilities(self, loss: Loss, scores: Array) -> Array:
         n_outputs, n_rows = scores.shape

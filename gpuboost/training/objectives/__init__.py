@@ -1,9 +1,10 @@
 """What boosting minimises, under XGBoost's names."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from gpuboost.training.objectives import classification, regression
+from gpuboost.training.objectives import classification, log_link, ranking, regression
 from gpuboost.training.objectives.base import Fill, Objective
 from gpuboost.training.objectives.params import OBJECTIVE_PARAMETERS, ObjectiveParams
 from gpuboost.training.params import check_name
@@ -12,15 +13,37 @@ __all__ = ["OBJECTIVE_PARAMETERS", "Fill", "Objective", "make_objective"]
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
+    "reg:squaredlogerror": regression.SquaredLogError,
+    "reg:squaredlog1perror": regression.SquaredErrorOfLogs,
+    "reg:pseudohubererror": regression.PseudoHuber,
+    "reg:absoluteerror": regression.AbsoluteError,
+    "reg:quantileerror": regression.Quantiles,
+    "reg:tweedie": log_link.Tweedie,
+    "reg:gamma": log_link.Gamma,
+    "count:poisson": log_link.Poisson,
+    "reg:logistic": classification.LogisticRegression,
     "binary:logistic": classification.Logistic,
+    "binary:logitraw": classification.LogOdds,
+    "binary:hinge": classification.Hinge,
     "multi:softprob": classification.Softmax,
     "multi:softmax": classification.LikeliestClass,
+    "rank:pairwise": ranking.Pairwise,
+    "rank:ndcg": ranking.Ndcg,
+    "rank:map": ranking.AveragePrecision,
 }
 _NOT_BUILT = ("survival:cox", "survival:aft", "reg:expectileerror", "reg:normal")
+# How the names of the objectives that read a parameter start. Metrics read the other parameters too.
+_READ_ONLY_BY = {"tweedie_variance_power": "reg:tweedie"}
+_READ_ONLY_BY |= {name: "rank:" for name in OBJECTIVE_PARAMETERS if name.startswith("lambdarank_")}
 
 
 def make_objective(params: Mapping[str, Any], n_targets: int = 1) -> Objective:
     """The objective that `params` name and configure, for labels of `n_targets` columns."""
     checked = ObjectiveParams.checked(params)
     check_name("objective", checked.objective, list(_OBJECTIVES), _NOT_BUILT)
+    for name, prefix in _READ_ONLY_BY.items():
+        if getattr(checked, name) != getattr(ObjectiveParams, name) and not checked.objective.startswith(
+            prefix
+        ):
+            warnings.warn(f"{name} has no effect under objective {checked.objective!r}.", stacklevel=2)
     return _OBJECTIVES[checked.objective](checked, n_targets)

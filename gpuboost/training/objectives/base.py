@@ -1,8 +1,8 @@
 """What all objectives share. The derivatives themselves are in each backend, selected by `loss`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from gpuboost.training.params import check_number
 Fill: TypeAlias = Callable[[Array, Array, int], None]
 
 
+class Column(NamedTuple):
+    labels: Array  # (n_rows,)
+    weights: Array
+
+
 class Objective(ABC):
     """What boosting minimises. Raw scores are (n_outputs, n_rows) float64 arrays of a backend."""
 
@@ -25,12 +30,18 @@ class Objective(ABC):
     default_max_delta_step = 0.0
     gradient_bits = 126  # a smaller unweighted gradient than 2 ** -gradient_bits is as good as zero
     takes_several_targets = True
+    takes_scale_pos_weight = False
     base_score_range = "(-inf, inf)"
 
     def __init__(self, params: ObjectiveParams, n_targets: int) -> None:
         self.name, self.params, self.n_targets = params.objective, params, n_targets
         if n_targets > 1 and not self.takes_several_targets:
             raise ValueError(f"objective {self.name!r} takes one label per row, but y has {n_targets}.")
+        if params.scale_pos_weight != 1 and not self.takes_scale_pos_weight:
+            raise ValueError(
+                f"scale_pos_weight={params.scale_pos_weight} has no meaning under {self.name}, only under "
+                "the logistic objectives. Give the rows weights instead."
+            )
         self.n_outputs = self._count_outputs()
 
     def _count_outputs(self) -> int:
@@ -44,6 +55,11 @@ class Objective(ABC):
     @property
     @abstractmethod
     def default_metric(self) -> str: ...
+
+    @property
+    def knob(self) -> float:
+        """The first of the numbers that tune the loss."""
+        return 0.0
 
     @property
     def domain(self) -> Domain:
@@ -60,17 +76,17 @@ class Objective(ABC):
 
     def training_weights(self, dataset: Dataset) -> np.ndarray | None:
         """The rows' weights in training. The methods below take a dataset that has these."""
-        if self.params.scale_pos_weight != 1:
-            raise ValueError(
-                f"scale_pos_weight={self.params.scale_pos_weight} has no meaning under {self.name}, only "
-                "under the logistic objectives. Give the rows weights instead."
-            )
         return dataset.weights
+
+    def _columns(self, dataset: Dataset) -> list[Column]:
+        """What each target is fitted to."""
+        return [Column(labels, dataset.weights) for labels in label_columns(dataset)]
 
     def base_scores(self, dataset: Dataset, given: Any) -> np.ndarray:
         """The raw scores to start from: those of the user's `base_score`, or else the best constants."""
         if given is None:
-            return np.full(self.n_outputs, self._best_scores(dataset), np.float64)
+            best = [self._best_score(*column) for column in self._columns(dataset)]
+            return np.full(self.n_outputs, np.hstack(best), np.float64)
         values = list(given) if np.ndim(given) == 1 else [given]
         if len(values) not in (1, self.n_outputs):
             raise ValueError(
@@ -87,8 +103,8 @@ class Objective(ABC):
         return base_score
 
     @abstractmethod
-    def _best_scores(self, dataset: Dataset) -> Any:
-        """One raw score for each output, or one for all."""
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float | np.ndarray:
+        """The raw score to start one target from, or one for each of its outputs."""
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
         """About the most that an unweighted gradient of the first round can be."""
@@ -96,15 +112,13 @@ class Objective(ABC):
 
     def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
         """Put what the gradients need on the device, once."""
-        labels = backend.upload(label_columns(dataset))
-        weights = upload_weights(backend, dataset.weights)
+        columns = upload_columns(backend, self._columns(dataset))
+        knobs, width = backend.upload(np.array([self.knob, 0.0])), self.n_outputs // self.n_targets
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
-            if self.n_targets == 1:
-                return backend.compute_gradients(self.loss, Targets(labels[0], weights, scores), stats)
-            for k in range(self.n_targets):
-                targets = Targets(labels[k], weights, scores[k : k + 1])
-                backend.compute_gradients(self.loss, targets, stats[k : k + 1])
+            for index, column in enumerate(columns):
+                own = slice(index * width, (index + 1) * width)
+                backend.compute_gradients(self.loss, Targets(*column, scores[own]), stats[own], knobs)
 
         return fill
 
@@ -117,10 +131,26 @@ class Objective(ABC):
         """Raw scores on the scale of the labels, in the same shape."""
         return scores
 
+    def probabilities(self, backend: Backend, scores: Array) -> Array:
+        """`linked`, for those who will read the result as probabilities."""
+        return self.linked(backend, scores)
+
     def class_probabilities(self, backend: Backend, scores: Array) -> Array:
         """(n_rows, n_classes); with several targets, the probability of each."""
-        values = self.linked(backend, scores)
+        values = self.probabilities(backend, scores)
         return (backend.xp.concatenate([1.0 - values, values]) if len(values) == 1 else values).T
+
+
+def of_each(function: Callable[[Array], Array], scores: Array) -> Array:
+    """A backend's function of 1-D arrays, applied to raw scores."""
+    return function(scores.ravel()).reshape(scores.shape)
+
+
+def upload_columns(backend: Backend, columns: Sequence[Column]) -> list[Column]:
+    """The columns on the device. Those that share their weights still do."""
+    distinct = {id(column.weights): column.weights for column in columns}
+    weights = {key: upload_weights(backend, each) for key, each in distinct.items()}
+    return [Column(backend.upload(column.labels), weights[id(column.weights)]) for column in columns]
 
 
 def upload_weights(backend: Backend, weights: np.ndarray | None) -> Array:

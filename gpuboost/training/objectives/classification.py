@@ -6,9 +6,10 @@ from scipy.special import expit
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Objective
+from gpuboost.training.objectives.base import Column, Objective, of_each
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, log_odds
-from gpuboost.training.objectives.labels import PROBABILITY, Domain, classes, label_columns
+from gpuboost.training.objectives.labels import BINARY, PROBABILITY, Domain, classes
+from gpuboost.training.sums import weighted_mean
 
 _PROBABILITY_BITS = 18
 
@@ -16,12 +17,17 @@ _PROBABILITY_BITS = 18
 class Logistic(Objective):
     loss, default_metric, domain = Loss.LOGISTIC, "logloss", PROBABILITY
     gradient_bits, base_score_range = _PROBABILITY_BITS, "(0, 1)"
+    takes_scale_pos_weight = True
 
-    def training_weights(self, dataset: Dataset) -> np.ndarray | None:
-        if self.params.scale_pos_weight == 1:
-            return dataset.weights
-        scales = np.where(dataset.labels == 1, self.params.scale_pos_weight, 1.0)
-        return scales if dataset.weights is None else scales * dataset.weights
+    def _columns(self, dataset: Dataset) -> list[Column]:
+        scale, columns = self.params.scale_pos_weight, super()._columns(dataset)
+        if scale == 1:
+            return columns
+        weights = 1.0 if dataset.weights is None else dataset.weights
+        return [Column(labels, np.where(labels == 1, scale, 1.0) * weights) for labels, _ in columns]
+
+    def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
+        return max(1.0, self.params.scale_pos_weight)
 
     def given_base_score(self, base_scores: np.ndarray) -> np.ndarray:
         return expit(base_scores)
@@ -29,16 +35,48 @@ class Logistic(Objective):
     def _to_score(self, base_score: float) -> float:
         return log_odds(base_score, 1 - base_score)
 
-    def _best_scores(self, dataset: Dataset) -> list[float]:
-        return [label_log_odds(labels, dataset.weights) for labels in label_columns(dataset)]
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        return label_log_odds(labels, weights)
 
     def linked(self, backend: Backend, scores: Array) -> Array:
-        return backend.probabilities(self.loss, scores.reshape(1, -1))[:, 1].reshape(scores.shape)
+        return of_each(backend.sigmoid, scores)
 
     def class_probabilities(self, backend: Backend, scores: Array) -> Array:
         if len(scores) == 1:
             return backend.probabilities(self.loss, scores)
         return super().class_probabilities(backend, scores)
+
+
+class LogisticRegression(Logistic):
+    default_metric = "rmse"
+
+
+class LogOdds(Logistic):
+    """Its predictions, and its `base_score`, are raw scores."""
+
+    base_score_range = Objective.base_score_range
+
+    def given_base_score(self, base_scores: np.ndarray) -> np.ndarray:
+        return base_scores
+
+    def _to_score(self, base_score: float) -> float:
+        return base_score
+
+    def linked(self, backend: Backend, scores: Array) -> Array:
+        return scores
+
+    def probabilities(self, backend: Backend, scores: Array) -> Array:
+        return super().linked(backend, scores)
+
+
+class Hinge(Objective):
+    loss, default_metric, domain = Loss.HINGE, "error", BINARY
+
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        return float(np.sign(weighted_mean(2 * labels - 1, weights)))
+
+    def linked(self, backend: Backend, scores: Array) -> Array:
+        return (scores > 0).astype(np.float64)
 
 
 class Softmax(Objective):
@@ -54,8 +92,8 @@ class Softmax(Objective):
     def domain(self) -> Domain:
         return classes(self.n_outputs)
 
-    def _best_scores(self, dataset: Dataset) -> np.ndarray:
-        return class_scores(dataset.labels.ravel(), dataset.weights, self.n_outputs)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return class_scores(labels, weights, self.n_outputs)
 
     def linked(self, backend: Backend, scores: Array) -> Array:
         return self.class_probabilities(backend, scores).T

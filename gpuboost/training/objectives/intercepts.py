@@ -1,5 +1,7 @@
 """The best constant predictions, with the same bits on any machine."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpuboost.backends import open_backend
@@ -12,6 +14,23 @@ def host_log(values: np.ndarray) -> np.ndarray:
     # NumPy's logarithm differs in the last bit from one machine to another.
     with open_backend("cpu", n_jobs=1, n_cells=len(values)) as backend:
         return backend.log(np.ascontiguousarray(values, np.float64))
+
+
+def host_exp(values: np.ndarray) -> np.ndarray:
+    with open_backend("cpu", n_jobs=1, n_cells=len(values)) as backend:
+        return backend.exp(np.ascontiguousarray(values, np.float64))
+
+
+def label_quantiles(labels: np.ndarray, weights: np.ndarray | None, levels: Sequence[float]) -> np.ndarray:
+    """For each level, the lowest label at or below which that share of the weight lies."""
+    if weights is None:
+        ordered, running = np.sort(labels), np.arange(1, len(labels) + 1)
+    else:
+        order = labels.argsort()
+        ordered, running = labels[order], to_fixed_point(weights)[0][order].cumsum()
+    # Where a level falls between two rows, its rounding picks one. XGBoost's levels are float32.
+    shares = np.array(levels, np.float32).astype(np.float64)
+    return ordered[np.searchsorted(running, shares * running[-1])] + 0.0
 
 
 def mean_label(labels: np.ndarray, weights: np.ndarray | None) -> float:

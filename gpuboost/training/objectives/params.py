@@ -29,7 +29,7 @@ class ObjectiveParams(Checked):
     objective: str = "reg:squarederror"
     num_class: int = number(0, "[0, 2147483647]", Integral)
     scale_pos_weight: float = number(1.0, "(0, inf)")
-    huber_slope: float = number(1.0, "[1e-30, 1e30]")
+    huber_slope: float = number(1.0, "[1e-12, 1e30]")
     quantile_alpha: tuple[float, ...] = field(default=(), metadata={"check": _check_quantiles})
     tweedie_variance_power: float = number(1.5, "[1, 2)")
     lambdarank_pair_method: str = choice("topk", "mean")
@@ -39,6 +39,11 @@ class ObjectiveParams(Checked):
     lambdarank_unbiased: bool = _switch(False)
     ndcg_exp_gain: bool = _switch(True)
     random_state: Any = None
+
+    def quantiles(self, user: str) -> tuple[float, ...]:
+        if not self.quantile_alpha:
+            raise ValueError(f"{user} needs quantile_alpha, such as 0.9 or [0.1, 0.5, 0.9].")
+        return self.quantile_alpha
 
 
 OBJECTIVE_PARAMETERS = tuple(spec.name for spec in fields(ObjectiveParams))

@@ -1,24 +1,129 @@
-"""Objectives for labels that are quantities."""
+"""Objectives for labels that are quantities of either sign."""
 
 import numpy as np
 
-from gpuboost.backends.layout import Loss
+from gpuboost.backends import Backend
+from gpuboost.backends.layout import Array, Loss, Targets
+from gpuboost.backends.measures import Measure
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Objective
-from gpuboost.training.objectives.intercepts import mean_label
-from gpuboost.training.objectives.labels import label_columns
+from gpuboost.training.objectives.base import Column, Fill, Objective, of_each, upload_columns
+from gpuboost.training.objectives.intercepts import host_exp, host_log, label_quantiles, mean_label
+from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE
+from gpuboost.training.sums import fixed_sum
 
 
-class SquaredError(Objective):
+class _OfResiduals(Objective):
+    def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
+        lowest, highest = np.array([(y.min(), y.max()) for y, _ in self._columns(dataset)]).T
+        return float(np.maximum(highest - base_scores, base_scores - lowest).max())
+
+
+class SquaredError(_OfResiduals):
     loss, default_metric = Loss.SQUARED_ERROR, "rmse"
 
     def _count_outputs(self) -> int:
         # This is also the objective beside a custom one, which may be for classes.
-        return max(self.n_targets, self.params.num_class)
+        return max(self.params.num_class, 1) if self.n_targets == 1 else super()._count_outputs()
 
-    def _best_scores(self, dataset: Dataset) -> list[float]:
-        return [mean_label(labels, dataset.weights) for labels in label_columns(dataset)]
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        return mean_label(labels, weights)
+
+    def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
+        super()._count_outputs()  # without a custom objective, it refuses num_class as the others do
+        return super().gradients(backend, dataset)
+
+
+class SquaredLogError(_OfResiduals):
+    loss, default_metric, domain = Loss.SQUARED_LOG, "rmsle", ABOVE_MINUS_ONE
+    base_score_range = "(-1, inf)"
+
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        return host_exp(np.array([mean_label(host_log(1 + labels), weights)]))[0] - 1
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
-        labels = label_columns(dataset)
-        return float(np.maximum(labels.max(axis=1) - base_scores, base_scores - labels.min(axis=1)).max())
+        return min(1.0, super().gradient_size(dataset, base_scores))
+
+
+class SquaredErrorOfLogs(_OfResiduals):
+    """Its raw scores are log(1 + prediction)."""
+
+    loss, default_metric, domain = Loss.SQUARED_ERROR, "rmsle", ABOVE_MINUS_ONE
+    base_score_range = "(-1, inf)"
+
+    def _columns(self, dataset: Dataset) -> list[Column]:
+        return [Column(host_log(1 + labels), weights) for labels, weights in super()._columns(dataset)]
+
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        return mean_label(labels, weights)
+
+    def _to_score(self, base_score: float) -> float:
+        return host_log(np.array([1 + base_score]))[0]
+
+    def given_base_score(self, base_scores: np.ndarray) -> np.ndarray:
+        return np.expm1(base_scores)
+
+    def linked(self, backend: Backend, scores: Array) -> Array:
+        return of_each(backend.exp, scores) - 1.0
+
+
+class PseudoHuber(_OfResiduals):
+    loss, default_metric = Loss.PSEUDO_HUBER, "mphe"
+
+    @property
+    def knob(self) -> float:
+        return self.params.huber_slope
+
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        """As in XGBoost, one step from 0."""
+        hessians = self.knob / np.sqrt(self.knob * self.knob + labels * labels)
+        return mean_label(labels, hessians if weights is None else hessians * weights)
+
+    def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
+        return min(self.knob, super().gradient_size(dataset, base_scores))
+
+
+class _Smoothed(_OfResiduals):
+    """A loss whose corner is rounded. The rounding shrinks each round with the spread of the residuals."""
+
+    levels: tuple[float, ...]  # the quantiles of each target
+
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return label_quantiles(labels, weights, self.levels)
+
+    def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
+        columns = upload_columns(backend, self._columns(dataset))
+        all_knobs = [backend.upload(np.array([0.0, level])) for level in self.levels]
+        outputs = [(column, knobs) for column in columns for knobs in all_knobs]
+        all_weight = float(len(dataset.labels)) if dataset.weights is None else fixed_sum(dataset.weights)
+
+        def fill(scores: Array, stats: Array, round_index: int) -> None:
+            for k, (column, knobs) in enumerate(outputs):
+                root = (
+                    backend.total_error(Measure.ROOT_ABSOLUTE, 0.0, Targets(*column, scores[k])) / all_weight
+                )
+                knobs[:1] = root * root
+                backend.compute_gradients(
+                    self.loss, Targets(*column, scores[k : k + 1]), stats[k : k + 1], knobs
+                )
+
+        return fill
+
+
+class AbsoluteError(_Smoothed):
+    loss, default_metric, levels = Loss.PSEUDO_HUBER, "mae", (0.5,)
+
+
+class Quantiles(_Smoothed):
+    loss, default_metric, takes_several_targets = Loss.QUANTILE, "quantile", False
+
+    def _count_outputs(self) -> int:
+        self.levels = self.params.quantiles(f"objective {self.name!r}")
+        return super()._count_outputs() * len(self.levels)
+
+    def linked(self, backend: Backend, scores: Array) -> Array:
+        """Each row's quantiles are sorted, so that they never cross."""
+        if len(scores) == 1:
+            return scores
+        by_row = scores.T.copy()
+        by_row.sort(axis=1)
+        return by_row.T

@@ -1,0 +1,218 @@
+"""Ranking the rows of each group, and LambdaRank's gradients. The twin of kernels/ranking.cu.
+
+A task takes the groups that start in its block of rows. It works on each at the start of its own stretch of
+the scratch arrays, which therefore stays in the cache.
+"""
+
+import numpy as np
+
+from gpuboost.backends.cpu.arithmetic import exp, log, nearest_integer
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
+from gpuboost.backends.cpu.gradients import to_stat
+from gpuboost.backends.cpu.ordering import LANES, N_COUNTS, sort_keys
+from gpuboost.backends.cpu.sampling import below, mix
+from gpuboost.backends.cpu.team import Team, parallel_for
+from gpuboost.backends.ranking import ROW_BITS, Groups, Lineup, Pairs, Standings
+
+_BLOCK_ROWS = 2048
+_ROW_MASK = 2**ROW_BITS - 1
+_TOP_LOG_ODDS = 600.0  # of a group's best row, which leaves room for scores up to 1,300 below it
+_LOG2_E = 1.4426950408889634
+
+
+@inlined
+def _count_tasks(groups: Groups) -> int:
+    return -(-len(groups.of_row) // _BLOCK_ROWS)
+
+
+@inlined
+def _first_group(groups: Groups, task: int) -> int:
+    return groups.of_row[min(task * _BLOCK_ROWS, len(groups.of_row)) - 1] + 1 if task else 0
+
+
+@internal
+def _rank_block(
+    task: int,
+    worker: int,
+    groups: Groups,
+    scores: np.ndarray,
+    ranked: np.ndarray,
+    room: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    first = _first_group(groups, task)
+    offset = 4 * (groups.starts[first] + LANES * task)
+    for group in range(first, _first_group(groups, task + 1)):
+        begin = groups.starts[group]
+        n = groups.starts[group + 1] - begin
+        layers = room[offset : offset + 4 * (n + LANES)].reshape(2, 2, n + LANES)
+        keys, order = layers[0], layers[1]
+        for i in range(n):
+            bits = np.float32(to_stat(scores[at(begin + i)])).view(np.int32)
+            keys[0, i] = bits & 0x7FFFFFFF if bits < 0 else -bits
+        layer = sort_keys(keys, order, n, counts[worker])
+        for i in range(n):
+            ranked[at(begin + i)] = (int64(keys[layer, i]) << ROW_BITS) + begin + order[layer, i]
+
+
+@compiled
+def _rank(
+    board: np.ndarray,
+    groups: Groups,
+    scores: np.ndarray,
+    out: np.ndarray,
+    room: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    parallel_for(board, _count_tasks(groups), _rank_block, (groups, scores, out, room, counts))
+
+
+def rank_rows(team: Team, groups: Groups, scores: np.ndarray) -> np.ndarray:
+    ranked = np.empty(len(scores), np.int64)
+    room = np.empty(4 * (len(scores) + LANES * (len(scores) // _BLOCK_ROWS + 1)), np.int32)
+    team.run(_rank, groups, scores, ranked, room, np.empty((team.size, N_COUNTS + LANES), np.int32))
+    return ranked
+
+
+@inlined
+def _add_pair(
+    lineup: Lineup, earlier: tuple[float, float, float], j: int, worth: float, damping: tuple[float, float]
+) -> tuple[int, int]:
+    """Add a pair to the later place `j`, and return the gradient and hessian that it gave that place."""
+    score, odds, gain = earlier
+    gain_gap = gain - lineup.gains[j]
+    change = min(abs(gain_gap), 1.0) * worth
+    divisor = abs(score - lineup.scores[j]) * damping[0] + damping[1]
+    reciprocal = 1.0 / ((odds + lineup.odds[j]) * divisor)
+    of_earlier, of_later = odds * reciprocal, lineup.odds[j] * reciprocal
+    gradient = nearest_integer((of_later if gain_gap > 0.0 else -of_earlier) * change)
+    hessian = nearest_integer(of_earlier * divisor * of_later * (2.0 * change))
+    lineup.gradients[j] += gradient
+    lineup.hessians[j] += hessian
+    return gradient, hessian
+
+
+@internal
+def _add_top_pairs(
+    lineup: Lineup, standings: Standings, n_top: int, scale: float, damping: tuple[float, float]
+) -> int:
+    """Returns the sum of the sizes of the pairs' gradients."""
+    use_widest_vectors()
+    n, total = len(standings.ranked), 0
+    for i in range(min(n_top, n - 1)):
+        earlier, worth = (lineup.scores[i], lineup.odds[i], lineup.gains[i]), standings.as_earlier[i]
+        gradients = hessians = 0
+        for later in range(n - i - 1):
+            j = at(i + 1 + later)
+            gradient, hessian = _add_pair(
+                lineup, earlier, j, abs(worth - standings.as_later[j]) * scale, damping
+            )
+            gradients, hessians, total = gradients + gradient, hessians + hessian, total + abs(gradient)
+        lineup.gradients[i] -= gradients
+        lineup.hessians[i] += hessians
+    return total
+
+
+@internal
+def _add_sampled_pairs(
+    lineup: Lineup,
+    standings: Standings,
+    pairs: Pairs,
+    begin: int,
+    key: int,
+    scale: float,
+    damping: tuple[float, float],
+) -> None:
+    n = len(standings.ranked)
+    for place in range(n):
+        lineup.places[at((standings.ranked[place] & _ROW_MASK) - begin)] = place
+    for own in range(n):
+        row = at(begin + own)
+        n_peers, row_key = pairs.peers_end[row] - pairs.peers_begin[row], mix(key, begin + own)
+        for draw in range(pairs.n_pairs if n_peers < n else 0):
+            index = begin + below(mix(row_key, draw), n - n_peers)
+            other = at(pairs.by_label[at(index + n_peers * (index >= pairs.peers_begin[row]))] - begin)
+            i = at(min(lineup.places[own], lineup.places[other]))
+            j = at(max(lineup.places[own], lineup.places[other]))
+            worth = abs(standings.as_earlier[i] - standings.as_later[j]) * scale
+            earlier = lineup.scores[i], lineup.odds[i], lineup.gains[i]
+            gradient, hessian = _add_pair(lineup, earlier, j, worth, damping)
+            lineup.gradients[i] -= gradient
+            lineup.hessians[i] += hessian
+
+
+@internal
+def _line_up(lineup: Lineup, ranked: np.ndarray, scores: np.ndarray, gains: np.ndarray) -> None:
+    use_widest_vectors()
+    for i in range(len(ranked)):
+        row = at(ranked[i] & _ROW_MASK)
+        lineup.scores[i], lineup.gains[i] = scores[row], gains[row]
+    best = lineup.scores[0]
+    for i in range(len(ranked)):
+        lineup.odds[i] = exp(min(lineup.scores[i] - best, 1.0) + _TOP_LOG_ODDS)
+        lineup.gradients[i] = lineup.hessians[i] = 0
+
+
+@internal
+def _gradient_block(
+    task: int,
+    worker: int,
+    groups: Groups,
+    pairs: Pairs,
+    everyone: Standings,
+    room: Lineup,
+    scores: np.ndarray,
+    key: int,
+    stats: np.ndarray,
+) -> None:
+    first = _first_group(groups, task)
+    own = slice(groups.starts[first], None)
+    lineup = Lineup(room[0][own], room[1][own], room[2][own], room[3][own], room[4][own], room[5][own])
+    for group in range(first, _first_group(groups, task + 1)):
+        begin, end, scale = groups.starts[group], groups.starts[group + 1], pairs.scales[group]
+        ranked = everyone.ranked[begin:end]
+        standings = Standings(ranked, everyone.as_earlier[begin:end], everyone.as_later[begin:end])
+        _line_up(lineup, ranked, scores, pairs.gains)
+        all_tie = ranked[0] >> ROW_BITS == ranked[-1] >> ROW_BITS
+        damping = (1.0, 0.01) if pairs.damps_gaps and not all_tie else (0.0, 1.0)
+        factor = pairs.weights[group] / scale
+        if len(pairs.by_label):
+            _add_sampled_pairs(lineup, standings, pairs, begin, key, scale, damping)
+        else:
+            successor = 1.0 + 2.0 * _add_top_pairs(lineup, standings, pairs.n_pairs, scale, damping) / scale
+            if pairs.damps_groups and successor > 1.0:
+                factor *= log(successor) * _LOG2_E / (successor - 1.0)
+        for i in range(end - begin):
+            row = at(ranked[i] & _ROW_MASK)
+            stats[row, 0] = to_stat(lineup.gradients[i] * factor)
+            stats[row, 1] = to_stat(lineup.hessians[i] * factor)
+
+
+@compiled
+def pair_gradients(
+    board: np.ndarray,
+    groups: Groups,
+    pairs: Pairs,
+    standings: Standings,
+    room: Lineup,
+    scores: np.ndarray,
+    key: int,
+    stats: np.ndarray,
+) -> None:
+    arguments = (groups, pairs, standings, room, scores, key, stats)
+    parallel_for(board, _count_tasks(groups), _gradient_block, arguments)
+
+
+@internal
+def _count_block(task: int, worker: int, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
+    use_widest_vectors()
+    for row in range(task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, len(out))):
+        later, own, halves = scores[row + 1 : groups.starts[groups.of_row[row] + 1]], scores[row], 0
+        for i in range(len(later)):
+            halves += int64(own > later[i]) + int64(own >= later[i])
+        out[row] = 0.5 * halves
+
+
+@compiled
+def count_wins(board: np.ndarray, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
+    parallel_for(board, _count_tasks(groups), _count_block, (groups, scores, out))

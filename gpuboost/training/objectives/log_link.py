@@ -1,0 +1,49 @@
+"""Objectives whose raw score is the logarithm of a mean: Tweedie's family, with its two ends."""
+
+import numpy as np
+
+from gpuboost.backends import Backend
+from gpuboost.backends.layout import Array, Loss
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.objectives.base import Objective, of_each
+from gpuboost.training.objectives.intercepts import host_exp, host_log, mean_label
+from gpuboost.training.objectives.labels import NOT_NEGATIVE, POSITIVE, label_columns
+
+_MEAN_OF_ZEROS = 1e-6
+
+
+class Tweedie(Objective):
+    loss, domain, base_score_range = Loss.TWEEDIE, NOT_NEGATIVE, "[1e-30, 1e30]"
+
+    @property
+    def knob(self) -> float:
+        return self.params.tweedie_variance_power
+
+    @property
+    def default_metric(self) -> str:
+        return f"tweedie-nloglik@{self.knob:g}"
+
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+        return self._to_score(mean_label(labels, weights) or _MEAN_OF_ZEROS)
+
+    def _to_score(self, base_score: float) -> float:
+        return host_log(np.array([base_score]))[0]
+
+    def given_base_score(self, base_scores: np.ndarray) -> np.ndarray:
+        return np.exp(base_scores)
+
+    def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
+        largest = np.maximum(label_columns(dataset).max(axis=1), host_exp(base_scores))
+        # A gain is about as large as a gradient here, not as its square.
+        return float(np.sqrt(largest * host_exp((1 - self.knob) * base_scores)).max())
+
+    def linked(self, backend: Backend, scores: Array) -> Array:
+        return of_each(backend.exp, scores)
+
+
+class Poisson(Tweedie):
+    knob, default_metric = 1.0, "poisson-nloglik"
+
+
+class Gamma(Tweedie):
+    knob, default_metric, domain = 2.0, "gamma-deviance", POSITIVE

@@ -1,0 +1,167 @@
+"""Metrics agree with XGBoost's and scikit-learn's, and have the same bits on both backends."""
+
+import numpy as np
+import pytest
+import xgboost
+from scipy.special import expit, softmax
+from sklearn import metrics
+
+from gpuboost.backends import open_backend
+from gpuboost.backends.layout import Targets
+from gpuboost.backends.measures import Measure
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.metrics import higher_is_better, make_metric
+from gpuboost.training.objectives import make_objective
+from tests.support import on_both
+from tests.test_objectives import make_rows
+
+N_ROWS = 1500
+GROUP_STARTS = np.cumsum([0, 1, 2, 3, 1, 40, 300, 33, *[8] * 140])
+LOGISTIC, SOFTMAX = {"objective": "binary:logistic"}, {"objective": "multi:softmax", "num_class": 3}
+RANKING = {"objective": "rank:pairwise"}
+QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.9]}
+# The metrics, the parameters, the kind of labels and the number of targets.
+FAMILIES = [
+    ("rmse mae mape", {}, "any", 2),
+    ("mphe", {"huber_slope": 2}, "any", 1),
+    ("quantile", QUANTILES, "any", 1),
+    ("rmse rmsle gamma-nloglik gamma-deviance", {"objective": "reg:gamma"}, "positive", 1),
+    ("poisson-nloglik tweedie-nloglik@1.30 tweedie-nloglik@1", {"objective": "count:poisson"}, "counts", 1),
+    ("logloss error error@0.5 error@0.7 auc aucpr rmse map ndcg@9", LOGISTIC, "binary", 1),
+    ("logloss error auc aucpr", LOGISTIC, "binary", 3),
+    ("logloss error auc aucpr", LOGISTIC, "shares", 1),
+    ("error auc", {"objective": "binary:hinge"}, "binary", 1),
+    ("error@0 auc", {"objective": "binary:logitraw"}, "binary", 1),
+    ("mlogloss merror auc aucpr", SOFTMAX, "classes", 1),
+    ("ndcg ndcg- ndcg@5 ndcg@5- auc", RANKING, "classes", 1),
+    ("ndcg@3", RANKING | {"ndcg_exp_gain": False}, "positive", 1),
+    ("map map- map@3 map@3- pre pre@4 aucpr", RANKING, "binary", 1),
+]
+CASES = [(name, *rest) for names, *rest in FAMILIES for name in names.split()]
+each_case = pytest.mark.parametrize(("name", "params", "kind", "n_targets"), CASES)
+pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated")
+
+
+def make_case(name, params, kind, n_targets, is_weighted):
+    """Rows, and scores that follow their labels and often tie."""
+    objective = make_objective(params, n_targets)
+    is_unweighable = name.startswith(("map", "ndcg")) and not objective.is_ranking
+    rows = make_rows(kind, n_targets, N_ROWS, is_weighted and not is_unweighable)
+    if objective.is_ranking:
+        weights = np.repeat(rows.weights[GROUP_STARTS[:-1]], np.diff(GROUP_STARTS)) if is_weighted else None
+        rows = rows._replace(weights=weights, group_starts=GROUP_STARTS)
+    return objective, rows, np.round(rows.table.T[: objective.n_outputs] * 16).astype(float, order="C") / 16
+
+
+def score(name, params, objective, rows, scores, device="cpu"):
+    with open_backend(device, 1, 10**9) as backend:
+        return make_metric(name, params).scorer(backend, objective, rows)(backend.upload(scores))
+
+
+@each_case
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_as_in_xgboost(name, params, kind, n_targets, is_weighted):
+    objective, rows, scores = make_case(name, params, kind, n_targets, is_weighted)
+    group = np.diff(GROUP_STARTS) if objective.is_ranking else None
+    weights = rows.weights[GROUP_STARTS[:-1]] if objective.is_ranking and is_weighted else rows.weights
+    matrix = xgboost.DMatrix(rows.table, rows.labels, weight=weights, base_margin=scores.T, group=group)
+    line = xgboost.train(params | {"eval_metric": name, "eta": 0, "nthread": 1}, matrix, 1).eval(matrix)
+    printed_name, expected = line.removeprefix("[0]\teval-").split(":")
+
+    assert make_metric(name, params).name == printed_name
+    assert score(name, params, objective, rows, scores) == pytest.approx(float(expected), rel=1e-5)
+
+
+@each_case
+def test_both_backends_give_the_same_bits_with_few_waits(emulator, name, params, kind, n_targets):
+    objective, rows, scores = make_case(name, params, kind, n_targets, is_weighted=True)
+    with open_backend("cuda", None, 10**9) as backend:
+        scorer, on_device = make_metric(name, params).scorer(backend, objective, rows), backend.upload(scores)
+        syncs = emulator.counts["syncs"]
+        assert scorer(on_device) == score(name, params, objective, rows, scores)
+        assert emulator.counts["syncs"] - syncs <= (2 if name.startswith("auc") else 1)
+
+
+@pytest.mark.parametrize("measure", Measure)
+def test_sums_have_the_same_bits_in_any_launch(cuda, measure):
+    columns = np.random.default_rng(0).random((3, 5000)) * np.array([[1], [1e3], [4]]) - [[0], [0], [2]]
+    on_both(lambda backend: backend.total_error(measure, 1.25, Targets(*map(backend.upload, columns))))
+
+
+def test_a_sum_of_many_blocks():
+    values = np.arange(1024**2 + 5000.0)
+    with open_backend("cpu", None, 10**9) as backend:
+        assert backend.total(values, values[:0]) == values.sum()
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "kind", "link", "reference", "options"),
+    [
+        ("rmse", {}, "any", np.ravel, metrics.root_mean_squared_error, {}),
+        ("mae", {}, "any", np.ravel, metrics.mean_absolute_error, {}),
+        ("mape", {}, "any", np.ravel, metrics.mean_absolute_percentage_error, {}),
+        ("quantile", {"quantile_alpha": 0.3}, "any", np.ravel, metrics.mean_pinball_loss, {"alpha": 0.3}),
+        ("rmsle", {"objective": "reg:gamma"}, "positive", np.exp, metrics.root_mean_squared_log_error, {}),
+        ("gamma-deviance", {"objective": "reg:gamma"}, "positive", np.exp, metrics.mean_gamma_deviance, {}),
+        ("logloss", LOGISTIC, "binary", expit, metrics.log_loss, {}),
+        ("logloss", {"objective": "binary:logitraw"}, "binary", expit, metrics.log_loss, {}),
+        ("error@0.6", LOGISTIC, "binary", lambda s: expit(s) > 0.6, metrics.zero_one_loss, {}),
+        ("auc", LOGISTIC, "binary", expit, metrics.roc_auc_score, {}),
+        ("mlogloss", SOFTMAX, "classes", lambda s: softmax(s, axis=0), metrics.log_loss, {}),
+        ("merror", SOFTMAX, "classes", lambda s: s.argmax(axis=0), metrics.zero_one_loss, {}),
+    ],
+)
+def test_as_in_scikit_learn(name, params, kind, link, reference, options):
+    objective, rows, scores = make_case(name, params, kind, 1, is_weighted=True)
+    expected = reference(rows.labels, link(scores).T.squeeze(), sample_weight=rows.weights, **options)
+    assert score(name, params, objective, rows, scores) == pytest.approx(expected, rel=1e-9)
+
+
+def test_ranking_metrics_as_in_scikit_learn():
+    random = np.random.default_rng(0)
+    labels, scores = random.random((30, 20)), random.random((30, 20))
+    rows = Dataset(None, labels.ravel(), None, group_starts=np.arange(0, 601, 20))
+    found = score("ndcg@7", {"ndcg_exp_gain": False}, make_objective(RANKING), rows, scores.reshape(1, -1))
+    assert found == pytest.approx(metrics.ndcg_score(labels, scores, k=7), rel=1e-9)
+    found = score(
+        "map", {}, make_objective(RANKING), rows._replace(labels=rows.labels.round()), scores.reshape(1, -1)
+    )
+    assert found == pytest.approx(
+        metrics.label_ranking_average_precision_score(labels.round(), scores), rel=1e-9
+    )
+
+
+def test_each_metric_knows_its_direction():
+    higher = {name for name, *_ in CASES if higher_is_better(name)}
+    assert higher == {name for name, *_ in CASES if name.startswith(("auc", "ndcg", "map", "pre"))} - {"mape"}
+    assert (higher_is_better("mape"), higher_is_better("my-own")) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "labels", "message"),
+    [
+        ("loglos", {}, [0, 1], "Did you mean 'logloss'"),
+        ("aft-nloglik", {}, [0, 1], "not supported"),
+        ("rmse@3", {}, [0, 1], "takes nothing after an @"),
+        ("error@high", {}, [0, 1], "needs a number after an @"),
+        ("tweedie-nloglik@2", {}, [0, 1], r"must be a number in \[1, 2\)"),
+        ("ndcg@0", {}, [0, 1], "needs a number of places"),
+        ("quantile", {}, [0, 1], "needs quantile_alpha"),
+        ("mlogloss", LOGISTIC, [0, 1], "does not suit binary:logistic"),
+        ("logloss", SOFTMAX, [0, 1], "Its own metric is 'mlogloss'"),
+        ("mae", QUANTILES, [0, 1], "Its own metric is 'quantile'"),
+        ("merror", SOFTMAX, [0, 3], "from 0 to 2"),
+        ("mape", {}, [0, 1], "other than 0"),
+        ("auc", {}, [0, 2], "between 0 and 1"),
+        ("aucpr", LOGISTIC, [1, 1], "needs two classes"),
+        ("map", {}, [0, 2], "0 or 1"),
+    ],
+)
+def test_a_metric_that_cannot_score_is_refused(name, params, labels, message):
+    with pytest.raises(ValueError, match=message):
+        score(name, params, make_objective(params), Dataset(None, np.array(labels, float), None), None)
+
+
+def test_divergence_is_an_error():
+    with pytest.raises(OverflowError, match="diverged"):
+        score("rmse", {}, make_objective({}), Dataset(None, np.zeros(2), None), np.array([[1e200, 0]]))

@@ -1,0 +1,192 @@
+"""The objectives that score each row on its own."""
+
+import json
+
+import numpy as np
+import pytest
+import xgboost
+from scipy.special import expit, log_softmax
+
+from gpuboost.backends import open_backend
+from gpuboost.training.dataset import Dataset
+from gpuboost.training.objectives import make_objective
+from tests.support import gradients_of, on_both
+
+LABELS = {
+    "any": lambda z: 3 * z + 1,
+    "positive": np.exp,
+    "counts": lambda z: np.floor(np.exp(z)),
+    "shares": expit,
+    "binary": lambda z: 1.0 * (z > 0.3),
+    "classes": lambda z: 1.0 * np.digitize(z, [-0.5, 0.8]),
+}
+# The parameters, the kind of labels and the number of targets.
+CASES = [
+    ({"objective": "reg:squarederror"}, "any", 3),
+    ({"objective": "reg:squaredlogerror"}, "positive", 1),
+    ({"objective": "reg:squaredlog1perror"}, "positive", 2),
+    ({"objective": "reg:pseudohubererror", "huber_slope": 0.7}, "any", 1),
+    ({"objective": "reg:absoluteerror"}, "any", 1),
+    ({"objective": "reg:absoluteerror"}, "any", 2),
+    ({"objective": "reg:quantileerror", "quantile_alpha": 0.8}, "any", 1),
+    ({"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.55]}, "any", 1),
+    ({"objective": "reg:gamma"}, "positive", 1),
+    ({"objective": "reg:tweedie", "tweedie_variance_power": 1.3}, "counts", 1),
+    ({"objective": "count:poisson"}, "counts", 2),
+    ({"objective": "reg:logistic"}, "shares", 1),
+    ({"objective": "binary:logistic", "scale_pos_weight": 3}, "binary", 3),
+    ({"objective": "binary:logitraw"}, "binary", 1),
+    ({"objective": "binary:hinge"}, "binary", 1),
+    ({"objective": "multi:softprob", "num_class": 3}, "classes", 1),
+    ({"objective": "multi:softmax", "num_class": 3}, "classes", 1),
+]
+each_case = pytest.mark.parametrize(
+    ("params", "kind", "n_targets"), CASES, ids=[f"{params['objective']}-{n}" for params, _, n in CASES]
+)
+pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated")
+
+
+def make_rows(kind, n_targets, n_rows, is_weighted=True):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((n_rows, 4)).astype(np.float32)
+    z = 0.7 * X[:, :n_targets] + 0.3 * X[:, [3]] ** 2 + 0.5 * random.standard_normal((n_rows, n_targets))
+    labels = LABELS[kind](z if n_targets > 1 else z[:, 0])
+    return Dataset(X, labels, random.uniform(0.5, 2, n_rows) if is_weighted else None)
+
+
+@each_case
+def test_both_backends_give_the_same_bits(cuda, params, kind, n_targets):
+    objective, rows = make_objective(params, n_targets), make_rows(kind, n_targets, 2500)
+    random = np.random.default_rng(1)
+    scores = random.standard_normal((objective.n_outputs, 2500)) * random.choice([0, 1e-8, 1, 40, 900], 2500)
+    assert np.isfinite(on_both(lambda backend: gradients_of(backend, objective, rows, scores))).all()
+    assert np.isfinite(on_both(lambda backend: objective.predictions(backend, backend.upload(scores)))).all()
+
+
+def spread(residuals, weights):
+    return np.average(np.sqrt(abs(residuals)), weights=weights) ** 2
+
+
+def smooth_pinball(residuals, scale):
+    width = 0.04 * scale
+    return scale * (width * np.logaddexp(residuals / width, -residuals / width) / 2 + (0.5 - 0.8) * residuals)
+
+
+# Of scores, labels and the spread. The last item tells whether XGBoost's hessian is the true one.
+LOSSES = {
+    "reg:squarederror": (lambda s, y, d: (s - y) ** 2 / 2, True),
+    "reg:squaredlogerror": (lambda s, y, d: (np.log1p(s) - np.log1p(y)) ** 2 / 2, True),
+    "reg:squaredlog1perror": (lambda s, y, d: (s - np.log1p(y)) ** 2 / 2, True),
+    "reg:pseudohubererror": (lambda s, y, d: 0.7 * np.hypot(0.7, s - y), False),
+    "reg:absoluteerror": (lambda s, y, d: d * np.hypot(d, s - y), False),
+    "reg:quantileerror": (lambda s, y, d: smooth_pinball(s - y, d), False),
+    "reg:gamma": (lambda s, y, d: y * np.exp(-s) + s, False),
+    "reg:tweedie": (lambda s, y, d: y * np.exp(-0.3 * s) / 0.3 + np.exp(0.7 * s) / 0.7, False),
+    "count:poisson": (lambda s, y, d: np.exp(s) - y * s, False),
+    "reg:logistic": (lambda s, y, d: np.logaddexp(0, s) - y * s, True),
+    "binary:logitraw": (lambda s, y, d: np.logaddexp(0, s) - y * s, True),
+    "binary:hinge": (lambda s, y, d: np.maximum(0, 1 - (2 * y - 1) * s), False),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_gradients_are_numerical_derivatives(backend, name):
+    params, kind, _ = next(case for case in CASES if case[0]["objective"] == name)
+    rows, (loss, has_true_hessian), step = make_rows(kind, 1, 300), LOSSES[name], 1e-4
+    scores = np.random.default_rng(1).uniform(-0.5, 1.5, 300)
+    gradients, hessians = backend.download(gradients_of(backend, make_objective(params), rows, scores[None]))[
+        0
+    ].T
+
+    scale = spread(scores - rows.labels, rows.weights)
+    below, at, above = (rows.weights * loss(scores + shift, rows.labels, scale) for shift in (-step, 0, step))
+    np.testing.assert_allclose(gradients, (above - below) / (2 * step), rtol=1e-5, atol=1e-6)
+    assert (hessians >= 0).all()
+    if has_true_hessian:
+        np.testing.assert_allclose(hessians, (above - 2 * at + below) / step**2, rtol=1e-4, atol=1e-5)
+
+
+def test_softmax_gradients_are_numerical_derivatives(backend):
+    rows, scores = make_rows("classes", 1, 100), np.random.default_rng(1).standard_normal((3, 100))
+    objective = make_objective({"objective": "multi:softprob", "num_class": 3})
+    found = backend.download(gradients_of(backend, objective, rows, scores))[..., 0]
+    for k, shift in enumerate(1e-5 * np.eye(3)[:, :, None]):
+        change = log_softmax(scores - shift, axis=0) - log_softmax(scores + shift, axis=0)
+        expected = rows.weights * change[rows.labels.astype(int), np.arange(100)] / 2e-5
+        np.testing.assert_allclose(found[k], expected, rtol=1e-5)
+
+
+@each_case
+def test_gradients_do_not_wait_for_the_device(emulator, params, kind, n_targets):
+    objective, rows = make_objective(params, n_targets), make_rows(kind, n_targets, 40)
+    with open_backend("cuda", None, 10**9) as backend:
+        fill, shape = objective.gradients(backend, rows), (objective.n_outputs, 40)
+        before = emulator.counts["syncs"], emulator.counts["bytes to device"]
+        fill(backend.zeros(shape, np.float64), backend.zeros((*shape, 2), np.float32), 0)
+        assert (emulator.counts["syncs"], emulator.counts["bytes to device"]) == before
+
+
+@each_case
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_base_score_and_default_metric_are_xgboosts(params, kind, n_targets, is_weighted):
+    objective, rows = make_objective(params, n_targets), make_rows(kind, n_targets, 200, is_weighted)
+    matrix, history = xgboost.DMatrix(rows.table, rows.labels, weight=rows.weights), {}
+    booster = xgboost.train(
+        params | {"nthread": 1}, matrix, 1, evals=[(matrix, "all")], evals_result=history, verbose_eval=False
+    )
+    expected = json.loads(json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"])
+
+    base_scores = objective.base_scores(rows, None)
+    np.testing.assert_allclose(objective.given_base_score(base_scores), expected, atol=1e-5)
+    np.testing.assert_allclose(objective.base_scores(rows, expected), base_scores, atol=1e-5)
+    assert list(history["all"]) == [objective.default_metric]
+
+
+@pytest.mark.parametrize(
+    ("params", "labels", "message"),
+    [
+        ({"objective": "reg:squaredlogerror"}, [0, -1], "above -1.* 1 of the labels of valid .* first is -1"),
+        ({"objective": "reg:gamma"}, [1, 0], "above 0"),
+        ({"objective": "reg:tweedie"}, [1, -0.5], "0 or more"),
+        ({"objective": "count:poisson"}, [1, -2], "0 or more"),
+        ({"objective": "binary:logistic"}, [-1, 1], "between 0 and 1"),
+        ({"objective": "binary:hinge"}, [0, 0.5], "0 or 1"),
+        ({"objective": "multi:softmax", "num_class": 3}, [1, 3], r"from 0 to 2 \(num_class is 3\)"),
+        ({"objective": "multi:softprob", "num_class": 3}, [1, 0.5], "whole numbers"),
+        ({"objective": "rank:ndcg"}, [1, 32], "ndcg_exp_gain=False"),
+        ({"objective": "rank:ndcg", "ndcg_exp_gain": False}, [0.5, -1], "0 or more"),
+        ({"objective": "rank:map"}, [1, 2], "0 or 1"),
+        ({}, [[1, 2]], r"have 2 column\(s\), but the model has 1"),
+    ],
+)
+def test_labels_outside_the_domain_are_refused(params, labels, message):
+    with pytest.raises(ValueError, match=message):
+        make_objective(params).check_labels(Dataset(None, np.array(labels, float), None), " of valid")
+
+
+@pytest.mark.parametrize(
+    ("params", "n_targets", "message"),
+    [
+        ({"objective": "reg:squarrederror"}, 1, "Did you mean 'reg:squarederror'"),
+        ({"objective": "survival:cox"}, 1, "XGBoost's objective 'survival:cox' is not supported"),
+        ({"objective": "rank:ndcg", "lambdarank_unbiased": True}, 1, "lambdarank_unbiased is not supported"),
+        ({"objective": "rank:ndcg", "lambdarank_pair_method": "all"}, 1, "lambdarank_pair_method must be"),
+        ({"objective": "rank:map"}, 2, "takes one label per row"),
+        ({"objective": "multi:softprob"}, 1, "needs num_class"),
+        ({"objective": "binary:logistic", "num_class": 2}, 1, "num_class=2 does not suit"),
+        ({"objective": "reg:quantileerror"}, 1, "needs quantile_alpha"),
+        ({"objective": "reg:quantileerror", "quantile_alpha": [0.9, 0.1]}, 1, "in increasing order"),
+        ({"objective": "reg:quantileerror", "quantile_alpha": 90}, 1, "quantile_alpha must be"),
+        ({"objective": "reg:tweedie", "tweedie_variance_power": 2}, 1, "tweedie_variance_power must be"),
+        ({"objective": "reg:pseudohubererror", "huber_slope": 0}, 1, "huber_slope must be"),
+        ({"objective": "binary:hinge", "scale_pos_weight": 2}, 1, "scale_pos_weight=2.0 has no meaning"),
+    ],
+)
+def test_bad_parameters_are_refused(params, n_targets, message):
+    with pytest.raises(ValueError, match=message):
+        make_objective(params, n_targets)
+
+
+def test_a_parameter_of_another_objective_is_pointed_out():
+    with pytest.warns(UserWarning, match="tweedie_variance_power has no effect under objective 'reg:gamma'"):
+        make_objective({"objective": "reg:gamma", "tweedie_variance_power": 1.2})
