@@ -75,7 +75,3 @@ def on_both(function):
     return results[0]
 
 
-def gradients_of(backend, objective, dataset, scores, round_index=0):
-    stats = backend.zeros((*scores.shape, 2), np.float32)
-    objective.gradients(backend, dataset)(backend.upload(scores), stats, round_index)
-    return stats

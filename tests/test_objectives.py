@@ -7,10 +7,12 @@ import pytest
 import xgboost
 from scipy.special import expit, log_softmax
 
+import gpuboost
 from gpuboost.backends import open_backend
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import make_objective
-from tests.support import gradients_of, on_both
+from tests.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of
+from tests.support import on_both, real_table
 
 LABELS = {
     "any": lambda z: 3 * z + 1,
@@ -188,5 +190,55 @@ def test_bad_parameters_are_refused(params, n_targets, message):
 
 
 def test_a_parameter_of_another_objective_is_pointed_out():
-    with pytest.warns(UserWarning, match="tweedie_variance_power has no effect under objective 'reg:gamma'"):
-        make_objective({"objective": "reg:gamma", "tweedie_variance_power": 1.2})
+    matrix = gpuboost.DMatrix(*make_rows("positive", 1, 20)[:2])
+    with pytest.warns(UserWarning, match="mean nothing to this objective: tweedie_variance_power"):
+        gpuboost.train({"objective": "reg:gamma", "tweedie_variance_power": 1.2}, matrix, 1)
+
+
+def test_the_error_names_the_eval_set_whose_labels_do_not_suit():
+    X, y, *_ = make_rows("positive", 1, 20)
+    evals = [(gpuboost.DMatrix(X, y * 0), "valid")]
+    with pytest.raises(ValueError, match=r"'mape' needs labels that are other than 0, .* of valid"):
+        gpuboost.train({"eval_metric": "mape"}, gpuboost.DMatrix(X, y), 1, evals)
+
+
+@each_case
+@pytest.mark.parametrize("base_score", [None, 0.3])
+def test_training_matches_xgboost(params, kind, n_targets, base_score):
+    X, y, weights, *_ = make_rows(kind, n_targets, 200)
+    params = params | {"max_depth": 3, "base_score": base_score}
+    assert_trains_as_xgboost(params, {"data": X, "label": y, "weight": weights})
+
+
+@each_case
+def test_both_backends_train_the_same_model(cuda, params, kind, n_targets):
+    X, y, weights, *_ = make_rows(kind, n_targets, 120)
+    assert_devices_train_alike(params, gpuboost.DMatrix(X[:, :2], y, weight=weights))
+
+
+@pytest.mark.parametrize("name", ["reg:absoluteerror", "reg:quantileerror", "reg:gamma", "reg:tweedie"])
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_the_unit_of_the_labels_does_not_matter(name, unit):
+    X, y, *_ = make_rows("positive", 1, 200)
+    params = {"objective": name, "quantile_alpha": 0.7, "max_depth": 2, "lambda": 0, "min_child_weight": 0}
+    plain, scaled = (
+        gpuboost.train(params, gpuboost.DMatrix(X, y * each), 5).inplace_predict(X) for each in (1, unit)
+    )
+    np.testing.assert_allclose(scaled / unit, plain, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("params", "kind", "n_targets"), CASES[:15])
+def test_constant_labels_are_predicted(params, kind, n_targets):
+    X, y, *_ = make_rows(kind, n_targets, 50)
+    booster = gpuboost.train(params | {"min_child_weight": 0}, gpuboost.DMatrix(X, y * 0 + 1), 3)
+    found = booster.inplace_predict(X)
+    np.testing.assert_allclose(expit(found) if "logitraw" in params["objective"] else found, 1, rtol=1e-9)
+
+
+def test_quantiles_cover_their_share_of_held_out_rows():
+    X, y = real_table("diamonds", 6000)
+    levels = [0.1, 0.5, 0.9]
+    model = gpuboost.XGBRegressor(objective="reg:quantileerror", quantile_alpha=levels, max_depth=3)
+    found = model.fit(X[:4000], y[:4000]).predict(X[4000:])
+    assert (np.diff(found) >= 0).all()
+    np.testing.assert_allclose((y[4000:, None] <= found).mean(axis=0), levels, atol=0.05)

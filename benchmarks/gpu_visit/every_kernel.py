@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRegressor
-from gpuboost.backends import open_backend
+from gpuboost import XGBRanker
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
@@ -86,13 +86,10 @@ def run_case(case: Case) -> None:
 
 def run_ranking() -> None:
     rng = np.random.default_rng(0)
-    rows = Dataset(None, rng.integers(3, size=200) * 1.0, None, group_starts=np.array([0, 1, 8, 130, 200]))
-    with open_backend("cuda", None, 200) as backend:
-        scores, stats = backend.upload(rng.standard_normal((1, 200))), backend.zeros((1, 200, 2), np.float32)
-        for method in ("topk", "mean"):
-            objective = make_objective({"objective": "rank:ndcg", "lambdarank_pair_method": method})
-            objective.gradients(backend, rows)(scores, stats, 0)
-        make_metric("auc", {}).scorer(backend, objective, rows)(scores)
+    X, y, sizes = rng.standard_normal((200, 3)), rng.integers(3, size=200), [1, 7, 122, 70]
+    for method in ("topk", "mean"):
+        model = XGBRanker(n_estimators=2, lambdarank_pair_method=method, eval_metric="auc", device="cuda")
+        model.fit(X, y, group=sizes, eval_set=[(X, y)], eval_group=[sizes], verbose=False)
 
 
 def run_cases() -> None:

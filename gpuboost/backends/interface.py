@@ -11,7 +11,7 @@ import numpy as np
 from gpuboost.backends.layout import Array, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
 from gpuboost.backends.measures import Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
-from gpuboost.backends.ranking import Groups, Lineup, Pairs, Standings
+from gpuboost.backends.ranking import Contest, Groups, Standings
 from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
 
@@ -119,16 +119,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """The entries (see ranking.py) of each group by falling score. Rows that tie keep their order."""
 
     @abstractmethod
-    def pair_gradients(
-        self,
-        groups: Groups,
-        pairs: Pairs,
-        standings: Standings,
-        room: Lineup,
-        scores: Array,
-        key: int,
-        stats: Array,
-    ) -> None:
+    def pair_gradients(self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
         """Fill `stats`, (n_rows, 2) float32, with LambdaRank's. `key` seeds the sampling of pairs."""
 
     @abstractmethod

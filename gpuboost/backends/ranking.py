@@ -56,3 +56,11 @@ class Lineup(NamedTuple):
     places: Array  # int32, by row
     gradients: Array  # int64
     hessians: Array  # int64
+
+
+class Contest(NamedTuple):
+    """What LambdaRank keeps from round to round."""
+
+    groups: Groups
+    pairs: Pairs
+    room: Lineup

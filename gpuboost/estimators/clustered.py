@@ -198,7 +198,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             raise ValueError(f"n_clusters={n_clusters} must not exceed n_estimators={n_members}.")
         fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
         objective = objective_of(settings, n_targets=1)
-        params = BoostingParams.of(settings, objective)
+        params = BoostingParams.of(settings)
         dataset = dataset.without_weightless_rows()
         # Setting up all rows also raises now what each member's own set-up would raise later.
         set_up(dataset, objective, params)

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.native.config import warn
-from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
+from gpuboost.training.objectives import OBJECTIVE_PARAMETERS, unread_parameters
 from gpuboost.training.params import check_choice, check_number
 from gpuboost.training.randomness import read_seed
 from gpuboost.training.setup import BoostingParams, DartParams, LinearParams
@@ -97,6 +97,8 @@ def warn_of_unused(params: Mapping[str, Any]) -> None:
     foreign = (_OF_TREES | _OF_DART) - _OF_ALL_BOOSTERS if booster == "gblinear" else _OF_LINEAR
     if unused := sorted(foreign & params.keys()):
         warn(params, f"These parameters mean nothing to booster={booster!r}: {', '.join(unused)}.")
+    if unused := unread_parameters(params):
+        warn(params, f"These parameters mean nothing to this objective: {', '.join(unused)}.")
 
 
 def _translate(spelling: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -64,7 +64,7 @@ class Plan:
         self.setup: Setup = (set_up_custom if is_custom else set_up)(
             self.rows.dataset(needs_labels=not is_custom),
             objective,
-            BoostingParams.of(params, objective),
+            BoostingParams.of(params),
             None if earlier is None else earlier.learned.base_scores,
         )
         self.start = earlier or BoostedModel(
@@ -83,8 +83,11 @@ class Plan:
 
     def eval_dataset(self, rows: Rows, name: str) -> Dataset:
         dataset = rows.dataset(f" of {name}")
+        objective, counted = self.setup.objective, dataset.without_weightless_rows()
         if not self.is_custom:
-            self.setup.objective.check_labels(dataset.without_weightless_rows(), f" of {name}")
+            objective.check_labels(counted, f" of {name}")
+        for metric in self.metrics:
+            metric.check(objective, counted, f" of {name}")
         check_magnitudes(dataset.labels, dataset.weights, f" of {name}")
         return dataset
 

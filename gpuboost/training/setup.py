@@ -41,11 +41,9 @@ class BoostingParams(TreeParams, DartParams, LinearParams):
     base_score: Any = None  # checked by the objective
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], objective: Objective) -> Self:
-        """As `checked`, with the defaults that depend on the booster and the objective."""
-        defaults = {"max_delta_step": objective.default_max_delta_step}
-        if given.get("booster") == "gblinear":
-            defaults |= {"learning_rate": 0.5, "reg_lambda": 0.0}
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """As `checked`, with the defaults that depend on the booster."""
+        defaults = {"learning_rate": 0.5, "reg_lambda": 0.0} if given.get("booster") == "gblinear" else {}
         return cls.checked({**defaults, **given})
 
 

@@ -17,7 +17,7 @@ from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
-from gpuboost.backends.ranking import Groups, Lineup, Pairs, Standings
+from gpuboost.backends.ranking import Contest, Groups, Standings
 from gpuboost.backends.twigs import TwigRules
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
@@ -92,17 +92,8 @@ class CpuBackend(Backend):
     def rank_rows(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
         return ranking.rank_rows(self._team, groups, scores)
 
-    def pair_gradients(
-        self,
-        groups: Groups,
-        pairs: Pairs,
-        standings: Standings,
-        room: Lineup,
-        scores: Array,
-        key: int,
-        stats: Array,
-    ) -> None:
-        self._team.run(ranking.pair_gradients, groups, pairs, standings, room, scores, np.uint64(key), stats)
+    def pair_gradients(self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+        self._team.run(ranking.pair_gradients, contest, standings, scores, np.uint64(key), stats)
 
     def count_wins(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
         out = np.empty_like(scores)

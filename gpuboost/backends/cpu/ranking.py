@@ -12,7 +12,7 @@ from gpuboost.backends.cpu.gradients import to_stat
 from gpuboost.backends.cpu.ordering import LANES, N_COUNTS, sort_keys
 from gpuboost.backends.cpu.sampling import below, mix
 from gpuboost.backends.cpu.team import Team, parallel_for
-from gpuboost.backends.ranking import ROW_BITS, Groups, Lineup, Pairs, Standings
+from gpuboost.backends.ranking import ROW_BITS, Contest, Groups, Lineup, Pairs, Standings
 
 _BLOCK_ROWS = 2048
 _ROW_MASK = 2**ROW_BITS - 1
@@ -31,15 +31,7 @@ def _first_group(groups: Groups, task: int) -> int:
 
 
 @internal
-def _rank_block(
-    task: int,
-    worker: int,
-    groups: Groups,
-    scores: np.ndarray,
-    ranked: np.ndarray,
-    room: np.ndarray,
-    counts: np.ndarray,
-) -> None:
+def _rank_block(task: int, worker: int, groups: Groups, scores: np.ndarray, out: np.ndarray, room: np.ndarray, counts: np.ndarray) -> None:
     first = _first_group(groups, task)
     offset = 4 * (groups.starts[first] + LANES * task)
     for group in range(first, _first_group(groups, task + 1)):
@@ -52,7 +44,7 @@ def _rank_block(
             keys[0, i] = bits & 0x7FFFFFFF if bits < 0 else -bits
         layer = sort_keys(keys, order, n, counts[worker])
         for i in range(n):
-            ranked[at(begin + i)] = (int64(keys[layer, i]) << ROW_BITS) + begin + order[layer, i]
+            out[at(begin + i)] = (int64(keys[layer, i]) << ROW_BITS) + begin + order[layer, i]
 
 
 @compiled
@@ -154,17 +146,8 @@ def _line_up(lineup: Lineup, ranked: np.ndarray, scores: np.ndarray, gains: np.n
 
 
 @internal
-def _gradient_block(
-    task: int,
-    worker: int,
-    groups: Groups,
-    pairs: Pairs,
-    everyone: Standings,
-    room: Lineup,
-    scores: np.ndarray,
-    key: int,
-    stats: np.ndarray,
-) -> None:
+def _gradient_block(task: int, worker: int, contest: Contest, everyone: Standings, scores: np.ndarray, key: int, stats: np.ndarray) -> None:
+    groups, pairs, room = contest
     first = _first_group(groups, task)
     own = slice(groups.starts[first], None)
     lineup = Lineup(room[0][own], room[1][own], room[2][own], room[3][own], room[4][own], room[5][own])
@@ -189,18 +172,8 @@ def _gradient_block(
 
 
 @compiled
-def pair_gradients(
-    board: np.ndarray,
-    groups: Groups,
-    pairs: Pairs,
-    standings: Standings,
-    room: Lineup,
-    scores: np.ndarray,
-    key: int,
-    stats: np.ndarray,
-) -> None:
-    arguments = (groups, pairs, standings, room, scores, key, stats)
-    parallel_for(board, _count_tasks(groups), _gradient_block, arguments)
+def pair_gradients(board: np.ndarray, contest: Contest, standings: Standings, scores: np.ndarray, key: int, stats: np.ndarray) -> None:
+    parallel_for(board, _count_tasks(contest.groups), _gradient_block, (contest, standings, scores, key, stats))
 
 
 @internal

@@ -16,7 +16,7 @@ from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.memory import DeviceMemoryError, format_bytes
 from gpuboost.backends.packing import Outputs, PackedTrees
-from gpuboost.backends.ranking import Groups, Lineup, Pairs, Standings
+from gpuboost.backends.ranking import Contest, Groups, Standings
 from gpuboost.backends.twigs import TwigRules
 
 
@@ -116,17 +116,8 @@ class CudaBackend(Backend):
     def rank_rows(self, groups: Groups, scores: Array) -> Array:
         return ranking.rank_rows(self._gpu, groups, scores)
 
-    def pair_gradients(
-        self,
-        groups: Groups,
-        pairs: Pairs,
-        standings: Standings,
-        room: Lineup,
-        scores: Array,
-        key: int,
-        stats: Array,
-    ) -> None:
-        ranking.pair_gradients(self._gpu, groups, pairs, standings, room, scores, key, stats)
+    def pair_gradients(self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+        ranking.pair_gradients(self._gpu, contest, standings, scores, key, stats)
 
     def count_wins(self, groups: Groups, scores: Array) -> Array:
         return ranking.count_wins(self._gpu, groups, scores)

@@ -8,7 +8,7 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import Array
-from gpuboost.backends.ranking import TILE_PLACES, Groups, Lineup, Pairs, Standings
+from gpuboost.backends.ranking import TILE_PLACES, Contest, Groups, Standings
 
 
 def _for_each_row(gpu: Gpu, kernel: str, n_rows: int, *arguments: Any) -> None:
@@ -25,16 +25,8 @@ def rank_rows(gpu: Gpu, groups: Groups, scores: Array) -> Array:
     return entries
 
 
-def pair_gradients(
-    gpu: Gpu,
-    groups: Groups,
-    pairs: Pairs,
-    standings: Standings,
-    room: Lineup,
-    scores: Array,
-    key: int,
-    stats: Array,
-) -> None:
+def pair_gradients(gpu: Gpu, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+    groups, pairs, room = contest
     n_rows, n_tiles, common = len(scores), len(groups.tiles), (groups, pairs, standings, room)
     totals = runtime.array_module().zeros(len(pairs.scales), np.int64)
     _for_each_row(gpu, "line_up", n_rows, *common, scores)

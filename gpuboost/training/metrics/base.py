@@ -36,25 +36,24 @@ class Metric(ABC):
             raise ValueError(f"{self._title} needs a number after an @.") from None
         return check_number(f"The number of {self._title}", value, interval)
 
-    def check_objective(self, objective: Objective) -> None:
-        """Refuse a model whose outputs the metric cannot score."""
+    def check(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
+        """Refuse outputs or labels that it cannot score. `whose` follows "the labels" in an error."""
         if not self._suits(objective):
             raise ValueError(
                 f"{self._title} does not suit {objective.name} with {objective.n_outputs} output(s) for "
                 f"{objective.n_targets} target(s). Its own metric is {objective.default_metric!r}."
             )
+        self._check_labels(objective, dataset, whose)
 
     def _suits(self, objective: Objective) -> bool:
         return objective.n_outputs == objective.n_targets
 
     @abstractmethod
-    def check_labels(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
-        """Refuse labels that the metric cannot score. `whose` follows "the labels" in the error."""
+    def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None: ...
 
     def scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
         """Check the labels, and put what scoring needs on the device, once."""
-        self.check_objective(objective)
-        self.check_labels(objective, dataset)
+        self.check(objective, dataset)
         score = self._scorer(backend, objective, dataset)
 
         def finite_score(scores: Array) -> float:

@@ -48,7 +48,7 @@ class _Area(Metric):
     def _suits(self, objective: Objective) -> bool:
         return super()._suits(objective) or objective.params.num_class > 1
 
-    def check_labels(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
+    def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         if dataset.group_starts is not None and objective.n_outputs > 1:
             raise ValueError(f"{self._title} cannot score groups for a model with several outputs.")
         has_classes = objective.n_outputs > objective.n_targets
@@ -101,9 +101,9 @@ class _Area(Metric):
 class AreaUnderRoc(_Area):
     """With groups, it is the share of pairs that are in the order of their labels, which may be graded."""
 
-    def check_labels(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
+    def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         if dataset.group_starts is None or objective.n_outputs > 1:
-            super().check_labels(objective, dataset, whose)
+            super()._check_labels(objective, dataset, whose)
         elif np.diff(dataset.group_starts).max() < _FEWEST_TO_PAIR:
             raise ValueError(f"{self._title} needs a group of three rows, but the labels{whose} have none.")
 

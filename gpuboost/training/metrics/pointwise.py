@@ -38,7 +38,7 @@ class Pointwise(Metric):
     domain = labels.FINITE
     parameters: tuple[float, ...] = (0.0,)
 
-    def check_labels(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
+    def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         self.domain.check(dataset.labels, self._title, whose)
 
     def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
@@ -144,7 +144,7 @@ class _OfClasses(Metric):
     def _suits(self, objective: Objective) -> bool:
         return objective.params.num_class > 1
 
-    def check_labels(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
+    def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         labels.classes(objective.n_outputs).check(dataset.labels, self._title, whose)
 
 

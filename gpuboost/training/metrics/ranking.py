@@ -46,7 +46,7 @@ class _AtTop(Metric):
     def _suits(self, objective: Objective) -> bool:
         return objective.n_outputs == 1
 
-    def check_labels(self, objective: Objective, dataset: Dataset, whose: str = "") -> None:
+    def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         self.domain.check(dataset.labels, self._title, whose)
         group_weights(dataset)
 

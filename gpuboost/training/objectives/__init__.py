@@ -1,6 +1,5 @@
 """What boosting minimises, under XGBoost's names."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from gpuboost.training.objectives.base import Fill, Objective
 from gpuboost.training.objectives.params import OBJECTIVE_PARAMETERS, ObjectiveParams
 from gpuboost.training.params import check_name
 
-__all__ = ["OBJECTIVE_PARAMETERS", "Fill", "Objective", "make_objective"]
+__all__ = ["OBJECTIVE_PARAMETERS", "Fill", "Objective", "make_objective", "unread_parameters"]
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
@@ -41,9 +40,10 @@ def make_objective(params: Mapping[str, Any], n_targets: int = 1) -> Objective:
     """The objective that `params` name and configure, for labels of `n_targets` columns."""
     checked = ObjectiveParams.checked(params)
     check_name("objective", checked.objective, list(_OBJECTIVES), _NOT_BUILT)
-    for name, prefix in _READ_ONLY_BY.items():
-        if getattr(checked, name) != getattr(ObjectiveParams, name) and not checked.objective.startswith(
-            prefix
-        ):
-            warnings.warn(f"{name} has no effect under objective {checked.objective!r}.", stacklevel=2)
     return _OBJECTIVES[checked.objective](checked, n_targets)
+
+
+def unread_parameters(params: Mapping[str, Any]) -> list[str]:
+    """Those of `params` that belong to other objectives than theirs."""
+    name = params.get("objective", ObjectiveParams.objective)
+    return [key for key, prefix in _READ_ONLY_BY.items() if key in params and not name.startswith(prefix)]

@@ -27,7 +27,6 @@ class Objective(ABC):
 
     loss: Loss
     is_ranking = False
-    default_max_delta_step = 0.0
     gradient_bits = 126  # a smaller unweighted gradient than 2 ** -gradient_bits is as good as zero
     takes_several_targets = True
     takes_scale_pos_weight = False

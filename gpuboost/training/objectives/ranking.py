@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.ranking import Lineup, Pairs, Standings
+from gpuboost.backends.ranking import Contest, Lineup, Pairs, Standings
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Fill, Objective
 from gpuboost.training.objectives.labels import BINARY, Domain, label_columns
@@ -61,19 +61,14 @@ class _LambdaRank(Objective):
 
     def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
         queries, labels = Queries.of(backend, dataset), label_columns(dataset)[0]
-        pairs, standings = (
-            self._pairs(queries, labels, group_weights(dataset)),
-            self._standings(queries, labels),
-        )
-        room = Lineup._make(
-            backend.zeros(labels.shape, kind) for kind in ("f8", "f8", "f8", "i4", "i8", "i8")
-        )
+        room = Lineup._make(backend.zeros(labels.shape, kind) for kind in "f8 f8 f8 i4 i8 i8".split())
+        contest = Contest(queries.groups, self._pairs(queries, labels, group_weights(dataset)), room)
+        standings = self._standings(queries, labels)
         seed = read_seed(self.params.random_state) if self._samples_pairs else 0
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
             key = keys_of(seed, range(_FIRST_KEY + round_index, _FIRST_KEY + round_index + 1)).item()
-            ranked = queries.rank(scores[0])
-            backend.pair_gradients(queries.groups, pairs, standings(ranked), room, scores[0], key, stats[0])
+            backend.pair_gradients(contest, standings(queries.rank(scores[0])), scores[0], key, stats[0])
 
         return fill
 
