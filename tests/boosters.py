@@ -33,7 +33,9 @@ def assert_trains_as_xgboost(params, columns):
 def assert_devices_train_alike(params, matrix):
     logs, params = [{}, {}], params | {"max_depth": 2, "max_bin": 16}
     first, second = (
-        gpuboost.train(params | {"device": name}, matrix, 3, [(matrix, "all")], evals_result=log, verbose_eval=0)
+        gpuboost.train(
+            params | {"device": name}, matrix, 3, [(matrix, "all")], evals_result=log, verbose_eval=0
+        )
         for name, log in zip(["cpu", "cuda"], logs, strict=True)
     )
     assert_same_model(first.model.learned, second.model.learned)

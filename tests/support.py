@@ -73,5 +73,3 @@ def on_both(function):
             results.append(backend.download(function(backend)))
     assert results[0].tobytes() == results[1].tobytes()
     return results[0]
-
-

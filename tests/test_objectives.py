@@ -220,7 +220,8 @@ def test_both_backends_train_the_same_model(cuda, params, kind, n_targets):
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_the_unit_of_the_labels_does_not_matter(name, unit):
     X, y, *_ = make_rows("positive", 1, 200)
-    params = {"objective": name, "quantile_alpha": 0.7, "max_depth": 2, "lambda": 0, "min_child_weight": 0}
+    params = {"objective": name, "max_depth": 2, "lambda": 0, "min_child_weight": 0}
+    params |= {"quantile_alpha": 0.7} if name == "reg:quantileerror" else {}
     plain, scaled = (
         gpuboost.train(params, gpuboost.DMatrix(X, y * each), 5).inplace_predict(X) for each in (1, unit)
     )

@@ -155,6 +155,8 @@ def make_queries(name):
 )
 def test_training_matches_xgboost(name, params):
     params = params | {"objective": name, "max_depth": 2, "min_child_weight": 0.1}
+    if name == "rank:map":
+        params.pop("ndcg_exp_gain", None)
     assert_trains_as_xgboost(params, make_queries(name))
 
 

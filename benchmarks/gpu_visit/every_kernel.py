@@ -7,14 +7,10 @@ from unittest import mock
 
 import numpy as np
 
-from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRegressor
-from gpuboost import XGBRanker
+from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRanker, XGBRegressor
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.metrics import make_metric
-from gpuboost.training.objectives import make_objective
 
 
 class Case(NamedTuple):

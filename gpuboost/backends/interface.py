@@ -119,7 +119,9 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """The entries (see ranking.py) of each group by falling score. Rows that tie keep their order."""
 
     @abstractmethod
-    def pair_gradients(self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+    def pair_gradients(
+        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+    ) -> None:
         """Fill `stats`, (n_rows, 2) float32, with LambdaRank's. `key` seeds the sampling of pairs."""
 
     @abstractmethod

@@ -92,7 +92,9 @@ class CpuBackend(Backend):
     def rank_rows(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
         return ranking.rank_rows(self._team, groups, scores)
 
-    def pair_gradients(self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+    def pair_gradients(
+        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+    ) -> None:
         self._team.run(ranking.pair_gradients, contest, standings, scores, np.uint64(key), stats)
 
     def count_wins(self, groups: Groups, scores: np.ndarray) -> np.ndarray:

@@ -31,7 +31,15 @@ def _first_group(groups: Groups, task: int) -> int:
 
 
 @internal
-def _rank_block(task: int, worker: int, groups: Groups, scores: np.ndarray, out: np.ndarray, room: np.ndarray, counts: np.ndarray) -> None:
+def _rank_block(
+    task: int,
+    worker: int,
+    groups: Groups,
+    scores: np.ndarray,
+    out: np.ndarray,
+    room: np.ndarray,
+    counts: np.ndarray,
+) -> None:
     first = _first_group(groups, task)
     offset = 4 * (groups.starts[first] + LANES * task)
     for group in range(first, _first_group(groups, task + 1)):
@@ -146,7 +154,15 @@ def _line_up(lineup: Lineup, ranked: np.ndarray, scores: np.ndarray, gains: np.n
 
 
 @internal
-def _gradient_block(task: int, worker: int, contest: Contest, everyone: Standings, scores: np.ndarray, key: int, stats: np.ndarray) -> None:
+def _gradient_block(
+    task: int,
+    worker: int,
+    contest: Contest,
+    everyone: Standings,
+    scores: np.ndarray,
+    key: int,
+    stats: np.ndarray,
+) -> None:
     groups, pairs, room = contest
     first = _first_group(groups, task)
     own = slice(groups.starts[first], None)
@@ -172,8 +188,12 @@ def _gradient_block(task: int, worker: int, contest: Contest, everyone: Standing
 
 
 @compiled
-def pair_gradients(board: np.ndarray, contest: Contest, standings: Standings, scores: np.ndarray, key: int, stats: np.ndarray) -> None:
-    parallel_for(board, _count_tasks(contest.groups), _gradient_block, (contest, standings, scores, key, stats))
+def pair_gradients(
+    board: np.ndarray, contest: Contest, standings: Standings, scores: np.ndarray, key: int, stats: np.ndarray
+) -> None:
+    parallel_for(
+        board, _count_tasks(contest.groups), _gradient_block, (contest, standings, scores, key, stats)
+    )
 
 
 @internal

@@ -116,7 +116,9 @@ class CudaBackend(Backend):
     def rank_rows(self, groups: Groups, scores: Array) -> Array:
         return ranking.rank_rows(self._gpu, groups, scores)
 
-    def pair_gradients(self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+    def pair_gradients(
+        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+    ) -> None:
         ranking.pair_gradients(self._gpu, contest, standings, scores, key, stats)
 
     def count_wins(self, groups: Groups, scores: Array) -> Array:

@@ -25,7 +25,9 @@ def rank_rows(gpu: Gpu, groups: Groups, scores: Array) -> Array:
     return entries
 
 
-def pair_gradients(gpu: Gpu, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array) -> None:
+def pair_gradients(
+    gpu: Gpu, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+) -> None:
     groups, pairs, room = contest
     n_rows, n_tiles, common = len(scores), len(groups.tiles), (groups, pairs, standings, room)
     totals = runtime.array_module().zeros(len(pairs.scales), np.int64)

@@ -31,9 +31,14 @@ _OBJECTIVES: dict[str, type[Objective]] = {
     "rank:map": ranking.AveragePrecision,
 }
 _NOT_BUILT = ("survival:cox", "survival:aft", "reg:expectileerror", "reg:normal")
-# How the names of the objectives that read a parameter start. Metrics read the other parameters too.
-_READ_ONLY_BY = {"tweedie_variance_power": "reg:tweedie"}
-_READ_ONLY_BY |= {name: "rank:" for name in OBJECTIVE_PARAMETERS if name.startswith("lambdarank_")}
+# How the names of the objectives and metrics that read a parameter start.
+_READERS = {
+    "tweedie_variance_power": ("reg:tweedie",),
+    "huber_slope": ("reg:pseudohubererror", "mphe"),
+    "quantile_alpha": ("reg:quantileerror", "quantile"),
+    "ndcg_exp_gain": ("rank:ndcg", "rank:pairwise", "ndcg"),
+    **{name: ("rank:",) for name in OBJECTIVE_PARAMETERS if name.startswith("lambdarank_")},
+}
 
 
 def make_objective(params: Mapping[str, Any], n_targets: int = 1) -> Objective:
@@ -44,6 +49,10 @@ def make_objective(params: Mapping[str, Any], n_targets: int = 1) -> Objective:
 
 
 def unread_parameters(params: Mapping[str, Any]) -> list[str]:
-    """Those of `params` that belong to other objectives than theirs."""
-    name = params.get("objective", ObjectiveParams.objective)
-    return [key for key, prefix in _READ_ONLY_BY.items() if key in params and not name.startswith(prefix)]
+    """Those of `params` that belong to other objectives and metrics than theirs."""
+    names = [params.get("objective", ObjectiveParams.objective), *params.get("eval_metric", ())]
+    return [
+        key
+        for key, starts in _READERS.items()
+        if key in params and not any(name.startswith(starts) for name in names)
+    ]
