@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.layout import Array
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -38,7 +39,9 @@ def as_device_array(array: Any) -> Array:
 
 
 def to_host(array: Any) -> Any:
-    """A NumPy copy of a device array. Anything else stays on the host as it is."""
+    """A NumPy copy of a device array or a ColumnTable. Anything else stays as it is."""
+    if isinstance(array, ColumnTable):
+        return array.copy()
     return as_device_array(array).get() if is_on_device(array) else detached(array)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends.arrays import as_device_array, detached, device_of, is_on_device, placed_like, to_host
+from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data import sparse
@@ -21,7 +22,8 @@ from gpuboost.data.schema import Schema, read_feature_types
 
 __all__ = ["Schema", "Table", "conform", "read_table"]
 
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_FLOATS: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float64))
+_CELLS_WORTH_COLUMNS = 2**20
 
 
 class Table(NamedTuple):
@@ -46,11 +48,13 @@ def read_table(
     *,
     missing: float | None = np.nan,
     feature_types: Sequence[str] | None = None,
+    keeps_columns: bool = False,
 ) -> Table:
     """Check X and bring it to floats, without a copy if it is a float32 or float64 array already.
 
     With a `schema`, the columns must be the same. They are put in its order and coded as it says, and its
-    `missing` holds unless another is given.
+    `missing` holds unless another is given. With `keeps_columns`, a large frame becomes a ColumnTable, which
+    shares the frame's floats.
     """
     missing = _read_missing(missing, schema)
     frame = None if type(X) is np.ndarray else open_frame(X, name)
@@ -72,7 +76,8 @@ def read_table(
         values = _read_array(array if places is None else array[:, places], encoder)
     else:
         order = places or range(n_features)
-        values = _read_columns(lambda index: frame.column(order[index]), frame.shape, encoder)
+        values = _read_columns(lambda index: frame.column(order[index]), n_features, encoder)
+        values = values if keeps_columns and values.size > _CELLS_WORTH_COLUMNS else values.copy()
     return Table(values, names, encoder.categories, missing, encoder.times, encoder.origins)
 
 
@@ -171,7 +176,7 @@ def _read_array(array: Array, encoder: Encoder) -> Array:
     if array.dtype not in _FLOATS:
         _refuse_complex(array.dtype, encoder.name)
         if array.dtype.kind not in "biuf":
-            return _read_columns(lambda index: column_of(array[:, index]), array.shape, encoder)
+            return _read_columns(lambda index: column_of(array[:, index]), array.shape[1], encoder).copy()
         if has_long_integers(array):
             special |= {index for index in range(array.shape[1]) if has_long_integers(array[:, index])}
         values = array.astype(float_type(array.dtype))
@@ -206,10 +211,10 @@ def _read_sparse(X: Any, encoder: Encoder, absent_is_missing: bool) -> SparseTab
     return sparse.with_encoded(table, source, special, encoder.encode) if special else table
 
 
-def _read_columns(column_at: Callable[[int], Column], shape: tuple[int, int], encoder: Encoder) -> np.ndarray:
+def _read_columns(column_at: Callable[[int], Column], n_features: int, encoder: Encoder) -> ColumnTable:
     """float32, unless that would round a value."""
-    values = np.empty(shape, np.float32, order="F")
-    for index in range(shape[1]):
+    columns, dtype = [], _FLOATS[0]
+    for index in range(n_features):
         try:
             column = column_at(index)
         except TypeError as error:
@@ -218,9 +223,9 @@ def _read_columns(column_at: Callable[[int], Column], shape: tuple[int, int], en
                 "string, a real number or a time."
             ) from None
         floats = encoder.encode(index, column)
-        if values.itemsize == 4 and not fits_float32(floats):
-            narrow, values = values, np.empty(shape, np.float64, order="F")
-            values[:, :index] = narrow[:, :index]
-            del narrow
-        values[:, index] = floats
-    return values
+        if not fits_float32(floats):
+            dtype = np.dtype(np.float64)
+        elif floats is not column.values:  # a copy that was made here
+            floats = floats.astype(np.float32, copy=False)
+        columns.append(floats)
+    return ColumnTable(columns, dtype)

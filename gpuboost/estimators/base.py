@@ -65,7 +65,7 @@ class Estimator(BaseEstimator):
 
     def _read_like_fitted(self, X: Any) -> Array:
         self._check_fitted()
-        return read_table(X, schema=self._schema).values
+        return read_table(X, schema=self._schema, keeps_columns=True).values
 
     def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
         return prediction_backend(self.device, self._checked_n_jobs(), table, n_trees)

@@ -201,7 +201,12 @@ class XGBModel(XGBParameters):
         schema = None if earlier is None else earlier.schema
         trimmed = without_blank_lines(given.X, given.y, given.weight)
         table = read_table(
-            trimmed[0], "X", schema, missing=settings.get("missing"), feature_types=self.feature_types
+            trimmed[0],
+            "X",
+            schema,
+            missing=settings.get("missing"),
+            feature_types=self.feature_types,
+            keeps_columns=True,
         )
         labels, read_labels, fitted = self._read_targets(trimmed[1], len(table.values), settings, xgb_model)
         whole = read_rows(table, labels, given._replace(weight=trimmed[2]))
@@ -210,7 +215,7 @@ class XGBModel(XGBParameters):
         schema = self._schema_of(table)._replace(absent_is_missing=bool(schema and schema.absent_is_missing))
 
         def read_eval_set(rows: Given, name: str) -> Any:
-            table = read_table(rows.X, f"X of {name}", schema)
+            table = read_table(rows.X, f"X of {name}", schema, keeps_columns=True)
             return read_rows(
                 table, read_labels(rows.y, len(table.values), f"y of {name}"), rows, f" of {name}"
             )
@@ -249,7 +254,7 @@ class XGBModel(XGBParameters):
 
     def _read(self, X: Any, validate_features: bool = True) -> Table:
         schema: Schema = self._model.schema_for(validate_features)
-        return read_table(X, schema=schema)
+        return read_table(X, schema=schema, keeps_columns=True)
 
     def _rounds(self, iteration_range: tuple[int, int] | None, ntree_limit: int | None = None) -> range:
         model = self._model

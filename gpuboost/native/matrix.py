@@ -69,7 +69,9 @@ class DMatrix:
             data, own_label, own_qid, is_open_ended = read_text_file(data)
             label = own_label if label is None else label
             qid = own_qid if qid is None and group is None else qid
-        table = read_table(data, "data", missing=missing, feature_types=feature_types)
+        table = read_table(
+            data, "data", missing=missing, feature_types=feature_types, keeps_columns=not self._copies
+        )
         if self._copies and not is_file:
             table = table._replace(values=_copy(table.values))
         self._rows = replace(Rows.of(table), is_open_ended=is_open_ended)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.arrays import to_host
+from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.cpu import binning, gradients, losses, measures, predict, ranking, sampling
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
 from gpuboost.backends.cpu.finder import CpuFinder
@@ -68,13 +69,26 @@ class CpuBackend(Backend):
         ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
         ranges[:, 0], ranges[:, 1] = missing, -missing
         scratch = aligned_zeros((self._team.size, 2, binning.BLOCK_ROWS), cuts.dtype)
-        self._team.run(
-            binning.bin_table, binning.flatten(to_host(table)), cuts, offsets, page, ranges, scratch
-        )
+
+        def fill(page: Page, rows: np.ndarray) -> None:
+            self._team.run(binning.bin_table, binning.flatten(rows), cuts, offsets, page, ranges, scratch)
+
+        if not isinstance(table, ColumnTable):
+            fill(page, to_host(table))
+        else:
+            for rows, block in table.blocks():
+                part = Page(page.tiles[:, rows].copy(), page.columns[:, rows].copy(), len(block), rows.start)
+                fill(part, block)
+                page.tiles[:, rows], page.columns[:, rows] = part.tiles, part.columns
         return np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
 
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
-        predict.walk(self._team, table, trees, out)
+        if not isinstance(table, ColumnTable):
+            return predict.walk(self._team, table, trees, out)
+        for rows, block in table.blocks():
+            scores, leaves = out.scores[:, rows].copy(), out.leaves[:, rows].copy()
+            self.walk(block, trees, out._replace(scores=scores, leaves=leaves, n_rows=len(block)))
+            out.scores[:, rows], out.leaves[:, rows] = scores, leaves
 
     def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray, knobs: Array = None) -> None:
         scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))
