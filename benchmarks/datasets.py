@@ -86,3 +86,17 @@ class Generated(NamedTuple):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(fill, range(0, len(X), _BLOCK_ROWS)))
         return Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
+
+
+class GeneratedQueries(Generated):
+    """The same with the class as a relevance, in queries of about 100 rows. y is (relevance, query)."""
+
+    def __call__(self, scale: float) -> Split:
+        X, y, X_test, y_test = super().__call__(scale)
+        return Split(X, _with_queries(y), X_test, _with_queries(y_test))
+
+
+def _with_queries(relevance: np.ndarray) -> np.ndarray:
+    sizes = np.ceil(np.random.default_rng(0).lognormal(4.3, 0.8, len(relevance)))
+    queries = np.searchsorted(sizes.cumsum(), np.arange(len(relevance)), side="right")
+    return np.column_stack([relevance, queries]).astype(np.float32)

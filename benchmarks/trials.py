@@ -41,8 +41,19 @@ def _load_split(folder: Path, n_rows: int | None = None) -> Split:
     return Split(*(np.array(np.load(folder / f"{name}.npy", "r")[:n_rows]) for name in Split._fields))
 
 
+def _ndcg_at_10(relevance: np.ndarray, queries: np.ndarray, predictions: np.ndarray) -> float:
+    ranks = np.arange(len(queries)) - np.searchsorted(queries, queries)
+    gains, discounts = 2.0**relevance - 1, (ranks < 10) / np.log2(ranks + 2)
+    found, best = (
+        np.bincount(queries, gains[np.lexsort([-by, queries])] * discounts) for by in (predictions, gains)
+    )
+    return float(np.mean(found[best > 0] / best[best > 0]))
+
+
 def score(y: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
     predictions = predictions.astype(np.float64)
+    if y.ndim == 2:
+        return {"NDCG@10": _ndcg_at_10(y[:, 0], y[:, 1].astype(np.int64), predictions)}
     if predictions.ndim == 1:
         return {"RMSE": float(np.sqrt(np.mean((predictions - y) ** 2)))}
     of_label = predictions[np.arange(len(y)), y].clip(1e-15)

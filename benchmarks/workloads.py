@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from benchmarks.datasets import Generated, Split, diamonds, flights
-from benchmarks.families import Adapter, boosting, cart
+from benchmarks.datasets import Generated, GeneratedQueries, Split, diamonds, flights
+from benchmarks.families import Adapter, boosting, cart, ranking
 from benchmarks.machine import Machine
 
 _HOST_BYTES_PER_CELL = 32  # the table, a float64 copy that some peers make, and room to work
@@ -52,6 +52,7 @@ WORKLOADS = {
     "10m": Workload(Generated(10_000_000, 28), boosting.ADAPTERS, _BOOSTING),
     "wide": Workload(Generated(400_000, 2000), boosting.ADAPTERS, _BOOSTING, max_repeats={"catboost": 1}),
     "7-classes": Workload(Generated(500_000, 54, n_classes=7), boosting.ADAPTERS, _BOOSTING),
+    "ranking": Workload(GeneratedQueries(400_000, 28, n_classes=5), ranking.ADAPTERS, _BOOSTING),
     "forest": Workload(Generated(200_000, 28), cart.FORESTS, {"n_estimators": 100}, _ONCE),
     "forest-7-classes": Workload(Generated(200_000, 28, 7), cart.FORESTS, {"n_estimators": 100}, _ONCE),
     "forest-diamonds": Workload(diamonds, cart.FORESTS, {"n_estimators": 100}, _ONCE),

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets, memory, report, trials
-from benchmarks.datasets import Generated
-from benchmarks.families import Adapter, Job, Model, UnsupportedError, boosting
+from benchmarks.datasets import Generated, GeneratedQueries
+from benchmarks.families import Adapter, Job, Model, UnsupportedError, boosting, ranking
 from benchmarks.machine import Machine
 from benchmarks.results import Result, Row
 from benchmarks.runner import Options, Runner
@@ -155,7 +155,22 @@ def test_adapters_learn_about_as_well_as_xgboost(library, n_classes):
     assert loss(library) == pytest.approx(loss("xgboost"), rel=0.05)
 
 
+@pytest.mark.parametrize("library", ranking.ADAPTERS)
+def test_rankers_learn_about_as_well_as_xgboost(library):
+    pytest.importorskip(library)
+    split = GeneratedQueries(20_000, 4, n_classes=5)(1.0)
+
+    def ndcg(name):
+        model = ranking.ADAPTERS[name].build(Job(SETTINGS, 0, False, "cpu", 1))
+        model.fit(split.X, split.y)
+        return trials.score(split.y_test, model.predict(split.X_test))["NDCG@10"]
+
+    assert ndcg(library) == pytest.approx(ndcg("xgboost"), rel=0.1)
+
+
 def test_scores():
+    queries = np.array([[1.0, 0], [0, 0], [0, 1], [2, 2]])
+    assert trials.score(queries, np.arange(4.0)) == pytest.approx({"NDCG@10": (1 / np.log2(3) + 1) / 2})
     assert trials.score(np.array([0.0, 0.0]), np.array([1.0, 7.0])) == {"RMSE": 5}
     quality = trials.score(np.array([0, 0]), np.array([[0.8, 0.2], [0.2, 0.8]]))
     assert quality == pytest.approx({"log loss": -np.log(0.4), "error": 0.5})

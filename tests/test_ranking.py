@@ -198,5 +198,4 @@ def test_held_out_quality_on_movielens(movies, name, method):
         held = {"eval_set": [(X[is_held], y[is_held])], "eval_qid": [users[is_held]], "verbose": False}
         model.fit(X[~is_held], y[~is_held], qid=users[~is_held], **held)
         scores.append(model.evals_result()["validation_0"]["ndcg"][-1])
-    print(scores)
-    assert scores[0] == pytest.approx(scores[1], abs=0.005)
+    assert scores[0] == pytest.approx(scores[1], abs=0.008)

@@ -3,6 +3,7 @@
 import json
 import math
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -62,20 +63,22 @@ def _lightgbm_gpu() -> str:
     raise UnsupportedError("neither LightGBM's CUDA learner nor its OpenCL one runs")
 
 
+def lightgbm_settings(job: Job) -> dict[str, Any]:
+    return {
+        **job.settings,
+        "max_bin": _value_bins(job),
+        "num_leaves": 2 ** job.settings["max_depth"],
+        "min_child_samples": 0,
+        "device_type": "cpu" if job.device == "cpu" else _lightgbm_gpu(),
+        "n_jobs": job.n_threads,
+        "verbose": -1,
+    }
+
+
 def _lightgbm(job: Job) -> Model:
     from lightgbm import LGBMClassifier, LGBMRegressor
 
-    return from_estimators(
-        job,
-        LGBMClassifier,
-        LGBMRegressor,
-        **{**job.settings, "max_bin": _value_bins(job)},
-        num_leaves=2 ** job.settings["max_depth"],
-        min_child_samples=0,
-        device_type="cpu" if job.device == "cpu" else _lightgbm_gpu(),
-        n_jobs=job.n_threads,
-        verbose=-1,
-    )
+    return from_estimators(job, LGBMClassifier, LGBMRegressor, **lightgbm_settings(job))
 
 
 def _catboost(grow_policy: str, job: Job) -> Model:

@@ -136,7 +136,7 @@ class AveragePrecision(_LambdaRank):
         """
         backend, unit = queries.backend, 2.0 ** (len(labels).bit_length() - 62)
         reciprocals = backend.upload(np.rint(1 / unit / (queries.ranks + 1)).astype(np.int64))
-        relevance = backend.upload(labels.astype(np.int8))
+        relevance = backend.upload(labels.astype(np.int64))
         firsts = backend.upload(queries.for_rows(queries.starts[:-1]))
 
         def standings(ranked: Array) -> Standings:
