@@ -20,6 +20,7 @@ SMALL_LAUNCHES = {
     "job_overhead": 8,
     "min_share": 50,
     "max_direct_rows": 6,
+    "short_column": 1000,
     "chunk_bytes": 8192,
 }
 

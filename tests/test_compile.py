@@ -17,6 +17,7 @@ VARIANTS = {
     "subtrees": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
     "predict": [Variant(), Variant(key_bytes=8)],
     "scores": BY_BIN,
+    "linear": [Variant()],
 }
 STAGES = sorted(path.stem for path in KERNEL_FOLDER.glob("*.cu"))
 

@@ -3,7 +3,9 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from gpuboost import RandomForestClassifier, XGBClassifier, XGBRegressor
 from gpuboost.backends.cuda import source
@@ -59,6 +61,11 @@ def check_parity():
         )
         with emulating(Device(seed), **SMALL_LAUNCHES | {"large_twig_threads": 128}):
             assert_same_model(*(forest.fit(X, y) for forest in forests))
+    X, y = make_table(900, 4)
+    for seed in range(3):
+        models = (XGBRegressor(booster="gblinear", n_estimators=2, device=name) for name in ("cpu", "cuda"))
+        with emulating(Device(seed), **SMALL_LAUNCHES | {"block_threads": 128}):
+            np.testing.assert_allclose(*(model.fit(csr_array(X * (X > 0)), y).coef_ for model in models))
 
 
 def test_the_unchanged_kernels_pass(kernels):

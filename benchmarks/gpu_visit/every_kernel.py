@@ -34,6 +34,8 @@ CASES = {
     "no depth limit": Case(3, 0, {"max_depth": 0, "min_child_weight": 30}),
     "cramped, float64": Case(24, 0, {"max_depth": 5, "colsample_bynode": 0.2}, np.float64, is_cramped=True),
     "cramped, two-byte bins": Case(3, 3, {"max_bin": 1024}, np.float64, is_cramped=True),
+    "linear": Case(3, 3, {"booster": "gblinear", "max_depth": None, "feature_selector": "thrifty"}),
+    "cramped, linear": Case(3, 0, {"booster": "gblinear", "max_depth": None}, is_cramped=True),
     "forest by histograms": Case(5, 2, {"max_depth": 6}, estimator=RandomForestClassifier),
     "forest by sorted bins": Case(
         5, 3, {"criterion": "entropy", "max_bins": 100}, np.float64, estimator=RandomForestClassifier
@@ -53,7 +55,9 @@ def _cramped_gpus() -> AbstractContextManager[Any]:
     def set_up_cramped(gpu: Gpu, ordinal: int) -> None:
         set_up(gpu, ordinal)
         gpu.properties = gpu.properties._replace(shared_bytes_per_block=2**13)
-        gpu.tuning = gpu.tuning._replace(chunk_bytes=2**15, max_jobs=4, min_share=64, job_overhead=16)
+        gpu.tuning = gpu.tuning._replace(
+            chunk_bytes=2**15, max_jobs=4, min_share=64, job_overhead=16, short_column=99
+        )
 
     return mock.patch.object(Gpu, "__init__", set_up_cramped)
 

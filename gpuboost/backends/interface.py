@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.layout import Array, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
+from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.ranking import Contest, Groups, Standings
@@ -29,7 +30,7 @@ class Backend(AbstractContextManager["Backend"], ABC):
     """One device, for the length of a `with` block. It may be entered again afterwards.
 
     A table is a 2-D float32 or float64 array, on the host or on a GPU. All other arrays are the backend's
-    own. Every method gives the same bits on every backend.
+    own. Every method gives the same bits on every backend, unless it says otherwise.
     """
 
     name: str
@@ -150,6 +151,18 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
         `ends` is the running total of the rows' chances as int64, or empty if all are equally likely.
         """
+
+    @abstractmethod
+    def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
+        """Step along each column of `order`, a host array. Backends round these sums differently."""
+
+    @abstractmethod
+    def propose_steps(self, columns: Lines, descent: Descent) -> Array:
+        """The full step that each column but the bias's would take if it were next."""
+
+    @abstractmethod
+    def add_products(self, rows: Lines, weights: Array, scores: Array) -> None:
+        """Add a linear model, (n_outputs, n_features + 1) with the bias last, to raw scores."""
 
     @abstractmethod
     def finder(self, table: Array, rules: TwigRules, list_length: int) -> "Finder":

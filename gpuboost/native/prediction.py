@@ -27,7 +27,9 @@ def prediction_backend(device: str | None, n_jobs: int | None, table: Array, n_t
 
 
 def backend_for(model: BoostedModel, table: Array, rounds: range) -> Backend:
-    n_trees = 0 if isinstance(model.learned, LinearModel) else len(rounds) * model.learned.n_outputs
+    # A walk down a tree takes about as long as eight products.
+    n_steps = table.size // (8 * len(table)) if isinstance(model.learned, LinearModel) else len(rounds)
+    n_trees = n_steps * model.learned.n_outputs
     return prediction_backend(model.params.get("device"), n_jobs_of(model.params), table, n_trees)
 
 

@@ -11,6 +11,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.dart import DartLearner, drops_trees
 from gpuboost.training.learners import Gradients, Learned, Learner, Tracked, TreeLearner, leaves_only
+from gpuboost.training.linear import LinearLearner, linear_scores
 from gpuboost.training.setup import Setup
 from gpuboost.training.source import Source
 
@@ -49,7 +50,7 @@ class Boosting:
         self.n_rounds = count_rounds(start, params.num_parallel_tree)
         self.learner: Learner
         if isinstance(start, LinearModel):
-            raise ValueError("booster='gblinear' is not supported.")
+            self.learner = LinearLearner(backend, setup, tracked, start)
         elif drops_trees(params):
             self.learner = DartLearner(backend, setup, tracked, start, tree_weights)
         else:
@@ -90,7 +91,7 @@ def raw_scores(
 ) -> Array:
     """(n_outputs, n_rows). `rounds` are an Ensemble's, and `margins` take the place of the base scores."""
     if isinstance(learned, LinearModel):
-        raise ValueError("booster='gblinear' is not supported.")
+        return linear_scores(backend, learned, table, _constants(backend, learned, len(table), margins))
     start = None if margins is None else _constants(backend, learned, len(table), margins)
     return backend.predict(table, pack_trees(learned, table.dtype, rounds), start=start)
 

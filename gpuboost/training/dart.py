@@ -45,7 +45,7 @@ class DartLearner(Learner):
             self._grown.add_round(index, gradients, learning_rate)
         else:
             rivals = len(dropped) if params.normalize_type == "tree" else 1
-            new_weight = 1 / (rivals + learning_rate / n_new)
+            new_weight = 1 / (rivals + learning_rate)
             factor = rivals * new_weight
             trees = self._as_rounds(dropped)
             shares = [

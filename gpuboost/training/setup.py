@@ -54,6 +54,7 @@ class Setup(NamedTuple):
     params: BoostingParams
     precision: Precision
     base_scores: np.ndarray
+    total_weight: float  # before any scale_pos_weight
 
 
 def set_up(
@@ -63,6 +64,7 @@ def set_up(
     kept_rows = weighted_rows(dataset)
     dataset = dataset.without_weightless_rows()
     objective.check_labels(dataset, "")
+    total_weight = _total_weight(dataset)
     dataset = dataset._replace(weights=objective.training_weights(dataset))
     weights = dataset.weights
     lightest, heaviest = (1.0, 1.0) if weights is None else (float(weights.min()), float(weights.max()))
@@ -75,7 +77,8 @@ def set_up(
     # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
-    return Setup(dataset, kept_rows, objective, params, Precision(noise_gain, finest_shift), base_scores)
+    precision = Precision(noise_gain, finest_shift)
+    return Setup(dataset, kept_rows, objective, params, precision, base_scores, total_weight)
 
 
 def set_up_custom(
@@ -85,7 +88,11 @@ def set_up_custom(
     if base_scores is None:
         given = _CUSTOM_BASE_SCORE if params.base_score is None else params.base_score
         base_scores = objective.base_scores(dataset, given)
-    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores)
+    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, _total_weight(dataset))
+
+
+def _total_weight(dataset: Dataset) -> float:
+    return len(dataset.labels) if dataset.weights is None else float(dataset.weights.sum())
 
 
 def weighted_rows(dataset: Dataset) -> np.ndarray | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.columns import ColumnTable
-from gpuboost.backends.cpu import binning, gradients, losses, measures, predict, ranking, sampling
+from gpuboost.backends.cpu import binning, gradients, linear, losses, measures, predict, ranking, sampling
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
 from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
@@ -16,6 +16,7 @@ from gpuboost.backends.cpu.team import Team, count_threads
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.ranking import Contest, Groups, Standings
@@ -143,6 +144,18 @@ class CpuBackend(Backend):
         scratch = np.empty((self._team.size, 2, binning.BLOCK_ROWS), np.int64)
         self._team.run(sampling.count_draws, keys, n_draws, ends, counts, scratch)
         return counts
+
+    def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
+        sums = np.empty((len(descent.moves) // linear.PIECE + 1, 2))
+        self._team.run(linear.descend, columns, descent, order, sums)
+
+    def propose_steps(self, columns: Lines, descent: Descent) -> np.ndarray:
+        steps = np.empty(columns.n_lines - 1)
+        self._team.run(linear.propose_steps, columns, descent, steps)
+        return steps
+
+    def add_products(self, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
+        self._team.run(linear.add_products, rows, weights, scores)
 
     def finder(self, table: np.ndarray, rules: TwigRules, list_length: int) -> Finder:
         return CpuFinder(self._team, table, rules, list_length)

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, histogram, predict, ranking, runtime
+from gpuboost.backends.cuda import binning, histogram, linear, predict, ranking, runtime
 from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import WARP, Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.memory import DeviceMemoryError, format_bytes
 from gpuboost.backends.packing import Outputs, PackedTrees
@@ -150,6 +151,15 @@ class CudaBackend(Backend):
         counts, shape = self.zeros((len(keys), n_rows), np.int32), self._gpu.shape_for(n_draws, len(keys))
         self._gpu.launch("sampling.count_draws", Variant(), shape, keys, n_draws, ends, counts, n_rows)
         return counts
+
+    def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
+        linear.descend(self._gpu, columns, descent, order)
+
+    def propose_steps(self, columns: Lines, descent: Descent) -> Array:
+        return linear.propose_steps(self._gpu, columns, descent)
+
+    def add_products(self, rows: Lines, weights: Array, scores: Array) -> None:
+        linear.add_products(self._gpu, rows, weights, scores)
 
     def finder(self, table: Array, rules: TwigRules, list_length: int) -> Finder:
         return CudaFinder(self._gpu, table, rules, list_length)

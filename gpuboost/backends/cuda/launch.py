@@ -24,6 +24,7 @@ class Tuning(NamedTuple):
     max_direct_rows: int = 64
     large_twig_threads: int = 512  # more than a warp, and at most this
     max_jobs: int = 2048
+    short_column: int = 4096  # values that one block of the linear booster takes sooner than two launches
     chunk_bytes: int = 2**25  # of a host table, per copy
 
 
