@@ -1,0 +1,109 @@
+"""Random tables and parameters: no crash, no NaN prediction, and the same model on both backends."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from tests.families import FAMILIES, assert_same_fit, classifier, regressor
+
+COLUMNS = [
+    lambda random, n: random.standard_normal(n),
+    lambda random, n: random.lognormal(0, 30, n) * random.choice([-1, 1], n),
+    lambda random, n: random.standard_normal(n).astype(np.float16),
+    lambda random, n: random.choice(np.float32([0, -0.0, 1e-44, 2e-44, np.inf, -np.inf, 3e38]), n),
+    lambda random, n: random.integers(-3, 3, n, np.int8),
+    lambda random, n: random.integers(0, 300, n) + 2**60,
+    lambda random, n: random.random(n) < 0.03,
+    lambda random, n: np.full(n, 7.0),
+]
+FRAME_COLUMNS = [
+    lambda random, n: random.integers(0, 10**9, n).astype("M8[s]").astype("M8[ms]"),
+    lambda random, n: np.char.add("v", random.integers(0, random.choice([1, 3, 40, 400]), n).astype(str)),
+]
+
+TREE = {
+    "max_depth": [1, 4, 1000],
+    "min_samples_leaf": [1, 4, 0.2],
+    "max_features": [None, 1, "sqrt"],
+    "max_leaf_nodes": [None, 5],
+    "max_bins": [2, 16, 255, 600, None],
+    "ccp_alpha": [0.0, 0.01],
+}
+PARAMETERS = {
+    "XGB": {
+        "max_depth": [1, 4, 1000],
+        "max_bin": [2, 16, 256, 600],
+        "learning_rate": [0.0, 0.3, 2.0],
+        "min_child_weight": [0, 1, 30],
+        "reg_lambda": [0, 1],
+        "reg_alpha": [0, 0.5],
+        "subsample": [0.01, 0.6, 1],
+        "colsample_bynode": [0.3, 1],
+        "max_leaves": [0, 5],
+        "grow_policy": ["depthwise", "lossguide"],
+        "num_parallel_tree": [1, 2],
+    },
+    "DecisionTree": TREE,
+    "RandomForest": TREE | {"bootstrap": [False, True], "n_estimators": [1, 2]},
+    "AdaBoost": {"learning_rate": [0.1, 3.0], "max_bins": TREE["max_bins"]},
+    "GradientBoosting": TREE | {"subsample": [0.5, 1.0], "n_estimators": [1, 2]},
+    "ClusteredXGB": {"max_samples": [0.3, 1.0], "max_features": [0.5, 1.0], "voting": ["hard", "soft"]},
+}
+
+
+def pick(random, options):
+    return options[random.integers(len(options))]
+
+
+def random_table(random, n_rows):
+    holder, n_features = pick(random, ["array", "sparse", "pandas", "polars"]), pick(random, [1, 2, 5, 33])
+    n_features = min(n_features, 5) if n_rows > 300 else n_features
+    kinds = COLUMNS + (2 * FRAME_COLUMNS if holder in ("pandas", "polars") else [])
+    columns = [pick(random, kinds)(random, n_rows) for _ in range(n_features)]
+    is_missing = random.random((n_rows, n_features)) < random.choice([0, 0, 0.05, 0.6, 1], n_features)
+    if holder in ("pandas", "polars"):
+        frame = pd.DataFrame({f"c{index}": column for index, column in enumerate(columns)})
+        frame = frame.astype({name: "Int64" for name in frame.select_dtypes("int64")}).mask(is_missing)
+        return frame if holder == "pandas" else pl.from_pandas(frame)
+    with np.errstate(over="ignore"):
+        values = np.where(is_missing, np.nan, np.stack(columns, axis=1)).astype(pick(random, ["f4", "f8"]))
+    if holder == "sparse":
+        return sparse.csr_array(np.where(random.random(values.shape) < pick(random, [0.02, 0.5]), values, 0))
+    return np.asarray(values, order=pick(random, "CF"))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(36), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(36, 180))]
+)
+def test_random_problems(cuda, seed):
+    random, family = np.random.default_rng(seed), FAMILIES[seed % len(FAMILIES)]
+    n_classes = pick(random, [2, 3] if family == "ClusteredXGB" else [0, 0, 2, 4])
+    n_rows = max(pick(random, [1, 2, 33, 65, 257, 1100]), 2 * n_classes)
+    X = random_table(random, n_rows)
+    y = (
+        np.arange(n_rows) % n_classes
+        if n_classes
+        else random.standard_cauchy(n_rows) * pick(random, [1e-6, 1, 1e12])
+    )
+    weights = pick(random, [None, random.lognormal(0, 5, n_rows), random.integers(0, 3, n_rows)])
+    if weights is not None:
+        weights[: max(2 * n_classes, 1)] = 1
+    params = {name: pick(random, options) for name, options in PARAMETERS[family].items()}
+
+    def fit(device):
+        model = (classifier if n_classes else regressor)(family, device=device, **params)
+        try:
+            model.fit(X, y, sample_weight=weights)
+        except ValueError as error:
+            if "no better than random" not in str(error):  # AdaBoost's answer to a table that says nothing
+                raise
+            return None, np.empty(0)
+        return model, model.predict_proba(X) if n_classes else model.predict(X)
+
+    (on_cpu, expected), (on_gpu, found) = fit("cpu"), fit("cuda")
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(found, expected)
+    if on_cpu is not None:
+        assert_same_fit(on_gpu, on_cpu)
