@@ -1,12 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST ?= $(VENV)/oldest
+LOWER_BOUNDS := $(shell sed -n 's/^    "\([a-z-]*\)>=\([0-9.]*\)",$$/\1==\2/p' pyproject.toml) cupy-cuda12x==14.0.*
 
 # 12 or 13 where an NVIDIA driver supports it, else empty.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\(1[2-9]\).*/\1/p' | sed 's/1[4-9]/13/')
 PROJECT := --editable '.$(if $(CUDA),[cuda$(CUDA)])'
 
-.PHONY: demo test test-slow benchmark
+.PHONY: demo test test-slow test-bounds test-oldest benchmark
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m gpuboost
@@ -21,6 +23,15 @@ test: $(VENV)/has-test
 test-slow: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses 2 -m slow
 
+# Numba's cache does not tell checked code from unchecked, so this has a folder of its own.
+test-bounds: $(VENV)/has-test
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-loops \
+		$(BIN)/python -m pytest --numprocesses 2 -k 'not emulator' $(TESTS)
+
+test-oldest:
+	$(MAKE) $(OLDEST)/has-test VENV=$(OLDEST) PYTHON=python3.11 PINS="$(LOWER_BOUNDS)"
+	$(OLDEST)/bin/python -m pytest --numprocesses 2 $(TESTS)
+
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks
 
@@ -32,5 +43,5 @@ $(BIN)/python:
 $(VENV)/has-test: PROJECT += $(if $(CUDA),,cupy-cuda12x)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PROJECT) --group $*
+	$(BIN)/python -m pip install --quiet $(PROJECT) $(PINS) --group $*
 	touch $@
