@@ -65,7 +65,7 @@ def random_table(random, n_rows):
     is_missing = random.random((n_rows, n_features)) < random.choice([0, 0, 0.05, 0.6, 1], n_features)
     if holder in ("pandas", "polars"):
         frame = pd.DataFrame({f"c{index}": column for index, column in enumerate(columns)})
-        frame = frame.astype({name: "Int64" for name in frame.select_dtypes("int64")}).mask(is_missing)
+        frame = frame.astype(dict.fromkeys(frame.select_dtypes("int64"), "Int64")).mask(is_missing)
         return frame if holder == "pandas" else pl.from_pandas(frame)
     with np.errstate(over="ignore"):
         values = np.where(is_missing, np.nan, np.stack(columns, axis=1)).astype(pick(random, ["f4", "f8"]))

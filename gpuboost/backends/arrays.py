@@ -11,19 +11,17 @@ from gpuboost.backends.layout import Array
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 
 
-def dlpack_gpu(array: Any) -> int | None:
-    """The GPU that holds `array`, if it offers itself through DLPack."""
+def _offers_dlpack_on_gpu(array: Any) -> bool:
     if hasattr(type(array), "__dlpack_device__"):
         with suppress(TypeError, ValueError, BufferError):  # Arrow has the method even where it cannot export
-            kind, ordinal = array.__dlpack_device__()
-            return ordinal if kind in _DLPACK_CUDA else None
-    return None
+            return array.__dlpack_device__()[0] in _DLPACK_CUDA
+    return False
 
 
 def is_on_device(array: Any) -> bool:
     if type(array) is np.ndarray:
         return False
-    return dlpack_gpu(array) is not None or hasattr(array, "__cuda_array_interface__")
+    return _offers_dlpack_on_gpu(array) or hasattr(array, "__cuda_array_interface__")
 
 
 def detached(array: Any) -> Any:
@@ -35,7 +33,8 @@ def as_device_array(array: Any) -> Array:
     """Any library's device array as CuPy's, without a copy; or a host array, copied to the device."""
     from gpuboost.backends.cuda.runtime import as_cupy
 
-    return as_cupy(detached(array), dlpack_gpu(array))
+    # PyTorch has the CUDA array interface too, but names no stream in it.
+    return as_cupy(detached(array), _offers_dlpack_on_gpu(array))
 
 
 def to_host(array: Any) -> Any:

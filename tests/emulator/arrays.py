@@ -75,7 +75,7 @@ class ndarray:
     size = property(lambda self: self._memory.size)
     nbytes = property(lambda self: self._memory.nbytes)
     flags = property(lambda self: self._memory.flags)
-    data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data))
+    data = property(lambda self: SimpleNamespace(ptr=self._memory.ctypes.data, device_id=self._ordinal))
     device = property(lambda self: self._device.using(self._ordinal))
     T = property(lambda self: self._view(self._memory.T))
     __cuda_array_interface__ = property(lambda self: self._memory.__array_interface__)

@@ -42,6 +42,7 @@ class Device:
         self._thread = threading.local()
         self._margins = {}
         self._pending_copies = []
+        self.busy_gpus = set()  # which may not have finished writing an array
         self._lock = threading.RLock()
 
     @property
@@ -78,6 +79,7 @@ class Device:
     def allocate(self, n_bytes):
         """Poisoned bytes between two pages that cannot be touched."""
         self.forbid_in_capture("allocation")
+        self.busy_gpus.add(self.current)
         if self.used_bytes + n_bytes > self.memory_bytes:
             raise OutOfMemoryError(n_bytes, self.used_bytes)
         padded = -(-n_bytes // _ALIGNMENT) * _ALIGNMENT

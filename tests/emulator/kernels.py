@@ -109,5 +109,9 @@ class Stream:
         launches, self.captured = self.captured, None
         return Graph(self._device, launches)
 
+    def synchronize(self):
+        self._device.synchronize()
+        self._device.busy_gpus.discard(self._device.current)
+
     def record(self):
         return Event(self._device)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.emulator import arrays
 from tests.emulator.arrays import inexact, ndarray, new_array, operation, unwrap
-from tests.emulator.device import OutOfMemoryError
+from tests.emulator.device import DeviceFault, OutOfMemoryError
 from tests.emulator.kernels import RawModule, Stream
 
 
@@ -26,6 +26,8 @@ def make_cupy(device):
 
     def asarray(a):
         if isinstance(a, ndarray):
+            if a._ordinal != device.current and a._ordinal in device.busy_gpus:
+                raise DeviceFault("a copy from another GPU does not wait for the work on that one")
             return a if a._ordinal == device.current else new_array(device, a._memory)
         if hasattr(a, "__cuda_array_interface__"):
             return asarray(a.array)  # of the tests' stand-ins for other libraries

@@ -82,7 +82,7 @@ class CudaBackend(Backend):
         return self.xp.zeros(shape, dtype)
 
     def upload(self, array: Array) -> Array:
-        return self.xp.asarray(array[..., None].view(np.uint8) if array.dtype.names else array)
+        return runtime.on_current_device(array[..., None].view(np.uint8) if array.dtype.names else array)
 
     def download(self, array: Array, record: np.dtype | None = None) -> np.ndarray:
         return array.get() if record is None else array.get().view(record)[..., 0]

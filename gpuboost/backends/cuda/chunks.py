@@ -38,7 +38,7 @@ def device_chunks(table: Array, chunk_bytes: int) -> Iterator[Chunk]:
     """
     xp = runtime.array_module()
     if is_on_device(table) or table.nbytes <= chunk_bytes:
-        yield as_chunk(xp.asarray(table), 0)
+        yield as_chunk(runtime.on_current_device(table), 0)
         return
 
     n_features = table.shape[1]

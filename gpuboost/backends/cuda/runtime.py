@@ -75,19 +75,24 @@ def is_cupy_array(array: Any) -> bool:
     return isinstance(array, cupy.ndarray)
 
 
-def as_cupy(array: Any, dlpack_gpu: int | None = None) -> Array:
+def as_cupy(array: Any, by_dlpack: bool = False) -> Array:
     """`array` as a CuPy array. The current stream waits for the work that its library has queued on it."""
     if is_cupy_array(array):
         return array
-    if dlpack_gpu is None:
-        return cupy.asarray(array)
-    # PyTorch has the CUDA array interface too, but names no stream in it.
-    with using_device(dlpack_gpu):
-        return cupy.from_dlpack(array)
+    return cupy.from_dlpack(array) if by_dlpack else cupy.asarray(array)
 
 
 def on_current_device(array: Array) -> Array:
-    return cupy.asarray(array)
+    """A host or CuPy array on the current device, copied only if it must be."""
+    if not is_cupy_array(array) or array.data.device_id == current_device():
+        return cupy.asarray(array)
+    # CuPy queues the copy on this device's stream, which knows nothing of the other's.
+    with array.device:
+        array = array if array.flags.f_contiguous else cupy.ascontiguousarray(array)
+        cupy.cuda.get_current_stream().synchronize()
+    copy = cupy.asarray(array)
+    cupy.cuda.get_current_stream().synchronize()  # before the other device may reuse the source
+    return copy
 
 
 def refused_bytes(error: BaseException | None) -> int | None:
