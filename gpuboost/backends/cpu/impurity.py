@@ -51,36 +51,32 @@ def _exponent(x: float) -> int:
 
 
 @inlined
-def _total_targets(n: int, weight: float, tally: Tally, node: Any, values: np.ndarray) -> tuple[float, float]:
-    """Returns the last target's lowest value, and the spread of all, which is 0 if they are constant."""
-    widest = 0.0
+def _total_targets(n: int, weight: float, tally: Tally, values: np.ndarray) -> tuple[float, float, float]:
+    """Returns the impurity, the last target's lowest value, and the spread of all: 0 if they are constant."""
+    impurity = widest = low = 0.0
     for target in range(len(values)):
         low = high = tally.amounts[target, 0]
         for i in range(n):
             low, high = min(low, tally.amounts[target, i]), max(high, tally.amounts[target, i])
-        values[target], widest = low, max(widest, high - low)
-    lowest, spread, shrink = (
-        values[len(values) - 1],
-        power_of_two(_exponent(widest)),
-        power_of_two(-_exponent(widest)),
-    )
+        tally.totals[target], widest = low, max(widest, high - low)
+    spread, shrink = power_of_two(_exponent(widest)), power_of_two(-_exponent(widest))
     for target in range(len(values)):
         total = squares = 0  # as integers, whose sums the compiler may reorder into vectors
-        low, weights, amounts = values[target], tally.weights, tally.amounts[target]
+        low, weights, amounts = tally.totals[target], tally.weights, tally.amounts[target]
         for i in range(n):
             fraction = (amounts[i] - low) * shrink
             amount = amounts[i] = np.rint(weights[i] * fraction)
             total, squares = total + int64(amount), squares + int64(np.rint(amount * fraction))
         mean = total / weight
         tally.totals[target], values[target] = total, low + spread * mean
-        node.impurity += max(squares / weight - mean * mean, 0.0) * spread * spread
-    return lowest, spread if widest > 0.0 else 0.0
+        impurity += max(squares / weight - mean * mean, 0.0) * spread * spread
+    return impurity, low, spread if widest > 0.0 else 0.0
 
 
 @inlined
-def _total_classes(
-    n: int, weight: float, tally: Tally, node: Any, values: np.ndarray, is_entropy: bool
-) -> None:
+def _total_classes(n: int, weight: float, tally: Tally, values: np.ndarray, is_entropy: bool) -> float:
+    """Returns the impurity."""
+    impurity = 0.0
     for k in range(len(values)):
         tally.totals[k] = 0.0
     for target in range(len(tally.amounts)):
@@ -89,7 +85,8 @@ def _total_classes(
     for k in range(len(values)):
         share = values[k] = tally.totals[k] / weight
         if 0.0 < share < 1.0:
-            node.impurity += share * (-1.4426950408889634 * log(share) if is_entropy else 1.0 - share)
+            impurity += share * (-1.4426950408889634 * log(share) if is_entropy else 1.0 - share)
+    return impurity
 
 
 @internal
@@ -111,13 +108,12 @@ def total_rows(
         tally.weights[i] = max(np.rint(tally.weights[i] * scale), 1.0)
         weight, bits = weight + int64(tally.weights[i]), bits | int64(tally.weights[i])
 
-    node.n_rows, node.weight, node.impurity = n, weight * power_of_two(-shift), 0.0
     lowest, spread = 0.0, 1.0
     if rules.impurity == _VARIANCE:
-        lowest, spread = _total_targets(n, float(weight), tally, node, values)
+        impurity, lowest, spread = _total_targets(n, float(weight), tally, values)
     else:
-        _total_classes(n, float(weight), tally, node, values, rules.impurity == _ENTROPY)
-    node.impurity /= rules.n_targets
+        impurity = _total_classes(n, float(weight), tally, values, rules.impurity == _ENTROPY)
+    node.n_rows, node.weight, node.impurity = n, weight * power_of_two(-shift), impurity / rules.n_targets
 
     n_present = 0
     for k in range(rules.n_values):

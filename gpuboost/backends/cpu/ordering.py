@@ -1,5 +1,6 @@
 """Sorting the keys of a node's rows. The twin of kernels/ordering.cuh. Equal keys keep their order."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,15 @@ from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, 
 LANES = 16  # buffers of keys need this many entries to spare
 N_COUNTS = 256
 _MAX_ROWS_TO_COMPARE = 256
+_N_TALLIES = 4  # neighbouring keys count in different tallies, so that none waits for the one before
 
 
 @intrinsic
 def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
-    """For each of `LANES` keys from `first` on, put in `ranks` how many of the `n_keys` are lower."""
+    """For each of `LANES` keys from `first` on, put in `ranks` how many of the `n_keys` are lower.
+
+    `ranks` must hold ones. Given a constant instead, LLVM turns one masked addition into two instructions.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def vector_at(array_type: Any, array: Any) -> Any:
@@ -28,17 +33,20 @@ def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
 
         own = builder.load(vector_at(keys, arguments[0]), align=4)
         zeros = ir.VectorType(cgutils.int32_t, LANES)(None)
-        counts = cgutils.alloca_once_value(builder, zeros)
-        with cgutils.for_range(builder, arguments[2]) as loop:
-            key = builder.load(element_pointer(context, builder, keys, arguments[0], loop.index))
-            everywhere = builder.shuffle_vector(
-                builder.insert_element(own, key, cgutils.int32_t(0)), own, zeros
-            )
-            before, is_lower = builder.load(counts), builder.icmp_signed("<", everywhere, own)
-            builder.store(
-                builder.select(is_lower, builder.add(before, zeros.type([1] * LANES)), before), counts
-            )
-        builder.store(builder.load(counts), vector_at(ranks, arguments[3]), align=4)
+        ones = builder.load(vector_at(ranks, arguments[3]), align=4)
+        tallies = [cgutils.alloca_once_value(builder, zeros) for _ in range(_N_TALLIES)]
+        start, step = cgutils.intp_t(0), cgutils.intp_t(_N_TALLIES)
+        with cgutils.for_range_slice(builder, start, arguments[2], step) as (index, _):
+            for i, tally in enumerate(tallies):
+                place = builder.add(index, cgutils.intp_t(i))
+                key = builder.load(element_pointer(context, builder, keys, arguments[0], place))
+                in_first_lane = builder.insert_element(own, key, cgutils.int32_t(0))
+                is_lower = builder.icmp_signed("<", builder.shuffle_vector(in_first_lane, own, zeros), own)
+                before = builder.load(tally)
+                builder.store(builder.select(is_lower, builder.add(before, ones), before), tally)
+        builder.store(
+            reduce(builder.add, map(builder.load, tallies)), vector_at(ranks, arguments[3]), align=4
+        )
 
     return types.void(keys, types.int64, types.int64, ranks), generate
 
@@ -46,10 +54,13 @@ def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
 @inlined
 def _sort_by_comparing(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndarray) -> None:
     """Comparing all pairs has no branch to mispredict, which for few keys beats doing less work."""
+    for i in range(_N_TALLIES):
+        keys[0, at(n + i)] = np.iinfo(keys.dtype).max  # counting runs past the end
+    for first in range(0, n, LANES):
+        for i in range(LANES):
+            order[0, at(first + i)], counts[at(first + i)] = 1, first + i
     for first in range(0, n, LANES):
         _count_lower(keys[0], first, n, order[0])
-        for i in range(LANES):
-            counts[at(first + i)] = first + i
     for i in range(n):
         rank = at(order[0, i])
         place = at(counts[rank])

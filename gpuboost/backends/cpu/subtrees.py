@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.binning import Table, read_key
-from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.gradients import to_stat
 from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
 from gpuboost.backends.cpu.ordering import sort_keys
@@ -167,7 +167,8 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
     node, values = grove.nodes[twig.entry], grove.values[slot]
     rows = grove.lists[depth % 2, begin:end]
     totals = total_rows(rows, twig, source.sample, rules, bench.tally, node, values)
-    values[rules.n_values - 1] = min(max(values[rules.n_values - 1], twig.lower), twig.upper)
+    if twig.lower > -np.inf or twig.upper < np.inf:  # the node is not yet in the cache, so reading it is slow
+        values[rules.n_values - 1] = min(max(values[rules.n_values - 1], twig.lower), twig.upper)
     node.low = node.high = node.middle = node.feature = node.missing_left = 0
     is_too_small = len(rows) < rules.min_split_rows or totals.weight < 2.0 * totals.min_weight
     if totals.is_pure or is_too_small or depth >= rules.max_depth:
@@ -178,6 +179,9 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
 
     middle = begin + _move_rows(rows, grove.lists[1 - depth % 2, begin:], best, source, bench, node)
     node.middle, grove.is_split[middle] = middle, True
+    prefetch(grove.nodes, 2 * middle)
+    prefetch(grove.nodes, 2 * middle + 1)
+    prefetch(grove.values, 2 * middle * rules.n_values)
     direction = source.sample.directions[best.feature]
     between = best.threshold.left_mean / 2.0 + best.threshold.right_mean / 2.0
     bench.stack[top + 1] = twig
