@@ -46,7 +46,7 @@ class Ensemble:
         if len(parts) == 1:
             return parts[0]
         sizes = np.concatenate([[0], *(np.diff(part.tree_starts) for part in parts)])
-        names = list(parts[0]._arrays())
+        names = list(parts[0].node_arrays())
         if any(part.categories is not None for part in parts):
             parts, names = [part._with_category_arrays() for part in parts], [*names, *_OF_CATEGORIES]
         arrays: dict[str, Any] = {
@@ -87,7 +87,7 @@ class Ensemble:
     def trees(self, first: int, stop: int) -> Self:
         """The trees from `first` to `stop`, as views of these arrays."""
         starts = self.tree_starts[first : stop + 1]
-        arrays = {name: array[starts[0] : starts[-1]] for name, array in self._arrays().items()}
+        arrays = {name: array[starts[0] : starts[-1]] for name, array in self.node_arrays().items()}
         codes = None
         if self.categories is not None:
             codes = self.categories[slice(*self.category_starts()[starts[[0, -1]]])]
@@ -122,7 +122,7 @@ class Ensemble:
             is_kept[left] = is_kept[left + 1] = is_kept[nodes] & ~becomes_leaf[nodes]
         n_before = np.concatenate([[0], np.cumsum(is_kept)])
         roots, splits = self.tree_starts[self.tree_of_nodes()], (self.left != LEAF) & ~becomes_leaf
-        arrays = self._arrays() | {
+        arrays = self.node_arrays() | {
             "left": np.where(splits, n_before[roots + self.left] - n_before[roots], LEAF)
         }
         arrays |= {
@@ -149,5 +149,5 @@ class Ensemble:
             self, n_categories=np.zeros_like(self.left, np.int32), categories=np.empty(0, np.int32)
         )
 
-    def _arrays(self) -> dict[str, Any]:
+    def node_arrays(self) -> dict[str, Any]:
         return {name: array for name in _PER_NODE if (array := getattr(self, name)) is not None}

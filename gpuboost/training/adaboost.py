@@ -8,7 +8,6 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.model import Ensemble
 from gpuboost.training.cart import CartGrower, Labels, TreeSettings
@@ -45,13 +44,14 @@ def samme_rounds(backend: Backend, task: Task, class_weights: np.ndarray | None)
     """Rounds until a tree is perfect or no better than chance. Only the trees see each row's class weight."""
     grower, (n_classes,) = CartGrower(backend, task.table, task.settings), task.settings.n_classes
     labels, weights = Labels(backend.upload(task.supervision.labels)), _first_weights(backend, task)
+    classes = labels.values[:, 0].astype(np.int16)
     by_class = None if class_weights is None else backend.upload(class_weights / class_weights.max())
 
     for index, key in enumerate(task.keys[:, None]):
         weights = backend.xp.maximum(weights, _LEAST_WEIGHT)
         tree = grower.grow(labels, (weights if by_class is None else weights * by_class)[None], key)
-        chosen = replace(tree, value=tree.value.argmax(axis=1).astype(float), base_scores=np.zeros(1))
-        of_wrong_rows = weights * (_predict(backend, grower.table, chosen) != labels.values[:, 0])
+        chosen = grower.look_up(tree, tree.value.argmax(axis=1).astype(np.int16))
+        of_wrong_rows = weights * (chosen != classes)
         error = fixed_sum(of_wrong_rows, backend.xp)
         if error == 0:
             yield Round(tree, 1.0, 0.0)
@@ -87,7 +87,7 @@ def r2_rounds(backend: Backend, task: Task, loss: str) -> Iterator[Round]:
         chances, _ = to_fixed_point(weights, xp)
         counts = backend.count_draws(backend.upload(key), n_rows, n_rows, xp.cumsum(chances, out=chances))
         tree = _pruned_by_draws(grower.grow(labels, counts.astype(np.float64), key), task.settings)
-        errors = abs(_predict(backend, grower.table, tree) - labels.values[:, 0])
+        errors = abs(grower.look_up(tree, tree.value[:, 0]) - labels.values[:, 0])
         largest = float(errors.max())
         if largest == 0:
             yield Round(tree, 1.0, 0.0)
@@ -110,10 +110,6 @@ def _first_weights(backend: Backend, task: Task) -> Array:
     given = task.supervision.weights
     weights = backend.xp.ones(len(task.table)) if given is None else backend.upload(given)
     return weights / fixed_sum(weights, backend.xp)
-
-
-def _predict(backend: Backend, table: Array, tree: Ensemble) -> Array:
-    return backend.predict(table, pack_trees(tree, table.dtype, range(1)))[0]
 
 
 def _of_scalar(backend: Backend, function: Callable[[Array], Array], value: float) -> float:

@@ -1,7 +1,8 @@
 """Growing independent trees: one, or a forest on bootstrap samples."""
 
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.model import Ensemble
-from gpuboost.training.cart.assembly import assemble
+from gpuboost.training.cart.assembly import Harvest, assemble
 from gpuboost.training.cart.grower import SMALLER_TREES, CartGrower
+from gpuboost.training.cart.joining import Joiner
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import to_fixed_point, weighted_mean
 
@@ -65,21 +67,27 @@ def grow_trees(
             _balance(backend, counts, on_device.values, bootstrap.n_draws)
         return counts
 
-    parts = []
+    joiner, waiting = Joiner(len(keys)), deque[Future[Ensemble]]()
+
+    def finish(grown: Harvest, earlier: Future[Ensemble] | None) -> Ensemble:
+        trees = assemble(grown, settings)
+        wait([earlier] if earlier else [])
+        return joiner.add(trees)
+
     with ThreadPoolExecutor(backend.n_host_threads) as pool:
         for first in range(0, len(keys), grower.trees_at_once):
             batch = keys[first : first + grower.trees_at_once]
             grown = grower.grow_unassembled(on_device, weights_of(batch), batch)
-            if first == 0 and len(batch) < len(keys):  # joining the trees takes their room twice
-                n_bytes = 2 * (grown.nodes.nbytes + grown.values.nbytes) * len(keys) / len(batch)
+            if first == 0 and len(batch) < len(keys):
+                n_bytes = (grown.nodes.nbytes + grown.values.nbytes) * len(keys) / len(batch)
                 require_host_memory(n_bytes, "This forest", f"{SMALLER_TREES}, or lower n_estimators.")
-            parts.append(pool.submit(assemble, grown, settings))
+            waiting.append(pool.submit(finish, grown, waiting[-1] if waiting else None))
             del grown
             # Unassembled trees take twice the memory, so few may wait.
-            if len(parts) >= backend.n_host_threads:
-                parts[-backend.n_host_threads].result()
+            if len(waiting) == backend.n_host_threads and first + len(batch) < len(keys):
+                waiting.popleft().result()
             report(len(batch))
-    return Ensemble.joined([part.result() for part in parts])
+    return [future.result() for future in waiting][-1]
 
 
 def out_of_bag_means(

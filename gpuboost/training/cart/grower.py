@@ -16,15 +16,17 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import N_STATS, Array, Rules, tree_record
 from gpuboost.backends.levels import LevelLoop, count_levels
 from gpuboost.backends.memory import require_host_memory
+from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, TWIG, Grove, Impurity, Sample, TwigRules, Wave
 from gpuboost.data.binning import Bins, fit_bins
-from gpuboost.model import Ensemble
+from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart.assembly import Harvest, Trunk, assemble, harvest, leaf_twigs, root_twigs
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import fixed_sum
 
 EXACT_TABLE_ROWS = 1024  # binning a table of up to this many rows would cost more than it saves
 _OUTLIER_RANGES, _MAX_OUTLIERS = 5, 7  # the range is that of the middle 98%
+_ROWS_PER_LISTED_NODE = 512  # with fewer, a step in Python for each node costs more than walking the tree
 _BYTES_PER_POSITION = 200  # of the row lists, besides the values: two nodes, statistics and scratch memory
 SMALLER_TREES = "Lower max_depth or raise min_samples_leaf"
 
@@ -55,7 +57,10 @@ class CartGrower:
         positions = min(
             budget.grove_bytes // (_BYTES_PER_POSITION + 16 * n_values), workspace.MAX_LIST_LENGTH
         )
-        self.trees_at_once = max(1, min(n_trees, positions // n_rows, budget.max_jobs))
+        # Some steps give each thread whole trees.
+        n_affordable, n_threads = positions // n_rows, backend.n_host_threads
+        n_affordable = n_affordable // n_threads * n_threads or n_affordable
+        self.trees_at_once = max(1, min(n_trees, n_affordable, budget.max_jobs))
 
         self._bins: Bins | None = None
         self._loop: LevelLoop | None = None
@@ -93,14 +98,36 @@ class CartGrower:
         self._sample = Sample(
             None, None, backend.upload(directions.astype(np.int32)), columns, offsets, n_rows
         )
-        self._finder = backend.finder(self.table, self._rules, length)
+        self._finder, self._n_grown_nodes = backend.finder(self.table, self._rules, length), 0
 
     def grow(self, labels: Labels, weights: Array, keys: np.ndarray) -> Ensemble:
         """A tree for each uint64 key and row of `weights`, which is (n_trees, n_rows) float64 on the backend.
 
         Each tree needs a positive weight. The values of a node are its means, or the shares of all classes.
         """
-        return assemble(self.grow_unassembled(labels, weights, keys), self._settings)
+        grown = self.grow_unassembled(labels, weights, keys)
+        self._n_grown_nodes = len(grown.nodes)
+        return assemble(grown, self._settings)
+
+    def look_up(self, tree: Ensemble, values: np.ndarray) -> Array:
+        """For each row of the table, the item of `values` at its leaf of `tree`, which was just grown."""
+        backend, n_rows, n_nodes = self._backend, len(self.table), len(tree.left)
+        assert tree.n_rows is not None
+        is_listed = n_nodes == self._n_grown_nodes and tree.n_rows[0] == n_rows
+        if not is_listed or backend.is_asynchronous or n_nodes * _ROWS_PER_LISTED_NODE > n_rows:
+            leaves = backend.apply(self.table, pack_trees(tree, self.table.dtype, range(1)))[0]
+            return backend.upload(values).take(leaves)
+
+        # Unless it was pruned, each leaf still has its rows in a list, which spares reading the table.
+        found, pending = backend.xp.empty(n_rows, values.dtype), [(0, 0, 0)]
+        while pending:
+            node, depth, begin = pending.pop()
+            if (left := tree.left[node]) == LEAF:
+                rows = self._grove.lists[depth % 2, begin : begin + tree.n_rows[node]]
+                found[rows.astype(np.intp)] = values[node]
+            else:
+                pending += [(left, depth + 1, begin), (left + 1, depth + 1, begin + tree.n_rows[left])]
+        return found
 
     def grow_unassembled(self, labels: Labels, weights: Array, keys: np.ndarray) -> Harvest:
         """The part of `grow` that needs the backend."""

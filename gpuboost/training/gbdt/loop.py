@@ -50,9 +50,7 @@ class _Scores:
         self.compare()
 
     def leaves(self, tree: Ensemble) -> Array:
-        return self._backend.apply(self.table, pack_trees(tree, self.table.dtype, range(1)))[0].astype(
-            np.int64
-        )
+        return self._backend.apply(self.table, pack_trees(tree, self.table.dtype, range(1)))[0]
 
     def add(self, output: int, values: np.ndarray, leaves: Array) -> None:
         scores = self.values[output]
@@ -170,7 +168,8 @@ class Booster:
 
         assert tree.n_rows is not None
         is_leaf = tree.left == LEAF
-        leaves = Groups(backend, training.leaves(tree), weights, tree.n_rows * is_leaf)
+        of_rows = self._grower.look_up(tree, np.arange(len(is_leaf)))
+        leaves = Groups(backend, of_rows, weights, tree.n_rows * is_leaf)
         steps = np.where(
             is_leaf, self._loss.steps(training.errors, gradients, tree, leaves), tree.value[:, 0]
         )
