@@ -89,6 +89,7 @@ def run_ranking() -> None:
     X, y, sizes = rng.standard_normal((200, 3)), rng.integers(3, size=200), [1, 7, 122, 70]
     for method in ("topk", "mean"):
         model = XGBRanker(n_estimators=2, lambdarank_pair_method=method, eval_metric="auc", device="cuda")
+        model.set_params(max_depth=2, min_child_weight=0)
         model.fit(X, y, group=sizes, eval_set=[(X, y)], eval_group=[sizes], verbose=False)
 
 

@@ -12,6 +12,7 @@ from gpuboost.model.linear import LinearModel
 from gpuboost.training.dart import DartLearner, drops_trees
 from gpuboost.training.learners import Gradients, Learned, Learner, Tracked, TreeLearner, leaves_only
 from gpuboost.training.linear import LinearLearner, linear_scores
+from gpuboost.training.objectives import Objective
 from gpuboost.training.setup import Setup
 from gpuboost.training.source import Source
 
@@ -41,7 +42,7 @@ class Boosting:
         source = source if setup.kept_rows is None else source.only(setup.kept_rows)
         n_values = sum(each.n_unbinned for each in [source, *(rows.source for rows in watched)])
         n_watched = sum(len(rows.source) for rows in watched)
-        require_room(backend, n_values, params.max_bin, (len(source), n_watched), start.n_outputs)
+        require_room(backend, n_values, params.max_bin, (len(source), n_watched), setup.objective)
         tracked = [
             Tracked(rows.source, _first_scores(backend, start, rows))
             for rows in [Watched(source, setup.dataset.base_margins), *watched]
@@ -68,11 +69,12 @@ class Boosting:
 
 
 def require_room(
-    backend: Backend, n_values: int, max_bin: int, n_rows: tuple[int, int], n_outputs: int
+    backend: Backend, n_values: int, max_bin: int, n_rows: tuple[int, int], objective: Objective
 ) -> None:
     """For bins, and for the rows to train on and to watch. Histograms adapt to the memory that is left."""
     n_bytes = n_values * (2 if max_bin <= 256 else 4)
-    n_bytes += n_rows[0] * (24 + 16 * n_outputs) + n_rows[1] * 8 * n_outputs
+    n_bytes += n_rows[0] * (8 + objective.bytes_per_row + 16 * objective.n_outputs)
+    n_bytes += n_rows[1] * 8 * objective.n_outputs
     remedy = "Use fewer rows or columns" + (", lower max_bin to 256" if max_bin > 256 else "")
     backend.require_memory(n_bytes, remedy)
 

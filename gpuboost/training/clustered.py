@@ -62,7 +62,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
     table, labels, weights, *_ = plan.dataset
     n_values = table.size + plan.drawn_shape[0] * plan.drawn_shape[1]
     n_rows = (plan.drawn_shape[0], len(plan.held_rows))
-    require_room(backend, n_values, plan.params.max_bin, n_rows, plan.objective.n_outputs)
+    require_room(backend, n_values, plan.params.max_bin, n_rows, plan.objective)
     bins, page = fit_bins(backend, table, plan.params.max_bin)
     held = Dataset(
         backend.upload(take_rows(table, plan.held_rows)),

@@ -55,9 +55,8 @@ class _Area(Metric):
         domain = labels.classes(objective.n_outputs) if has_classes else labels.PROBABILITY
         domain.check(dataset.labels, self._title, whose)
         shares, starts = _curves(objective, dataset)
-        if not (
-            (np.maximum.reduceat(shares, starts[:-1]) > 0) & (np.minimum.reduceat(shares, starts[:-1]) < 1)
-        ).any():
+        lowest, highest = (extreme.reduceat(shares, starts[:-1]) for extreme in (np.minimum, np.maximum))
+        if not ((highest > 0) & (lowest < 1)).any():
             raise ValueError(f"{self._title} needs two classes, but the labels{whose} have only one.")
 
     def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
@@ -73,7 +72,7 @@ class _Area(Metric):
 
         def steps(kind: int, rows: Array, edges: Array, curves: Array) -> _Steps:
             running = running_totals(backend, class_weights[kind].take(rows)).take(edges)
-            before = running[:-1] if len(counts) == 1 else running[:-1] - offsets[kind].take(curves)
+            before = running[:-1] - offsets[kind].take(curves)
             return _Steps(before.astype(np.float64), (running[1:] - running[:-1]).astype(np.float64))
 
         def score(scores: Array) -> float:

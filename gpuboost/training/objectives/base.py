@@ -56,6 +56,11 @@ class Objective(ABC):
     def default_metric(self) -> str: ...
 
     @property
+    def bytes_per_row(self) -> int:
+        """About what `gradients` needs on the device."""
+        return 8 * (self.n_targets + 1)
+
+    @property
     def knob(self) -> float:
         """The first of the numbers that tune the loss."""
         return 0.0

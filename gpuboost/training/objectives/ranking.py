@@ -29,7 +29,7 @@ _FIRST_KEY = 2**40  # trees use the keys from 0 on
 
 class _LambdaRank(Objective):
     is_ranking, takes_several_targets, gradient_bits = True, False, 12
-    metric_name = "ndcg"
+    metric_name, bytes_per_row = "ndcg", 80
 
     def __init__(self, params: ObjectiveParams, n_targets: int) -> None:
         super().__init__(params, n_targets)
@@ -124,7 +124,7 @@ class Ndcg(_LambdaRank):
 
 
 class AveragePrecision(_LambdaRank):
-    metric_name, domain = "map", BINARY
+    metric_name, domain, bytes_per_row = "map", BINARY, 150
 
     def _gains(self, queries: Queries, labels: np.ndarray) -> np.ndarray:
         return labels / queries.for_rows(np.maximum(queries.totals(labels), 1))

@@ -98,13 +98,10 @@ class _Smoothed(_OfResiduals):
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
             for k, (column, knobs) in enumerate(outputs):
-                root = (
-                    backend.total_error(Measure.ROOT_ABSOLUTE, 0.0, Targets(*column, scores[k])) / all_weight
-                )
-                knobs[:1] = root * root
-                backend.compute_gradients(
-                    self.loss, Targets(*column, scores[k : k + 1]), stats[k : k + 1], knobs
-                )
+                total = backend.total_error(Measure.ROOT_ABSOLUTE, 0.0, Targets(*column, scores[k]))
+                mean_root, own = total / all_weight, slice(k, k + 1)
+                knobs[:1] = mean_root * mean_root
+                backend.compute_gradients(self.loss, Targets(*column, scores[own]), stats[own], knobs)
 
         return fill
 
