@@ -169,3 +169,21 @@ def test_the_report_fails_if_the_backends_differ(emulator, monkeypatch, capsys):
     monkeypatch.setattr(cuda_backend.CudaStages, "update_scores", lambda *arguments: None)
     assert __main__.main() == 1
     assert "FAILED" in capsys.readouterr().out
+
+
+def test_a_container_with_two_cpus_and_nowhere_to_write():
+    code = """
+import os, tempfile
+from unittest import mock
+from joblib.externals.loky.backend import context
+mock.patch.object(os, "cpu_count", lambda: 64).start()
+mock.patch.object(os, "sched_getaffinity", lambda _: set(range(64))).start()
+mock.patch.object(context, "_cpu_count_cgroup", lambda _: 2).start()
+mock.patch.object(tempfile, "TemporaryFile", side_effect=PermissionError).start()  # Numba's test of a folder
+import numpy as np
+from gpuboost.backends import open_backend
+with open_backend("cpu", None, 10**9) as backend:
+    print(backend.n_host_threads, backend.log(np.ones(1)))
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    assert run_python(code, env=environment) == "2 [0.]\n"

@@ -19,11 +19,13 @@ def format_bytes(n_bytes: float) -> str:
 
 
 def free_host_bytes() -> int:
-    """At most this much more fits in the machine and in the container, which kill a process that tries."""
-    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    """At most this much more fits in the machine, the container and the process's own limit."""
+    process, free = psutil.Process(), psutil.virtual_memory().available + psutil.swap_memory().free
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):  # no container, or one without a limit
-            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+            free = min(free, int(Path(path).read_text()) - process.memory_info().rss)
+    if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free = min(free, limit - process.memory_info().vms)
     return max(free, 0)
 
 

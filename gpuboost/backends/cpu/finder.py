@@ -13,12 +13,16 @@ from gpuboost.backends.twigs import TWIG, Grove, Sample, TwigRules, Wave
 
 MIN_SHARED_ROWS = 2048  # a smaller subtree is not worth another wave
 _TASKS_PER_THREAD = 8
+_CELLS_PER_TASK = 2**18  # so that a thread's tasks take under a second, after which Ctrl-C is heard
+_LEVELS = 16  # of a typical subtree
 
 
 class CpuFinder(Finder):
     def __init__(self, team: Team, table: np.ndarray, rules: TwigRules, list_length: int) -> None:
         self._team, self._table, self._rules = team, flatten(table), rules
-        self._limit = max(MIN_SHARED_ROWS, list_length // (_TASKS_PER_THREAD * team.size))
+        n_tasks, task_rows = _TASKS_PER_THREAD * team.size, 1 + _CELLS_PER_TASK // rules.features_per_node
+        self._limit = min(max(MIN_SHARED_ROWS, list_length // n_tasks), task_rows)
+        self._rows_per_call = n_tasks * task_rows
 
         def per_worker(dtype: np.typing.DTypeLike, *shape: int) -> np.ndarray:
             # Padded, so that no two workers write to one cache line.
@@ -48,4 +52,13 @@ class CpuFinder(Finder):
 
     def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
         source = subtrees.Source(self._table, sample, self._rules)
-        self._team.run(subtrees.grow_twigs, wave, source, grove, self._benches, self._limit)
+        for twigs in self._in_runs(wave.twigs[: wave.n_twigs], grove.list_length):
+            run = wave._replace(twigs=twigs, n_twigs=len(twigs))
+            self._team.run(subtrees.grow_twigs, run, source, grove, self._benches, self._limit)
+
+    def _in_runs(self, twigs: np.ndarray, most_rows: int) -> list[np.ndarray]:
+        if most_rows <= self._rows_per_call:
+            return [twigs]
+        sizes = twigs["end"] - twigs["begin"]
+        work = np.where(sizes > self._limit, np.minimum(sizes // _LEVELS, self._limit), sizes)
+        return np.split(twigs, np.flatnonzero(np.diff(np.cumsum(work) // self._rows_per_call)) + 1)
