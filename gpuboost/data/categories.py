@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from gpuboost.data.columns import Column, as_text, parse_number, parsed
+from gpuboost.data.columns import Column, as_text, is_number, parse_number, parsed
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
 
 
@@ -43,21 +43,18 @@ def find_categories(column: Column, label: str) -> np.ndarray:
 
 def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarray:
     """Each row's place in `categories` as float32, or NaN."""
+    if _family(categories) != _family(column.values):
+        column = column.present()  # nothing but nulls, as in a single row, can have any type
     if len(categories) == 0 or len(column.values) == 0:
         return column.by_row(np.full(len(column.values), np.nan, np.float32))
-    try:
+    fitted, given = _family(categories), _family(column.values)
+    if fitted == given:
         return column.by_row(_places(categories, column.values))
-    except TypeError:
-        column = column.present()  # a column of nothing but nulls, as in a single row, can have any type
-    try:
-        if len(column.values) == 0:
-            return codes_among(categories, column, label)
-        if column.is_text and categories.dtype.kind in "biuf":
+    with suppress(ValueError):
+        if (fitted, given) == ("number", "text"):
             return codes_among(categories, parsed(column), label)
-        if categories.dtype.kind == "U" and not column.is_time:
+        if (fitted, given) == ("text", "number"):
             return column.by_row(_places_of_numbers(categories, column.values))
-    except ValueError:
-        pass
     raise ValueError(
         f"{label} holds {as_text(column.values[0])!r}, but in fit it held categories of another type, such "
         f"as {str(categories[0])!r}. Pass the values themselves: categories are never matched by code."
@@ -65,16 +62,18 @@ def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarra
 
 
 def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Raises TypeError if the two are not of one kind."""
-    if _family(categories) != _family(values):
-        raise TypeError
     if values.dtype.kind == "O":  # one more character tells longer texts apart
         values = values.astype(f"U{categories.itemsize // 4 + 1}")
     elif values.dtype.kind == categories.dtype.kind == "f":  # 0.1 is one category in any precision
         narrowest = min(values.dtype, categories.dtype)
         with np.errstate(over="ignore"):
             values, categories = values.astype(narrowest), categories.astype(narrowest)
-    sought = values.astype(categories.dtype) if values.dtype.kind + categories.dtype.kind in "iui" else values
+    # A search among signed integers for unsigned ones would round both to floats.
+    sought = (
+        values.astype(categories.dtype)
+        if {values.dtype.kind, categories.dtype.kind} == {"i", "u"}
+        else values
+    )
     places = np.searchsorted(categories, sought).clip(max=len(categories) - 1)
     is_found = categories[places] == values
     if not is_found.all():  # unseen, or the categories have an order of their own
@@ -90,12 +89,9 @@ def _family(array: np.ndarray) -> str:
 
 def _places_of_numbers(texts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """A CSV reader makes numbers of a batch that happens to hold only "7" and "12" of "7", "12" and "B"."""
-    places: dict[float, int] = {}
-    for place, text in sorted(enumerate(texts.tolist()), key=lambda pair: -len(pair[1])):  # "7" beats "07"
-        with suppress(ValueError):
-            if (number := parse_number(text)) == number:
-                places[number] = place
+    longest_first = sorted(enumerate(texts.tolist()), key=lambda pair: -len(pair[1]))  # so "7" beats "07"
+    places = {parse_number(text): place for place, text in longest_first if is_number(text)}
     if not places:
-        raise ValueError
+        raise ValueError("No category is a number.")
     distinct, inverse = np.unique(numbers, return_inverse=True)
     return np.array([places.get(number, np.nan) for number in distinct.tolist()], np.float32)[inverse]

@@ -1,6 +1,7 @@
 """One column on the host, in a form that does not depend on the library that it came from."""
 
 import datetime
+import math
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Integral, Real
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-# What CSV writers put for a missing number. pandas reads these as such, and Polars leaves them as text.
-_NOT_A_NUMBER = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"])
+# What CSV writers put for a missing number. pandas reads most as such, and Polars leaves them as text.
+_NOT_A_NUMBER = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"])
 
 
 class Column(NamedTuple):
@@ -136,6 +137,13 @@ def parse_number(text: str) -> float:
     if "_" in text:  # Python would skip it
         raise ValueError(f"could not convert string to float: {text!r}")
     return int(text) if len(text) < 40 and text.strip().lstrip("+-").isdecimal() else float(text)
+
+
+def is_number(text: str) -> bool:
+    try:
+        return not math.isnan(parse_number(text))
+    except ValueError:
+        return False
 
 
 def parsed(column: Column) -> Column:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.categories import codes_among, find_categories
-from gpuboost.data.columns import Column, parsed
+from gpuboost.data.columns import Column, is_number, parsed
 from gpuboost.data.numbers import as_floats, choose_origin
 from gpuboost.data.schema import Schema
 
@@ -27,6 +27,7 @@ class Encoder:
         self.categories = {} if schema is None else schema.categories
         self.origins = {} if schema is None else schema.origins
         self.times = () if schema is None else schema.times
+        self.numerals = () if schema is None else schema.numerals
 
     def special_columns(self) -> set[int]:
         """Those that are not taken as they are, even from a table of plain numbers."""
@@ -55,9 +56,12 @@ class Encoder:
 
     def _learn(self, index: int, column: Column) -> Column:
         is_categorical = self._is_categorical.get(index, column.is_categorical or None)
+        if is_categorical is None and len(column.values) == 0:
+            is_categorical = True  # it holds only nulls, so whatever it holds later is unseen
         if column.is_text and not is_categorical:
             with suppress(ValueError):
                 column = self._without_marker(parsed(column.present()))
+                self.numerals += (index,)
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))
             return column
@@ -71,6 +75,8 @@ class Encoder:
         """A column whose type is not the expected one, if it can stand for that."""
         if len(column.values) == 0:  # nothing but nulls, as in a single row, can have any type
             return column._replace(values=np.empty(0, np.float32))
+        if column.is_text and index in self.numerals:
+            column = column.without(~np.fromiter(map(is_number, column.values), bool))
         if index in self.times:
             raise ValueError(
                 f"{self.label(index)} holds {str(column.values[0])!r}, but in fit it held dates or "

@@ -35,6 +35,7 @@ class Table(NamedTuple):
     missing: float = np.nan  # what has been replaced by NaN
     times: tuple[int, ...] = ()
     origins: dict[int, float] = {}  # noqa: RUF012
+    numerals: tuple[int, ...] = ()
 
     def schema(self, owner: str) -> Schema:
         known = {name: getattr(self, name) for name in self._fields[1:]}
@@ -78,7 +79,7 @@ def read_table(
         order = places or range(n_features)
         values = _read_columns(lambda index: frame.column(order[index]), n_features, encoder)
         values = values if keeps_columns and values.size > _CELLS_WORTH_COLUMNS else values.copy()
-    return Table(values, names, encoder.categories, missing, encoder.times, encoder.origins)
+    return Table(values, names, encoder.categories, missing, encoder.times, encoder.origins, encoder.numerals)
 
 
 def conform(table: Table, schema: Schema, name: str = "X") -> Table:
@@ -116,7 +117,9 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         else:
             with device_of(values):
                 values = _with_encoded(values, values, stale, recode)
-    return Table(values, names, schema.categories, table.missing, schema.times, schema.origins)
+    return Table(
+        values, names, schema.categories, table.missing, schema.times, schema.origins, schema.numerals
+    )
 
 
 def _decoded(table: Table, index: int, column: Column) -> Column:

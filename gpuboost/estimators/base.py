@@ -42,6 +42,18 @@ class Estimator(BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after fitting on a frame with named columns.")
         return np.array(names, object)
 
+    @property
+    def categories_(self) -> dict[int, np.ndarray]:
+        """By the index of a categorical column, the values that its codes in the trees stand for."""
+        self._check_fitted()
+        return {index: values.copy() for index, values in self._schema.categories.items()}
+
+    @property
+    def origins_(self) -> dict[int, float]:
+        """By the index of a column of very long integers or times, what to add to its thresholds."""
+        self._check_fitted()
+        return dict(self._schema.origins)
+
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, which passes its `locals()`, as scikit-learn expects."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})

@@ -14,6 +14,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.targets import read_weights
+from gpuboost.data.training import without_blank_lines
 from gpuboost.native.row_info import read_any_weights, read_columns, read_group_starts, read_margins
 from gpuboost.native.rows import Rows
 from gpuboost.native.text_files import read_text_file
@@ -69,6 +70,7 @@ class DMatrix:
             data, own_label, own_qid, is_open_ended = read_text_file(data)
             label = own_label if label is None else label
             qid = own_qid if qid is None and group is None else qid
+        data, label, weight = without_blank_lines(data, label, weight)
         table = read_table(
             data, "data", missing=missing, feature_types=feature_types, keeps_columns=not self._copies
         )
