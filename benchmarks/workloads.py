@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks.datasets import Generated, GeneratedQueries, Split, diamonds, flights
-from benchmarks.families import Adapter, boosting, cart, ranking
+from benchmarks.families import Adapter, boosting, cart, cross_validation, ranking
 from benchmarks.machine import Machine
 
 _HOST_BYTES_PER_CELL = 32  # the table, a float64 copy that some peers make, and room to work
@@ -53,6 +53,7 @@ WORKLOADS = {
     "wide": Workload(Generated(400_000, 2000), boosting.ADAPTERS, _BOOSTING, max_repeats={"catboost": 1}),
     "7-classes": Workload(Generated(500_000, 54, n_classes=7), boosting.ADAPTERS, _BOOSTING),
     "ranking": Workload(GeneratedQueries(400_000, 28, n_classes=5), ranking.ADAPTERS, _BOOSTING),
+    "cv": Workload(Generated(200_000, 28), cross_validation.ADAPTERS, _BOOSTING),
     "forest": Workload(Generated(200_000, 28), cart.FORESTS, {"n_estimators": 100}, _ONCE),
     "forest-7-classes": Workload(Generated(200_000, 28, 7), cart.FORESTS, {"n_estimators": 100}, _ONCE),
     "forest-diamonds": Workload(diamonds, cart.FORESTS, {"n_estimators": 100}, _ONCE),

@@ -159,6 +159,10 @@ class XGBModel(XGBParameters):
         return np.array(model.objective.given_base_score(model.learned.base_scores))
 
     @property
+    def _schema(self) -> Schema:  # type: ignore[override]
+        return self._Booster.model.schema
+
+    @property
     def _model(self) -> BoostedModel:
         """The Booster's, on the device and threads that the estimator's parameters name now."""
         booster, now = self.get_booster(), (self.device, self.n_jobs)
@@ -249,7 +253,7 @@ class XGBModel(XGBParameters):
 
     def _adopt(self, model: BoostedModel, log: EvalsLog, device: str) -> None:
         """Become the estimator of a model that was trained with its parameters."""
-        self._mark_fitted(model.schema, device)
+        self.n_features_in_, self.device_ = model.schema.n_features, device
         self._Booster, self.evals_result_, self._hardware = Booster.of(model), log, (self.device, self.n_jobs)
 
     def _read(self, X: Any, validate_features: bool = True) -> Table:

@@ -9,7 +9,8 @@ import numpy as np
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_table
 from gpuboost.native import prediction
-from gpuboost.native.matrix import DMatrix, names_of, read_names, rows_of, types_of
+from gpuboost.native.features import names_of, read_names, types_of
+from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import Params, canonical
 from gpuboost.native.row_info import read_margins

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.native.matrix import read_indices
+from gpuboost.native.row_info import read_indices
 from gpuboost.native.rows import Rows
 from gpuboost.training.params import check_number
 

@@ -9,15 +9,23 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuboost.backends.arrays import placed_like, to_host
+from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.table import read_table
 from gpuboost.data.targets import read_weights
 from gpuboost.data.training import without_blank_lines
-from gpuboost.native.row_info import read_any_weights, read_columns, read_group_starts, read_margins
+from gpuboost.native.features import names_of, renamed, retyped, types_of
+from gpuboost.native.matrix_files import read_file, write_binary
+from gpuboost.native.row_info import (
+    read_any_weights,
+    read_columns,
+    read_group_starts,
+    read_indices,
+    read_margins,
+)
 from gpuboost.native.rows import Rows
-from gpuboost.native.text_files import read_text_file
+from gpuboost.training.custom import by_row
 from gpuboost.training.params import check_choice, check_number
 
 _FLOAT_INFO = ("label", "weight", "base_margin", "feature_weights")
@@ -28,7 +36,7 @@ class DMatrix:
 
     Parameters
     ----------
-    data : array, data frame, sparse matrix, or the path of a LibSVM or CSV file
+    data : array, data frame, sparse matrix, or the path of a LibSVM, CSV or `save_binary` file
     label : (n_rows,) or (n_rows, n_targets)
     weight : one for each row, or in ranking for each group
     base_margin : (n_rows,) or (n_rows, n_outputs) raw scores to start from, in place of `base_score`
@@ -65,18 +73,15 @@ class DMatrix:
     ) -> None:
         if label_lower_bound is not None or label_upper_bound is not None:
             raise ValueError("Bounds on labels are for survival objectives, which gpuboost does not support.")
-        is_file, is_open_ended = isinstance(data, str | os.PathLike), False
-        if is_file:
-            data, own_label, own_qid, is_open_ended = read_text_file(data)
-            label = own_label if label is None else label
-            qid = own_qid if qid is None and group is None else qid
-        data, label, weight = without_blank_lines(data, label, weight)
-        table = read_table(
-            data, "data", missing=missing, feature_types=feature_types, keeps_columns=not self._copies
-        )
-        if self._copies and not is_file:
-            table = table._replace(values=_copy(table.values))
-        self._rows = replace(Rows.of(table), is_open_ended=is_open_ended)
+        if isinstance(data, str | os.PathLike):
+            self._rows = read_file(data).with_missing(missing)
+            self.set_info(feature_types=feature_types)
+        else:
+            data, label, weight = without_blank_lines(data, label, weight)
+            table = read_table(
+                data, "data", missing=missing, feature_types=feature_types, keeps_columns=not self._copies
+            )
+            self._rows = Rows.of(table._replace(values=_copy(table.values)) if self._copies else table)
         self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid)
         self.set_info(feature_names=feature_names, feature_weights=feature_weights)
 
@@ -118,12 +123,17 @@ class DMatrix:
         if group is not None or qid is not None:
             rows = replace(rows, group_starts=read_group_starts(group, qid, n_rows))
         if feature_weights is not None:
+            if len(feature_weights) != self.num_col():
+                n_given, n_features = len(feature_weights), self.num_col()
+                raise ValueError(
+                    f"feature_weights has {n_given} values, but there are {n_features} features."
+                )
             chances = read_weights(feature_weights, self.num_col(), "feature_weights")
             rows = replace(rows, feature_weights=chances)
         if feature_names is not None:
-            rows = _renamed(rows, feature_names)
+            rows = renamed(rows, feature_names)
         if feature_types is not None:
-            rows = _retyped(rows, feature_types)
+            rows = retyped(rows, feature_types)
         self._rows = rows
 
     def set_label(self, label: Any) -> None:
@@ -147,10 +157,11 @@ class DMatrix:
         if self._placed is None or self._placed[0] is not rows:
             self._placed = (rows, {})
         if name not in (placed := self._placed[1]):
-            margins = None if rows.margins is None else rows.margins.ravel()
+            margins = None if rows.margins is None else by_row(rows.margins.T)
             values = (rows.labels, rows.weights, margins, rows.feature_weights)[_FLOAT_INFO.index(name)]
             placed[name] = placed_like(np.empty(0) if values is None else values, rows.table.values)
-        return placed[name].copy()
+        with device_of(placed[name]):
+            return placed[name].copy()
 
     def get_uint_info(self, field: str) -> np.ndarray:
         check_choice("field", field, ["group_ptr"])
@@ -179,6 +190,10 @@ class DMatrix:
         present = ~np.isnan(entries)
         return csr_matrix((entries[present], (places[0][present], places[1][present])), values.shape)
 
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Write a file that `DMatrix(fname)` reads quickly. XGBoost cannot read it."""
+        write_binary(self._rows, fname)
+
     def num_row(self) -> int:
         return len(self._rows)
 
@@ -201,7 +216,7 @@ class DMatrix:
 
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
-        self._rows = _renamed(self._rows, names)
+        self._rows = renamed(self._rows, names)
 
     @property
     def feature_types(self) -> list[str] | None:
@@ -241,54 +256,13 @@ class QuantileDMatrix(DMatrix):
 def rows_of(matrix: Any, name: str) -> Rows:
     if not isinstance(matrix, DMatrix):
         kind = type(matrix)
-        raise TypeError(f"{name} must be a gpuboost.DMatrix, got {kind.__module__}.{kind.__name__}.")
+        remedy = " Booster.inplace_predict takes a table as it is." * (name == "data")
+        raise TypeError(f"{name} must be a gpuboost.DMatrix, got {kind.__module__}.{kind.__name__}.{remedy}")
     return matrix._rows
-
-
-def read_indices(given: Any, n_rows: int, name: str) -> np.ndarray:
-    indices = np.asarray(to_host(given))
-    if indices.dtype.kind not in "iu" or indices.ndim != 1 or len(indices) == 0:
-        raise ValueError(f"{name} must be a list of one or more row numbers.")
-    if not 0 <= indices.min() <= indices.max() < n_rows:
-        raise ValueError(
-            f"{name} must lie in [0, {n_rows}), but runs from {indices.min()} to {indices.max()}."
-        )
-    return indices.astype(np.intp)
-
-
-def read_names(names: Sequence[str] | None, n_features: int) -> tuple[str, ...] | None:
-    if names is not None and not len(names) == len(set(names)) == n_features:
-        raise ValueError(f"feature_names must be {n_features} different names, got {len(set(names))}.")
-    return None if names is None else tuple(np.asarray(names, object).tolist())
-
-
-def names_of(columns: Table | Schema) -> list[str] | None:
-    return None if columns.feature_names is None else list(map(str, columns.feature_names))
-
-
-def types_of(schema: Schema) -> list[str] | None:
-    if schema.feature_names is None and not schema.categories:
-        return None
-    return ["c" if index in schema.categories else "float" for index in range(schema.n_features)]
-
-
-def _renamed(rows: Rows, names: Sequence[str] | None) -> Rows:
-    table = rows.own_table()
-    return rows.with_table(table._replace(feature_names=read_names(names, table.values.shape[1])))
-
-
-def _retyped(rows: Rows, types: Sequence[str]) -> Rows:
-    table = rows.own_table()
-    if {index for index, kind in enumerate(types) if kind == "c"} == table.categories.keys():
-        return rows
-    if table.categories or table.times or table.origins:
-        raise ValueError("The types of these columns cannot be changed now. Pass feature_types to DMatrix.")
-    values = table.values.matrix if isinstance(table.values, SparseTable) else table.values
-    read = read_table(values, missing=table.missing, feature_types=types)
-    return rows.with_table(read._replace(feature_names=table.feature_names))
 
 
 def _copy(values: Array) -> Array:
     if isinstance(values, SparseTable):
         return replace(values, matrix=values.matrix.copy())
-    return values.astype(values.dtype)  # in the same layout, which is quickest
+    with device_of(values):
+        return values.astype(values.dtype)  # in the same layout, which is quickest

@@ -77,3 +77,14 @@ def row_weights(weights: np.ndarray, group_starts: np.ndarray | None, n_rows: in
             f"{len(sizes)} groups; give one for each group, or the same one for all of a group's rows."
         )
     return by_group.repeat(sizes)
+
+
+def read_indices(given: Any, n_rows: int, name: str) -> np.ndarray:
+    indices = np.asarray(to_host(given))
+    if indices.dtype.kind not in "iu" or indices.ndim != 1 or len(indices) == 0:
+        raise ValueError(f"{name} must be a list of one or more row numbers.")
+    if not 0 <= indices.min() <= indices.max() < n_rows:
+        raise ValueError(
+            f"{name} must lie in [0, {n_rows}), but runs from {indices.min()} to {indices.max()}."
+        )
+    return indices.astype(np.intp)

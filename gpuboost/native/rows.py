@@ -1,5 +1,6 @@
 """The inside of a DMatrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -69,13 +70,19 @@ class Rows:
 
     def with_missing(self, missing: float | None) -> Self:
         """These rows with `missing` read as NaN, unless they were read with such a value of their own."""
-        table = self.table
-        if missing is None or not np.isnan(table.missing):
+        if missing is None or missing != missing or not np.isnan(self.table.missing):
             return self
+        return self.read_again("missing", missing, None)
+
+    def read_again(self, argument: str, missing: float, types: Sequence[str] | None) -> Self:
+        """Only a table of plain numbers still holds the values that it was read from."""
+        table, values = self.table, self.source.values
         if table.categories or table.times or table.origins:
-            raise ValueError(f"With categories or times, pass missing={missing:g} to the DMatrix itself.")
-        values = self.source.values
-        read = read_table(values.matrix if isinstance(values, SparseTable) else values, missing=missing)
+            raise ValueError(
+                f"With categories or times, pass {argument} when the DMatrix is made from its table."
+            )
+        values = values.matrix if isinstance(values, SparseTable) else values
+        read = read_table(values, missing=missing, feature_types=types)
         return self.with_table(read._replace(feature_names=table.feature_names))
 
     def conformed(self, schema: Schema, name: str) -> Self:

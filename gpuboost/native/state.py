@@ -129,14 +129,16 @@ class State:
     def evaluate(
         self, evals: Sequence[tuple[DMatrix, str]], custom: CustomMetric | None, output_margin: bool
     ) -> list[tuple[str, str, float]]:
-        """The name of each matrix and metric, with the score."""
-        results = []
+        """The name of each matrix and metric, with the score. As in XGBoost, custom metrics come last."""
+        results, of_custom = [], []
         for matrix, name in evals:
             scores, predictions = self._evaluate(matrix, name, custom and self._finish(output_margin))
             if custom is not None:
-                scores |= _read_scores(custom(predictions, matrix), scores)
+                of_custom += [
+                    (name, *pair) for pair in _read_scores(custom(predictions, matrix), scores).items()
+                ]
             results += [(name, metric, score) for metric, score in scores.items()]
-        return results
+        return results + of_custom
 
     def from_kept_scores(self, rows: Rows, finish: prediction.Finish) -> Array | None:
         """A prediction from the scores that training keeps, if it keeps them for these rows."""
