@@ -234,6 +234,16 @@ def test_hessians_that_are_not_positive_act_as_in_xgboost(device, hessians):
     np.testing.assert_allclose(*results, atol=1e-4)
 
 
+def test_scoring_a_matrix_that_does_not_suit_leaves_training_able_to_go_on():
+    X, y = table()
+    matrix, booster = xgb.DMatrix(X, y), xgb.Booster(SMALL)
+    booster.update(matrix, 0)
+    with pytest.raises(ValueError, match="has 2 features"):
+        booster.eval(xgb.DMatrix(X[:, :2], y))
+    booster.update(matrix, 1)
+    assert booster.eval(xgb.DMatrix(X, y)) == booster.eval(matrix)
+
+
 def test_slices_and_attributes():
     X, y = table()
     matrix = xgb.DMatrix(X, y)

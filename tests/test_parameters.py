@@ -83,6 +83,8 @@ def test_xgboosts_own_parameters_can_be_passed_on():
     assert (
         xgb.train(theirs.get_xgb_params(), xgb.DMatrix(X, Y > 0), 1).model.objective.name == "binary:logistic"
     )
+    ours = xgb.XGBRegressor(n_estimators=2)
+    assert_same_model(xgb.train(ours.get_params(), MATRIX).model.ensemble, ours.fit(X, Y))
 
 
 def test_a_models_parameters_are_plain():

@@ -40,7 +40,7 @@ def log_cosh(truth, margins, sample_weight=1.0):
         ("XGBClassifier", {}, np.c_[Y > 0, X[:, 1] * Y > 0].astype(int), {}),
         ("XGBClassifier", {"objective": "multi:softmax"}, CLASSES, {"base_margin": X[:, :3]}),
         ("XGBRFRegressor", {"subsample": 1, "colsample_bynode": 1}, Y, {}),
-        ("XGBRFClassifier", {"subsample": 1, "colsample_bynode": 1}, CLASSES, {}),
+        ("XGBRFClassifier", {"subsample": 1, "colsample_bynode": 1}, CLASSES, {"sample_weight": 1 + abs(Y)}),
     ],
     ids=["targets", "custom", "labels", "margins", "forest", "forest-classes"],
 )
@@ -127,7 +127,7 @@ def test_held_out_rows_are_a_share_of_each_class_and_are_not_trained_on():
 def test_the_forest_is_as_good_as_xgboosts():
     X, X_test, y, y_test = train_test_split(*real_table("diamonds", 4000), random_state=0)
     ours, theirs = (
-        package.XGBRFRegressor(n_estimators=20, n_jobs=1).fit(X, y).score(X_test, y_test)
+        package.XGBRFRegressor(n_estimators=20, max_bin=4000, n_jobs=1).fit(X, y).score(X_test, y_test)
         for package in (xgb, xgboost)
     )
     assert 1 - ours < 1.05 * (1 - theirs)

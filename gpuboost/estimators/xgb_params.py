@@ -9,9 +9,7 @@ import numpy as np
 
 from gpuboost.estimators.base import Estimator
 from gpuboost.native.callbacks import TrainingCallback
-from gpuboost.native.parameters import canonical
-
-_OF_THE_ESTIMATOR = ("callbacks", "feature_types", "importance_type", "validation_fraction")
+from gpuboost.native.parameters import OF_ESTIMATORS, canonical
 
 
 class XGBParameters(Estimator):
@@ -168,7 +166,7 @@ class XGBParameters(Estimator):
 
     def _settings(self) -> dict[str, Any]:
         """All parameters by their main names. Those that a subclass added are its own affair."""
-        names = [name for name in _parameter_names(XGBParameters) if name not in _OF_THE_ESTIMATOR]
+        names = [name for name in _parameter_names(XGBParameters) if name not in OF_ESTIMATORS]
         given = {name: getattr(self, name) for name in names} | getattr(self, "kwargs", {})
         given |= {
             "objective": None if callable(self.objective) else self.objective,

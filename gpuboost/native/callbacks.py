@@ -70,8 +70,8 @@ class EarlyStopping(TrainingCallback):
         self.maximize, self.save_best = maximize, save_best
 
     def before_training(self, model: Any) -> Any:
-        if self.save_best and hasattr(model, "cvfolds"):
-            raise ValueError("save_best does not apply to cv.")
+        if self.save_best and (hasattr(model, "cvfolds") or model._state.params.get("booster") == "gblinear"):
+            raise ValueError("save_best drops trees, so it applies neither to cv nor to booster='gblinear'.")
         self._patience: Patience | None = None
         return model
 

@@ -55,6 +55,7 @@ NOT_BUILT = {
     "lambda_bias": (0, "a penalty on the linear booster's bias"),
     "boost_from_average": (1, "turning off the estimate of base_score; give base_score instead"),
 }
+OF_ESTIMATORS = ("callbacks", "feature_types", "importance_type", "validation_fraction")
 
 _INTEGERS = {
     "n_estimators": "[0, 2147483647]",
@@ -103,6 +104,10 @@ def warn_of_unused(params: Mapping[str, Any]) -> None:
 
 def _translate(spelling: str, value: Any) -> Iterator[tuple[str, Any]]:
     name = ALIASES.get(spelling, spelling)
+    if name in OF_ESTIMATORS:  # `get_params()` is often passed to `train` whole
+        if value is not None:
+            raise ValueError(f"{name} is a parameter of the estimators only.")
+        return
     if name not in _KNOWN:
         nearest = difflib.get_close_matches(str(spelling), sorted(_KNOWN), n=1, cutoff=0.5)
         raise ValueError(

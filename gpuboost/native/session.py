@@ -19,6 +19,8 @@ from gpuboost.training.boosting import Boosting, Watched, untrained
 from gpuboost.training.custom import fill_stats
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import Scorer, choose_metrics
+from gpuboost.training.metrics import Metric
+from gpuboost.training.objectives import Objective
 from gpuboost.training.setup import BoostingParams, Setup, set_up, set_up_custom
 
 
@@ -81,16 +83,6 @@ class Plan:
         whole = self.rows.source.whole
         return whole.size * len(self.rows) // len(whole) * self.setup.objective.n_outputs
 
-    def eval_dataset(self, rows: Rows, name: str) -> Dataset:
-        dataset = rows.dataset(f" of {name}")
-        objective, counted = self.setup.objective, dataset.without_weightless_rows()
-        if not self.is_custom:
-            objective.check_labels(counted, f" of {name}")
-        for metric in self.metrics:
-            metric.check(objective, counted, f" of {name}")
-        check_magnitudes(dataset.labels, dataset.weights, f" of {name}")
-        return dataset
-
 
 class Session:
     """Binned rows and their scores, on a backend. It is made and used with that backend open."""
@@ -130,7 +122,7 @@ class Session:
         if given not in self._scorers:
             plan = self.plan
             rows, name = plan.watched.get(given, (plan.rows, "dtrain"))
-            dataset = plan.eval_dataset(rows, name) if plan.metrics else rows.dataset(needs_labels=False)
+            dataset = eval_dataset(rows, name, plan.setup.objective, plan.metrics)
             self._scorers[given] = Scorer(self.backend, plan.setup.objective, dataset, plan.metrics)
         return self._scorers[given]
 
@@ -140,6 +132,14 @@ class Session:
         if weights is None and (earlier := self.plan.start.tree_weights) is not None:  # dropout has ended
             weights = np.append(earlier, np.ones(learned.n_rounds * learned.n_outputs - len(earlier)))
         return replace(self.plan.start, learned=learned, tree_weights=weights)
+
+
+def eval_dataset(rows: Rows, name: str, objective: Objective, metrics: Sequence[Metric]) -> Dataset:
+    dataset = rows.dataset(f" of {name}", needs_labels=bool(metrics))
+    check_magnitudes(dataset.labels, dataset.weights, f" of {name}")
+    for metric in metrics:
+        metric.check(objective, dataset.without_weightless_rows(), f" of {name}")
+    return dataset
 
 
 def check_continuable(model: BoostedModel, params: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from gpuboost.native.config import n_jobs_of
 from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.model import BEST, BoostedModel
 from gpuboost.native.rows import Rows
-from gpuboost.native.session import Plan, Session, SharedBackend, check_continuable
+from gpuboost.native.session import Plan, Session, SharedBackend, check_continuable, eval_dataset
 from gpuboost.training.boosting import raw_scores
 from gpuboost.training.dart import drops_trees, without_dropped
 from gpuboost.training.evaluation import Scorer, choose_metrics
@@ -170,15 +170,15 @@ class State:
             with session.shared:
                 scores = session.scorer(given)(session.scores[given])
                 return scores, finish and self.from_kept_scores(given, finish)
-        if session is not None and len(self._watched) < _MOST_WATCHED:
-            self.watch(matrix, name)
         model = self.model
         rows, rounds = model.conformed(given, name), model.tree_rounds(None)
         metrics = choose_metrics(model.params, model.objective)
-        dataset = rows.dataset(f" of {name}", needs_labels=bool(metrics))
+        dataset = eval_dataset(rows, name, model.objective, metrics)
         with prediction.backend_for(model, rows.source.values, rounds) as backend:
             scorer = Scorer(backend, model.objective, dataset, metrics)
             raw = raw_scores(backend, model.learned, rows.source.values, rows.margins, rounds)
+            if session is not None and len(self._watched) < _MOST_WATCHED:
+                self.watch(matrix, name)  # now that it is known to suit the model
             return scorer(raw), finish and _for_user(finish(backend, raw), rows)
 
     def _settled(self) -> BoostedModel | None:
