@@ -137,8 +137,11 @@ class Session:
 def eval_dataset(rows: Rows, name: str, objective: Objective, metrics: Sequence[Metric]) -> Dataset:
     dataset = rows.dataset(f" of {name}", needs_labels=bool(metrics))
     check_magnitudes(dataset.labels, dataset.weights, f" of {name}")
+    counted = dataset.without_weightless_rows()
+    if metrics:
+        objective.check_labels(counted, f" of {name}")
     for metric in metrics:
-        metric.check(objective, dataset.without_weightless_rows(), f" of {name}")
+        metric.check(objective, counted, f" of {name}")
     return dataset
 
 
