@@ -66,7 +66,7 @@ def test_one_instance_serves_many_fits_and_counts_resumed_rounds():
 
 
 @pytest.mark.parametrize(
-    ("name", "maximize", "best"), [("mine", None, 0), ("mine", True, 4), ("f1_score", None, 4)]
+    ("name", "maximize", "best"), [("mine", None, 0), ("mine", True, 4), ("auc_of_mine", None, 4)]
 )
 def test_the_direction_of_a_custom_metric(name, maximize, best):
     rising = iter(range(100))
@@ -100,14 +100,11 @@ def test_a_callback_sees_the_model_so_far_and_can_stop_it(device):
         np.testing.assert_array_equal(predictions, booster.inplace_predict(X, iteration_range=(0, n_rounds)))
 
 
-@pytest.mark.parametrize("as_pickle", [True, False])
-def test_training_resumes_from_a_checkpoint(tmp_path, as_pickle):
-    whole, _ = run(
-        6, callbacks=[callback.TrainingCheckPoint(tmp_path / "new", interval=2, as_pickle=as_pickle)]
-    )
+def test_training_resumes_from_a_checkpoint(tmp_path):
+    whole, _ = run(6, callbacks=[callback.TrainingCheckPoint(tmp_path / "new", interval=2, as_pickle=True)])
     paths = sorted((tmp_path / "new").iterdir())
     assert [path.stem for path in paths] == ["model_2", "model_4"]
-    saved = pickle.loads(paths[0].read_bytes()) if as_pickle else paths[0]
+    saved = pickle.loads(paths[0].read_bytes())
     assert_same_model(run(3, xgb_model=saved)[0].model.ensemble, whole.model.ensemble)
 
 

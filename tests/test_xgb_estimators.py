@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn.base import clone
-from sklearn.metrics import mean_absolute_error, ndcg_score
+from sklearn.metrics import mean_absolute_error, ndcg_score, r2_score
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -103,6 +103,12 @@ def test_early_stopping_on_a_hold_out_in_a_pipeline(device, kind, y, capsys):
     (scores,) = model.evals_result()["validation_0"].values()
     assert model.best_iteration == np.argmin(scores) == len(scores) - 3
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(("metric", "best"), [(r2_score, np.argmax), (mean_absolute_error, np.argmin)])
+def test_scikit_learns_metrics_stop_in_their_own_direction(metric, best):
+    model = xgb.XGBRegressor(eval_metric=metric, early_stopping_rounds=2, validation_fraction=0.3).fit(X, Y)
+    assert model.best_iteration == best(model.evals_result()["validation_0"][metric.__name__]) > 0
 
 
 def test_held_out_rows_are_a_share_of_each_class_and_are_not_trained_on():

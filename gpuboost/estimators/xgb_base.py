@@ -21,7 +21,7 @@ from gpuboost.estimators.xgb_fit import (
     split_off,
     temporary,
 )
-from gpuboost.estimators.xgb_functions import as_metric, as_objective
+from gpuboost.estimators.xgb_functions import as_metric, as_objective, is_score
 from gpuboost.estimators.xgb_params import XGBParameters, as_list
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
@@ -235,12 +235,14 @@ class XGBModel(XGBParameters):
             watched.append(held)
 
         log: EvalsLog = {}
+        functions = list(filter(callable, as_list(setter.eval_metric)))
         booster = train(
             {"device": "auto"} | settings,  # not that of a model to continue
             temporary(training),
             evals=[(temporary(rows), f"validation_{index}") for index, rows in enumerate(watched)],
             obj=as_objective(self.objective, whole.weights is not None) if callable(self.objective) else None,
-            custom_metric=as_metric(list(filter(callable, as_list(setter.eval_metric)))),
+            custom_metric=as_metric(functions),
+            maximize=True if functions and is_score(functions[-1]) else None,
             evals_result=log,
             verbose_eval=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
             verbose=verbose != "scores" and bool(verbose),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
@@ -20,7 +21,7 @@ def as_objective(function: Callable[..., Any], is_weighted: bool) -> CustomObjec
 
 
 def as_metric(functions: Sequence[Callable[..., float]]) -> CustomMetric | None:
-    names = [getattr(getattr(each, "func", each), "__name__", type(each).__name__) for each in functions]
+    names = [_name(each) for each in functions]
     if len(set(names)) < len(names):
         raise ValueError(f"The functions in eval_metric must have different names, got {names}.")
 
@@ -30,6 +31,16 @@ def as_metric(functions: Sequence[Callable[..., float]]) -> CustomMetric | None:
         ]
 
     return scores if functions else None
+
+
+def is_score(function: Callable[..., float]) -> bool:
+    """Whether it is one of scikit-learn's metrics for which higher is better, which their names tell."""
+    name = _name(function)
+    return name.endswith("_score") and getattr(metrics, name, None) is getattr(function, "func", function)
+
+
+def _name(function: Callable[..., float]) -> str:
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
 
 def _score(function: Callable[..., float], predictions: Array, matrix: DMatrix) -> float:

@@ -167,12 +167,11 @@ class TrainingCheckPoint(TrainingCallback):
 
 
 def is_maximised(metric: str) -> bool:
-    """A custom metric is maximised if its name begins like one that is, or ends like scikit-learn's."""
+    """As in XGBoost, a custom metric is maximised only if its name begins like one that is."""
     known = higher_is_better(metric.removeprefix("custom_"))
     if known is not None:
         return known
-    is_score = metric.endswith("_score") and metric != "brier_score"
-    return is_score or (metric.startswith(("auc", "ndcg", "map", "pre")) and not metric.startswith("mape"))
+    return metric.startswith(("auc", "ndcg", "map", "pre")) and not metric.startswith("mape")
 
 
 def _named(kind: str, name: str | None, known: Sequence[str] | dict[str, Any]) -> str:
