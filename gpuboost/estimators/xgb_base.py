@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.training import without_blank_lines, without_weightless_categories
@@ -16,6 +17,7 @@ from gpuboost.estimators.xgb_fit import (
     Given,
     LabelReader,
     Verbose,
+    read_eval_rows,
     read_eval_sets,
     read_rows,
     split_off,
@@ -30,6 +32,7 @@ from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvalsLog
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.row_info import read_columns, read_margins
+from gpuboost.native.rows import Rows
 from gpuboost.native.training import train
 from gpuboost.training.randomness import read_seed
 
@@ -177,7 +180,7 @@ class XGBModel(XGBParameters):
         """The labels, a reader for those of eval sets, and attributes to set. It may add to `settings`."""
         return read_columns(y, n_rows, "y"), read_columns, {}
 
-    def _finish_prediction(self, backend: Any, scores: Array) -> Array:
+    def _finish_prediction(self, backend: Backend, scores: Array) -> Array:
         return self._model.objective.predictions(backend, scores)
 
     def _fit(
@@ -202,30 +205,13 @@ class XGBModel(XGBParameters):
                 "set validation_fraction."
             )
         earlier = None if xgb_model is None else Booster(model_file=xgb_model).model
-        schema = None if earlier is None else earlier.schema
-        trimmed = without_blank_lines(given.X, given.y, given.weight)
-        table = read_table(
-            trimmed[0],
-            "X",
-            schema,
-            missing=settings.get("missing"),
-            feature_types=self.feature_types,
-            keeps_columns=True,
-        )
-        labels, read_labels, fitted = self._read_targets(trimmed[1], len(table.values), settings, xgb_model)
-        whole = read_rows(table, labels, given._replace(weight=trimmed[2]))
-        if schema is None and table.categories:
-            whole = whole.with_table(table := without_weightless_categories(table, whole.weights))
-        schema = self._schema_of(table)._replace(absent_is_missing=bool(schema and schema.absent_is_missing))
-
-        def read_eval_set(rows: Given, name: str) -> Any:
-            table = read_table(rows.X, f"X of {name}", schema, keeps_columns=True)
-            return read_rows(
-                table, read_labels(rows.y, len(table.values), f"y of {name}"), rows, f" of {name}"
-            )
-
+        known = None if earlier is None else earlier.schema
+        whole, read_labels, fitted = self._read_training_rows(given, settings, known, xgb_model)
+        schema = known._replace(owner=type(self).__name__) if known else self._schema_of(whole.table)
         watched = [
-            whole if rows.is_same_as(given) else read_eval_set(rows, f"eval_set[{index}]")
+            whole
+            if rows.is_same_as(given)
+            else read_eval_rows(rows, f"eval_set[{index}]", schema, read_labels)
             for index, rows in enumerate(eval_sets)
         ]
         training = whole
@@ -253,14 +239,32 @@ class XGBModel(XGBParameters):
         self.__dict__.update(fitted)
         return self
 
+    def _read_training_rows(
+        self, given: Given, settings: dict[str, Any], schema: Schema | None, earlier: Any
+    ) -> tuple[Rows, LabelReader, dict[str, Any]]:
+        """The rows, and the rest of what `_read_targets` returns."""
+        X, y, weight = without_blank_lines(given.X, given.y, given.weight)
+        table = read_table(
+            X,
+            "X",
+            schema,
+            missing=settings.get("missing"),
+            feature_types=self.feature_types,
+            keeps_columns=True,
+        )
+        labels, read_labels, fitted = self._read_targets(y, len(table.values), settings, earlier)
+        rows = read_rows(table, labels, given._replace(weight=weight))
+        if schema is None and table.categories:
+            rows = rows.with_table(without_weightless_categories(table, rows.weights))
+        return rows, read_labels, fitted
+
     def _adopt(self, model: BoostedModel, log: EvalsLog, device: str) -> None:
         """Become the estimator of a model that was trained with its parameters."""
         self.n_features_in_, self.device_ = model.schema.n_features, device
         self._Booster, self.evals_result_, self._hardware = Booster.of(model), log, (self.device, self.n_jobs)
 
     def _read(self, X: Any, validate_features: bool = True) -> Table:
-        schema: Schema = self._model.schema_for(validate_features)
-        return read_table(X, schema=schema, keeps_columns=True)
+        return read_table(X, schema=self._model.schema_for(validate_features), keeps_columns=True)
 
     def _rounds(self, iteration_range: tuple[int, int] | None, ntree_limit: int | None = None) -> range:
         model = self._model

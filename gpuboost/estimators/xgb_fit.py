@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpuboost.data.table import Table
+from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.targets import check_magnitudes
 from gpuboost.native.matrix import DMatrix
 from gpuboost.native.row_info import read_any_weights, read_group_starts, read_margins, row_weights
@@ -54,6 +54,11 @@ def read_rows(table: Table, labels: np.ndarray, given: Given, whose: str = "") -
     check_magnitudes(labels, weights, whose)
     margins = read_margins(given.base_margin, n_rows, f"base_margin{whose}")
     return replace(Rows.of(table), labels=labels, weights=weights, margins=margins, group_starts=starts)
+
+
+def read_eval_rows(given: Given, name: str, schema: Schema, read_labels: LabelReader) -> Rows:
+    table = read_table(given.X, f"X of {name}", schema, keeps_columns=True)
+    return read_rows(table, read_labels(given.y, len(table.values), f"y of {name}"), given, f" of {name}")
 
 
 def split_off(rows: Rows, fraction: float, seed: int, by_class: bool) -> tuple[Rows, Rows]:
