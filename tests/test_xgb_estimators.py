@@ -107,8 +107,9 @@ def test_early_stopping_on_a_hold_out_in_a_pipeline(device, kind, y, capsys):
 
 @pytest.mark.parametrize(("metric", "best"), [(r2_score, np.argmax), (mean_absolute_error, np.argmin)])
 def test_scikit_learns_metrics_stop_in_their_own_direction(metric, best):
-    model = xgb.XGBRegressor(eval_metric=metric, early_stopping_rounds=2, validation_fraction=0.3).fit(X, Y)
-    assert model.best_iteration == best(model.evals_result()["validation_0"][metric.__name__]) > 0
+    model = xgb.XGBRegressor(n_estimators=4, eval_metric=metric, early_stopping_rounds=2)
+    model.fit(X, Y, eval_set=[(X, Y)], verbose=False)
+    assert model.best_iteration == best(model.evals_result()["validation_0"][metric.__name__]) == 3
 
 
 def test_held_out_rows_are_a_share_of_each_class_and_are_not_trained_on():

@@ -18,7 +18,7 @@ from gpuboost.data.targets import read_classes, read_weights
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
-from gpuboost.estimators.xgb_params import as_list
+from gpuboost.estimators.xgb_params import functions_in
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.model import BoostedModel, objective_of
 from gpuboost.native.parameters import ALIASES
@@ -254,7 +254,7 @@ def _member_settings(template: XGBClassifier) -> dict[str, Any]:
         "booster": settings.get("booster") == "gblinear",
         "tree_method": settings.get("tree_method") == "approx",
         "objective": callable(template.objective),
-        "eval_metric": any(map(callable, as_list(template.eval_metric))),
+        "eval_metric": functions_in(template.eval_metric),
         "callbacks": template.callbacks,
         "validation_fraction": template.validation_fraction,
     } | {name: settings.get(name) for name in _BY_FEATURE_OR_DART}

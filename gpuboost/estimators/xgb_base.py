@@ -24,7 +24,7 @@ from gpuboost.estimators.xgb_fit import (
     temporary,
 )
 from gpuboost.estimators.xgb_functions import as_metric, as_objective, is_score
-from gpuboost.estimators.xgb_params import XGBParameters, as_list
+from gpuboost.estimators.xgb_params import XGBParameters, functions_in
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native import prediction
@@ -221,7 +221,7 @@ class XGBModel(XGBParameters):
             watched.append(held)
 
         log: EvalsLog = {}
-        functions = list(filter(callable, as_list(setter.eval_metric)))
+        functions = functions_in(setter.eval_metric)
         booster = train(
             {"device": "auto"} | settings,  # not that of a model to continue
             temporary(training),

@@ -170,13 +170,17 @@ class XGBParameters(Estimator):
         given = {name: getattr(self, name) for name in names} | getattr(self, "kwargs", {})
         given |= {
             "objective": None if callable(self.objective) else self.objective,
-            "eval_metric": [each for each in as_list(self.eval_metric) if not callable(each)] or None,
+            "eval_metric": [each for each in _as_list(self.eval_metric) if not callable(each)] or None,
             "device": None if self.device == "auto" else self.device,
         }
         return {"n_estimators": 100, **self._defaults, **canonical(given)}
 
 
-def as_list(metrics: Any) -> list[Any]:
+def functions_in(metrics: Any) -> list[Callable[..., Any]]:
+    return [each for each in _as_list(metrics) if callable(each)]
+
+
+def _as_list(metrics: Any) -> list[Any]:
     return list(metrics) if isinstance(metrics, list | tuple) else [metrics] * (metrics is not None)
 
 

@@ -9,7 +9,7 @@ from gpuboost.data.table import Table
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.estimators.xgb_fit import EvalSets, Given, Verbose, read_eval_sets, read_rows
 from gpuboost.estimators.xgb_functions import as_metric
-from gpuboost.estimators.xgb_params import as_list
+from gpuboost.estimators.xgb_params import functions_in
 from gpuboost.native.booster import Booster
 from gpuboost.native.matrix import DMatrix
 from gpuboost.native.row_info import read_columns
@@ -70,7 +70,7 @@ class XGBRanker(XGBModel):
         matrix = DMatrix.of(read_rows(table, read_columns(y, len(table.values), "y"), given))
         n_rounds = len(self._rounds(None)) // model.num_parallel_tree
         booster = Booster.of(model if n_rounds >= model.n_rounds else model.of_rounds(range(n_rounds)))
-        custom = as_metric(list(filter(callable, as_list(self.eval_metric))))
+        custom = as_metric(functions_in(self.eval_metric))
         return booster._state.evaluate([(matrix, "X")], custom, output_margin=True)[-1][2]
 
     def _read(self, X: Any, validate_features: bool = True) -> Table:

@@ -127,11 +127,13 @@ def cv(
         for pack in model.cvfolds:
             pack.bst._state.update(pack.dtrain, obj)
             results.append(pack.bst._state.evaluate(pack.watchlist, metric, output_margin))
+        columns[:] = [(name, key) for name, key, _ in results[0]]
         scores = np.array([[score for _, _, score in of_fold] for of_fold in results])
         summaries = zip(scores.mean(axis=0).tolist(), scores.std(axis=0).tolist(), strict=True)
-        return [(name, key, summary) for (name, key, _), summary in zip(results[0], summaries, strict=True)]
+        return [(*column, summary) for column, summary in zip(columns, summaries, strict=True)]
 
     log: EvalsLog = {}
+    columns: list[tuple[str, str]] = []  # each eval set and metric, in the order that they are scored
     with ExitStack() as stack:
         shared = None
         for pack in packs:
@@ -150,7 +152,7 @@ def cv(
 
     best = packs[0].bst.attr("best_iteration")
     n_rounds = None if best is None else int(best) + 1
-    scores = _tabulated(log, n_rounds, as_pandas)
+    scores = _tabulated({f"{name}-{key}": log[name][key][:n_rounds] for name, key in columns}, as_pandas)
     if not return_folds:
         return scores
     boosters = [_until(pack.bst, n_rounds) for pack in packs]
@@ -158,11 +160,10 @@ def cv(
     return CrossValidation(scores, _out_of_fold(predictions, splits, len(rows)), boosters, splits)
 
 
-def _tabulated(log: EvalsLog, n_rounds: int | None, as_pandas: bool) -> Any:
+def _tabulated(summaries: dict[str, list[tuple[float, float]]], as_pandas: bool) -> Any:
     columns = {
-        f"{name}-{metric}-{statistic}": [score[place] for score in scores[:n_rounds]]
-        for name, metrics in log.items()
-        for metric, scores in metrics.items()
+        f"{name}-{statistic}": [pair[place] for pair in pairs]
+        for name, pairs in summaries.items()
         for place, statistic in enumerate(["mean", "std"])
     }
     if as_pandas:
