@@ -8,6 +8,7 @@ from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuboost.explanation import explain
 from gpuboost.native.config import config_context, get_config, set_config
 from gpuboost.native.cross_validation import cv
 from gpuboost.native.training import train
@@ -39,6 +40,7 @@ __all__ = [
     "config_context",
     "core",
     "cv",
+    "explain",
     "get_config",
     "set_config",
     "sklearn",

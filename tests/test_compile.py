@@ -16,6 +16,7 @@ VARIANTS = {
     + [Variant(2, tile_width=width, shared_columns=n) for n in WIDTHS for width in WIDTHS if width <= n],
     "subtrees": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
     "predict": [Variant(), Variant(key_bytes=8)],
+    "shap": [Variant(), Variant(key_bytes=8)],
     "scores": BY_BIN,
     "linear": [Variant()],
 }

@@ -12,6 +12,7 @@ from gpuboost.backends.layout import Array, Forest, Level, Loss, Page, Rows, Rul
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.paths import Integral
 from gpuboost.backends.ranking import Contest, Groups, Standings
 from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
@@ -94,6 +95,14 @@ class Backend(AbstractContextManager["Backend"], ABC):
         out = Outputs.empty(self.xp, len(table), n_trees=len(trees.roots))
         self.walk(table, trees, out)
         return out.leaves
+
+    @abstractmethod
+    def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
+        """Add the SHAP values of `keys`, (n_used_features, n_rows), to int64 `sums` in fixed point.
+
+        `sums` is (n_outputs, n_cells, n_rows). A cell is a used feature or, with pairs, a place in the lower
+        triangle: SHAP values on its diagonal, and twice the interactions below.
+        """
 
     @abstractmethod
     def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:

@@ -118,12 +118,14 @@ class AdaBoostClassifier(Classifier, AdaBoost):
     def _grown_trees(self) -> Ensemble:
         return replace(self.ensemble_, value=self._shares, base_scores=np.zeros(self.n_classes_))
 
+    def _summed_trees(self) -> tuple[Ensemble, float]:
+        return self.ensemble_, float(self._tree_weights().cumsum()[-1])
+
     def _from_votes(self, X: Any, finish: _Finish) -> Array:
         """`finish` applied to the mean votes, (n_outputs, n_rows), and returned where X is."""
-        table, total = self._read_like_fitted(X), float(self._tree_weights().cumsum()[-1])
-        rounds = range(self.ensemble_.n_trees)
+        table, (trees, total) = self._read_like_fitted(X), self._summed_trees()
         return self._from_scores(
-            table, self.ensemble_, rounds, lambda backend, sums: finish(backend, sums / total)
+            table, trees, range(trees.n_trees), lambda backend, sums: finish(backend, sums / total)
         )
 
     def _from_staged_votes(self, X: Any, finish: _Finish) -> Iterator[Array]:
@@ -195,6 +197,12 @@ class AdaBoostRegressor(Regressor, AdaBoost):
         if self.loss not in list(LOSSES):
             raise ValueError(f"loss must be one of {list(LOSSES)}, got {self.loss!r}.")
         return partial(r2_rounds, task=task, loss=self.loss)
+
+    def _summed_trees(self) -> tuple[Ensemble, float]:
+        raise TypeError(
+            "AdaBoostRegressor has no SHAP values by trees, since it predicts their weighted median and not "
+            "a sum. Explain each of estimators_, or pass its predict to shap.Explainer."
+        )
 
     def _medians(self, table: Array, n_trees: int) -> Array:
         with self._prediction_backend(table, n_trees) as backend:

@@ -12,12 +12,14 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from gpuboost.backends import Backend, open_backend
-from gpuboost.backends.arrays import placed_like, to_host
+from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import preorder
+from gpuboost.native.contributions import by_feature, shap_backend
 from gpuboost.native.prediction import prediction_backend
 from gpuboost.training.params import check_number
 
@@ -53,6 +55,35 @@ class Estimator(BaseEstimator):
         """By the index of a column of very long integers or times, what to add to its thresholds."""
         self._check_fitted()
         return dict(self._schema.origins)
+    def shap_values(self, X: Any) -> Array:
+        """Each feature's share of each row's output: (n_rows, n_features), then any axis of outputs.
+
+        With `shap_expected_value()`, a row's shares add up to its raw scores under boosting, and to its
+        probabilities or prediction under a tree or a forest.
+        """
+        return by_feature(self._contributions(self._read_like_fitted(X), has_pairs=False))
+
+    def shap_interaction_values(self, X: Any) -> Array:
+        """`shap_values`, each split among the features it acts with: (n_rows, n_features, n_features)."""
+        return by_feature(self._contributions(self._read_like_fitted(X), has_pairs=True))
+
+    def shap_expected_value(self) -> float | np.ndarray:
+        """The output that SHAP values start from: its mean over the training rows, weighted by cover."""
+        self._check_fitted()
+        values = self._contributions(np.zeros((1, self.n_features_in_)), has_pairs=False)[0, :, -1]
+        return values if len(values) > 1 else float(values[0])
+
+    def _summed_trees(self) -> tuple[Ensemble, float]:
+        """The trees whose sum, divided by the number, is the model's output."""
+        return vars(self)["ensemble_"], 1.0
+
+    def _contributions(self, table: Array, has_pairs: bool) -> Array:
+        trees, divisor = self._summed_trees()
+        with shap_backend(self.device, self._checked_n_jobs(), table, trees) as backend:
+            values = shap_values(backend, table, trees, range(trees.n_rounds), has_pairs)
+        with device_of(values):
+            values /= divisor
+        return values
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, which passes its `locals()`, as scikit-learn expects."""

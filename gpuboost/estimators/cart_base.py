@@ -35,6 +35,9 @@ class AveragedTrees(MultiOutputMixin, Estimator):
             self.classes_ = classes if len(classes) > 1 else classes[0]
             self.n_classes_ = [len(each) for each in classes] if len(classes) > 1 else len(classes[0])
 
+    def _summed_trees(self) -> tuple[Ensemble, float]:
+        return self.ensemble_, float(self.ensemble_.n_trees)
+
     def _from_means(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the means, (n_rows, n_values), and returned where X is."""
         table, n_trees = self._read_like_fitted(X), self.ensemble_.n_trees

@@ -230,6 +230,12 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             seed=seed,
         )
 
+    def _contributions(self, table: Array, has_pairs: bool) -> Array:
+        raise TypeError(
+            "ClusteredXGBClassifier has no SHAP values by trees, since a vote among labels or probabilities "
+            "is not their sum. Explain each of estimators_, or pass its predict_proba to shap.Explainer."
+        )
+
     def _vote(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """`finish` applied to the classes' shares, (n_rows, n_classes), and returned where X is."""
         table = self._read_like_fitted(X)

@@ -30,6 +30,7 @@ from gpuboost.model.linear import LinearModel
 from gpuboost.native import prediction
 from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvalsLog
+from gpuboost.native.contributions import contributions
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.row_info import read_columns, read_margins
 from gpuboost.native.rows import Rows
@@ -274,6 +275,9 @@ class XGBModel(XGBParameters):
         if best is None or has_stop or isinstance(model.learned, LinearModel):
             return rounds
         return range(rounds.start, min(rounds.stop, (int(best) + 1) * model.num_parallel_tree))
+
+    def _contributions(self, table: Array, has_pairs: bool) -> Array:
+        return contributions(self._model, table, None, self._rounds(None), has_pairs)
 
     def _predict(
         self, X: Any, finish: prediction.Finish, validate_features: bool, base_margin: Any, rounds: range

@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_table
 from gpuboost.native import prediction
+from gpuboost.native.contributions import contributions
 from gpuboost.native.features import names_of, read_names, types_of
 from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.model import BoostedModel
@@ -92,6 +93,9 @@ class Booster:
         output_margin: bool = False,
         *,
         pred_leaf: bool = False,
+        pred_contribs: bool = False,
+        approx_contribs: bool = False,
+        pred_interactions: bool = False,
         validate_features: bool = True,
         training: bool = False,
         iteration_range: tuple[int, int] | None = (0, 0),
@@ -103,12 +107,23 @@ class Booster:
         `output_margin` gives raw scores, and `pred_leaf` each row's leaf in each tree. `strict_shape` keeps
         axes of length 1. Without `validate_features`, columns are taken by position. With `training`, dart
         leaves out the trees that the next round will drop.
+
+        `pred_contribs` gives SHAP values, (n_rows, [n_outputs,] n_features + 1), the expected value last.
+        They add up to the raw scores. `approx_contribs` credits only the splits on a row's own path instead.
+        `pred_interactions` gives SHAP interaction values, which have the last axis twice.
         """
-        if output_margin and pred_leaf:
-            raise ValueError("Ask for one kind of prediction at a time: output_margin or pred_leaf.")
+        is_explained = pred_contribs or pred_interactions
+        if sum(map(bool, [output_margin, pred_leaf, pred_contribs, pred_interactions])) > 1:
+            raise ValueError(
+                "Ask for one kind of prediction at a time: output_margin, pred_leaf, pred_contribs or "
+                "pred_interactions."
+            )
+        if approx_contribs and not pred_contribs:
+            raise ValueError("approx_contribs applies only with pred_contribs=True.")
         state = self._state
         finish = prediction.margins if output_margin else state.objective().predictions
-        is_whole = not (pred_leaf or ntree_limit or np.any(iteration_range) or (training and state.drops()))
+        is_part = ntree_limit or np.any(iteration_range) or (training and state.drops())
+        is_whole = not (pred_leaf or is_explained or is_part)
         if is_whole and (result := state.from_kept_scores(rows_of(data, "data"), finish)) is not None:
             return _shaped(result, strict_shape)
 
@@ -117,6 +132,10 @@ class Booster:
             model.conformed(rows_of(data, "data"), "data", validate_features),
             model.tree_rounds(iteration_range, ntree_limit),
         )
+        if is_explained:
+            kind = bool(pred_interactions), bool(approx_contribs)
+            values = contributions(model, rows.source.values, rows.margins, rounds, *kind)
+            return values if strict_shape or values.shape[1] > 1 else values[:, 0]
         if pred_leaf:
             return prediction.leaves(model, rows.source.values, rounds, strict_shape)
         return _shaped(

@@ -104,12 +104,16 @@ def _first_scores(backend: Backend, learned: Learned, rows: Watched) -> Array:
     return raw_scores(backend, learned, rows.source.values, rows.base_margins, range(learned.n_rounds))
 
 
-def _constants(backend: Backend, learned: Learned, n_rows: int, margins: np.ndarray | None) -> Array:
+def check_margins(margins: np.ndarray | None, learned: Learned) -> None:
     if margins is not None and margins.shape[1] != learned.n_outputs:
         raise ValueError(
             f"base_margin has {margins.shape[1]} value(s) per row, but the model has {learned.n_outputs} "
             "output(s)."
         )
+
+
+def _constants(backend: Backend, learned: Learned, n_rows: int, margins: np.ndarray | None) -> Array:
+    check_margins(margins, learned)
     scores = backend.zeros((learned.n_outputs, n_rows), np.float64)
     scores[...] = backend.upload(learned.base_scores[:, None] if margins is None else margins.T)
     return scores

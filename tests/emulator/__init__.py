@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from gpuboost.backends import devices
-from gpuboost.backends.cuda import launch, runtime
+from gpuboost.backends.cuda import launch, resident, runtime
 from tests.emulator.device import Device, DeviceFault
 from tests.emulator.standin import make_cupy
 
@@ -17,6 +17,7 @@ _CACHES = [runtime.properties, runtime._module, launch._load, devices.cuda_obsta
 def emulating(device, **tuning):
     """Make gpuboost see `device` as its only GPU, whether or not there is a real one."""
     cupy = make_cupy(device)
+    resident.forget()
     for cache in _CACHES:
         cache.cache_clear()
     try:
@@ -27,5 +28,6 @@ def emulating(device, **tuning):
         ):
             yield cupy
     finally:
+        resident.forget()
         for cache in _CACHES:
             cache.cache_clear()

@@ -84,6 +84,7 @@ static inline int __float_as_int(float value) { return same_bits<int>(value); }
 static inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 static inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 static inline int __float2int_rn(float value) { return int(std::rint(value)); }
+static inline long long __double2ll_rn(double value) { return (long long)std::rint(value); }
 static inline long long __float2ll_rn(float value) { return (long long)std::rint(value); }
 
 // A device's own versions of these round differently from the CPU backend's.

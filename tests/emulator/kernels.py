@@ -92,6 +92,7 @@ class Event:
 class Stream:
     def __init__(self, device, null=False, non_blocking=False):
         self._device, self._can_capture, self.captured = device, non_blocking and not null, None
+        self.ptr = 0 if null else id(self)
 
     def __enter__(self):
         self._outer, self._device.stream = self._device.stream, self

@@ -8,7 +8,17 @@ import numpy as np
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.columns import ColumnTable
-from gpuboost.backends.cpu import binning, gradients, linear, losses, measures, predict, ranking, sampling
+from gpuboost.backends.cpu import (
+    binning,
+    gradients,
+    linear,
+    losses,
+    measures,
+    predict,
+    ranking,
+    sampling,
+    shap,
+)
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
 from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
@@ -19,6 +29,7 @@ from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.paths import Integral
 from gpuboost.backends.ranking import Contest, Groups, Standings
 from gpuboost.backends.twigs import TwigRules
 
@@ -90,6 +101,9 @@ class CpuBackend(Backend):
             scores, leaves = out.scores[:, rows].copy(), out.leaves[:, rows].copy()
             self.walk(block, trees, out._replace(scores=scores, leaves=leaves, n_rows=len(block)))
             out.scores[:, rows], out.leaves[:, rows] = scores, leaves
+
+    def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
+        shap.add_contributions(self._team, keys, trees, integral, sums)
 
     def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray, knobs: Array = None) -> None:
         scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))

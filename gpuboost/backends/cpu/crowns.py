@@ -35,7 +35,12 @@ def crowns_of(trees: PackedTrees) -> Crowns:
     n_splits, n_forks, depths_below = np.zeros((3, n_trees), np.int64)
     ends = np.zeros((n_trees, min(2 ** int(trees.depths.max()), MAX_SPLITS + 1)), np.uint32)
     # A place is three times the fork's number in its tree, plus 1 or 2 for a child; -1 is a fork yet to open.
-    nodes, owners, labels, places = trees.roots, np.arange(n_trees), np.zeros(n_trees, int), np.full(n_trees, -1)
+    nodes, owners, labels, places = (
+        trees.roots,
+        np.arange(n_trees),
+        np.zeros(n_trees, int),
+        np.full(n_trees, -1),
+    )
     levels: list[tuple[np.ndarray, ...]] = []
     while len(nodes):
         left = routes["left"][nodes]

@@ -18,14 +18,23 @@ from gpuboost.backends.cpu.crowns import (
     LABEL,
     LADDER,
     LOWEST_RANK,
-    RIGHT_LABEL,
     RANK,
+    RIGHT_LABEL,
     RUNGS,
     RUNGS_PER_FLIGHT,
     Crowns,
 )
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.cpu.walks import NODES, ROWS, Scratch, close_totals, descend, fetch_tree, open_totals, take_leaves
+from gpuboost.backends.cpu.walks import (
+    NODES,
+    ROWS,
+    Scratch,
+    close_totals,
+    descend,
+    fetch_tree,
+    open_totals,
+    take_leaves,
+)
 from gpuboost.backends.packing import Outputs, PackedTrees
 
 _VECTOR_BYTES = 64
@@ -67,9 +76,13 @@ def _take_fork(builder: Any, fork: Any, ranks: Any, states: list[Any]) -> None:
 
     label, right_labels = in_each_byte(0, LABEL), [in_each_byte(split, RIGHT_LABEL) for split in range(3)]
     limits = [in_each_byte(split, RANK) for split in range(3)]
-    offsets = [builder.mul(builder.zext(field(split, LADDER), index), index(STRIPE_ROWS)) for split in range(3)]
+    offsets = [
+        builder.mul(builder.zext(field(split, LADDER), index), index(STRIPE_ROWS)) for split in range(3)
+    ]
     for part, state in enumerate(states):
-        pointers = (builder.gep(ranks, [builder.add(offset, index(part * _VECTOR_BYTES))]) for offset in offsets)
+        pointers = (
+            builder.gep(ranks, [builder.add(offset, index(part * _VECTOR_BYTES))]) for offset in offsets
+        )
         turns = [
             builder.icmp_signed(">", _load_vector(builder, pointer, _BYTES), limit)
             for pointer, limit in zip(pointers, limits, strict=True)
@@ -89,12 +102,16 @@ def _sweep_stripe(_: Any, forks: Any, ranks: Any, labels: Any) -> Any:
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args, arguments, strict=True)
         )
-        states = [cgutils.alloca_once_value(builder, _BYTES(None)) for _ in range(STRIPE_ROWS // _VECTOR_BYTES)]
+        states = [
+            cgutils.alloca_once_value(builder, _BYTES(None)) for _ in range(STRIPE_ROWS // _VECTOR_BYTES)
+        ]
         with cgutils.for_range(builder, builder.extract_value(table.shape, 0)) as loop:
             fork = builder.gep(table.data, [builder.mul(loop.index, cgutils.intp_t(3 * 4))])
             _take_fork(builder, fork, all_ranks.data, states)
         for part, state in enumerate(states):
-            target = builder.gep(builder.bitcast(out.data, state.type), [cgutils.intp_t(part)], source_etype=_BYTES)
+            target = builder.gep(
+                builder.bitcast(out.data, state.type), [cgutils.intp_t(part)], source_etype=_BYTES
+            )
             builder.store(builder.load(state), target, align=1)
 
     return types.void(forks, ranks, labels), generate
@@ -132,7 +149,9 @@ def _sweep_block(
     load_block(source, trees.features, begin, n_rows, keys)
     open_totals(trees, out, begin, n_rows, totals)
     for first in range(0, n_rows, STRIPE_ROWS):
-        _rank_stripe(crowns, keys, first, min(STRIPE_ROWS, n_rows - first), stripes[worker, first // STRIPE_ROWS])
+        _rank_stripe(
+            crowns, keys, first, min(STRIPE_ROWS, n_rows - first), stripes[worker, first // STRIPE_ROWS]
+        )
     for i in range(n_rows):
         walks[ROWS, i] = i
 

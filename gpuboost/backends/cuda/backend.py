@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, histogram, linear, predict, ranking, runtime
+from gpuboost.backends.cuda import binning, histogram, linear, predict, ranking, runtime, shap
 from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import WARP, Gpu
+from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
@@ -17,6 +19,7 @@ from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.memory import DeviceMemoryError, format_bytes
 from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.paths import Integral
 from gpuboost.backends.ranking import Contest, Groups, Standings
 from gpuboost.backends.twigs import TwigRules
 
@@ -97,8 +100,16 @@ class CudaBackend(Backend):
         return binning.fill_page(self._gpu, page, table, cuts, offsets)
 
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
-        fields = (self.upload(field) if isinstance(field, np.ndarray) else field for field in trees)
-        predict.walk(self._gpu, table, PackedTrees._make(fields), out)
+        predict.walk(self._gpu, table, self._with_model_arrays(trees), out)
+
+    def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
+        trees, integral = self._with_model_arrays(trees), self._with_model_arrays(integral)
+        shap.add_contributions(self._gpu, keys, trees, integral, sums)
+
+    def _with_model_arrays(self, fields: Any) -> Any:
+        """A named tuple with its host arrays on the device. Training leaves no copy of them there."""
+        upload = self.upload if self._returns_memory else partial(resident, self._gpu.ordinal, self.upload)
+        return fields._make(upload(field) if isinstance(field, np.ndarray) else field for field in fields)
 
     def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
         n_outputs, n_rows = targets.scores.shape

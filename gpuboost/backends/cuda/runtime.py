@@ -1,5 +1,6 @@
 """Every call into CuPy: devices, memory, copies, compiling and graphs."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -10,6 +11,8 @@ import numpy as np
 
 from gpuboost.backends.cuda.source import COMPILE_OPTIONS
 from gpuboost.backends.layout import Array
+
+_PER_THREAD_STREAM = 2  # the one handle that means a different stream in each thread
 
 
 class Properties(NamedTuple):
@@ -32,6 +35,12 @@ def count_devices() -> int:
 
 def current_device() -> int:
     return cupy.cuda.runtime.getDevice()
+
+
+def stream_identity() -> tuple[int, int]:
+    """Work that is queued under the same identity runs in order."""
+    handle = cupy.cuda.get_current_stream().ptr
+    return handle, threading.get_ident() if handle == _PER_THREAD_STREAM else 0
 
 
 def using_device(ordinal: int) -> Any:

@@ -1,0 +1,91 @@
+"""Exact path-dependent SHAP values, as an integral. docs/shap.md derives it.
+
+Results are laid out as XGBoost's: (n_rows, n_outputs, n_features + 1), where the last entry is the expected
+value. Interactions have that last axis twice.
+"""
+
+import numpy as np
+
+from gpuboost.backends.arrays import device_of, is_on_device, placed_like, to_host
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.keys import to_keys
+from gpuboost.backends.layout import Array
+from gpuboost.backends.packing import PackedTrees, pack_trees
+from gpuboost.backends.paths import N_POINTS, Integral, Paths, paths_of, quadrature
+from gpuboost.backends.sparse import SparseTable
+from gpuboost.model import Ensemble
+
+_CHUNK_CELLS = 2**23  # of the working arrays, beside the result
+_SUM_BITS = 52  # for the most that the trees can add up to; interactions may be some times that
+
+
+def shap_values(backend: Backend, table: Array, trees: Ensemble, rounds: range, has_pairs: bool) -> Array:
+    """The values of the trees of `rounds`, or with `has_pairs` their interactions. Placed as the table is."""
+    packed, paths = pack_trees(trees, table.dtype, rounds), paths_of(trees)
+    xp, features = backend.xp if is_on_device(table) else np, packed.features
+    result = xp.zeros((len(table), trees.n_outputs, *[trees.n_features + 1] * (1 + has_pairs)), np.float64)
+    integral, n_used = _integral(trees, paths, packed, rounds, has_pairs), len(features)
+    n_cells = n_used * (n_used + 1) // 2 if has_pairs else n_used
+    step = max(1, _CHUNK_CELLS // (n_cells * trees.n_outputs))
+    for first in range(0, len(table) if rounds else 0, step):
+        keys = to_keys(backend.upload(dense_columns(table[first : first + step], features)).T, backend.xp)
+        sums = backend.zeros((trees.n_outputs, n_cells, keys.shape[1]), np.int64)
+        backend.add_contributions(keys, packed, integral, sums)
+        for output in range(trees.n_outputs):
+            values = (_doubled_pairs(backend, sums[output], n_used) if has_pairs else sums[output]).T
+            values = values.astype(np.float64) / (integral.scale * (1 + has_pairs))
+            places = np.ix_(*[features] * (1 + has_pairs))
+            result[first : first + step, output][:, *places] = to_host(values) if xp is np else values
+    result[:, :, *[-1] * (1 + has_pairs)] = xp.asarray(expected_values(trees, rounds))
+    return placed_like(result, table)
+
+
+def path_contributions(backend: Backend, table: Array, trees: Ensemble, rounds: range) -> Array:
+    """Saabas's approximation: each split on a row's own path is credited with its change in the mean."""
+    packed, paths, width = pack_trees(trees, table.dtype, rounds), paths_of(trees), trees.value_width
+    result = np.zeros((len(table), trees.n_outputs, trees.n_features + 1))
+    step = max(1, _CHUNK_CELLS // max(len(packed.roots), 1))
+    for first in range(0, len(table), step):
+        leaves = backend.download(backend.apply(table[first : first + step], packed))
+        for tree, root in enumerate(packed.roots):
+            part = result[first : first + step, tree * width % trees.n_outputs :][:, :width]
+            rows, nodes = np.arange(len(part)), root + leaves[tree]
+            while len(rows := rows[nodes != root]):
+                children = nodes[nodes != root]
+                nodes = paths.parents[children]
+                part[rows, :, trees.feature[nodes]] += paths.means[children] - paths.means[nodes]
+    result[:, :, -1] = expected_values(trees, rounds)
+    return placed_like(result, table)
+
+
+def expected_values(trees: Ensemble, rounds: range) -> np.ndarray:
+    """The raw scores of a row of which nothing is known, (n_outputs,)."""
+    means = paths_of(trees).means[trees.tree_starts[:-1]].reshape(trees.n_rounds, trees.n_outputs)
+    return trees.base_scores + means[rounds.start : rounds.stop].sum(axis=0)
+
+
+def dense_columns(table: Array, features: np.ndarray) -> Array:
+    if not isinstance(table, SparseTable):
+        with device_of(table):
+            return table[:, features]
+    entries = table.matrix[:, features].tocoo()
+    values = np.full(entries.shape, table.absent, table.dtype)
+    values[entries.row, entries.col] = entries.data
+    return values
+
+
+def _integral(trees: Ensemble, paths: Paths, packed: PackedTrees, rounds: range, has_pairs: bool) -> Integral:
+    chosen = slice(rounds.start * trees.trees_per_round, rounds.stop * trees.trees_per_round)
+    n_passes = -(-int(paths.n_path_features[chosen].max(initial=1)) // (2 * N_POINTS))
+    exponent = max(int(np.frexp(paths.largest_values[chosen].sum())[1]), -900)
+    scale, n_levels = 2.0 ** (_SUM_BITS - exponent), int(packed.depths.max(initial=0)) + 1
+    return Integral(paths.edges, *quadrature(n_passes), scale, n_passes, n_levels, has_pairs)
+
+
+def _doubled_pairs(backend: Backend, sums: Array, n_used: int) -> Array:
+    """Twice the interactions, (n_used, n_used, n_rows), from a triangle whose diagonal holds SHAP values."""
+    features = np.arange(n_used)
+    high, low = np.maximum.outer(features, features), np.minimum.outer(features, features)
+    pairs = sums.take(backend.upload(high * (high + 1) // 2 + low), axis=0)
+    pairs[features, features] = 3 * pairs[features, features] - pairs.sum(axis=1)
+    return pairs

@@ -1,0 +1,64 @@
+"""A Booster's predictions, shared out among the features. See backends/shap.py for the layout."""
+
+import numpy as np
+
+from gpuboost.backends import Backend
+from gpuboost.backends.arrays import device_of, placed_like, to_host
+from gpuboost.backends.layout import Array
+from gpuboost.backends.shap import dense_columns, path_contributions, shap_values
+from gpuboost.model import Ensemble
+from gpuboost.model.linear import LinearModel
+from gpuboost.native.config import n_jobs_of
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.prediction import backend_for, prediction_backend
+from gpuboost.training.boosting import check_margins
+
+_VISITS_PER_WALK = 4  # a row visits about this many nodes for its SHAP values in the time of one prediction
+
+
+def shap_backend(device: str | None, n_jobs: int | None, table: Array, trees: Ensemble) -> Backend:
+    return prediction_backend(device, n_jobs, table, trees.value.size // _VISITS_PER_WALK)
+
+
+def contributions(
+    model: BoostedModel,
+    table: Array,
+    base_margins: np.ndarray | None,
+    rounds: range,
+    has_pairs: bool = False,
+    is_approximate: bool = False,
+) -> Array:
+    learned = model.learned
+    check_margins(base_margins, learned)
+    if isinstance(learned, LinearModel):
+        result = placed_like(_linear_terms(learned, table, has_pairs), table)
+    elif is_approximate:
+        with backend_for(model, table, rounds) as backend:
+            result = path_contributions(backend, table, learned, rounds)
+    else:
+        with shap_backend(model.params.get("device"), n_jobs_of(model.params), table, learned) as backend:
+            result = shap_values(backend, table, learned, rounds, has_pairs)
+    if base_margins is not None:
+        with device_of(result):
+            result[:, :, *[-1] * (1 + has_pairs)] += placed_like(base_margins - learned.base_scores, table)
+    return result
+
+
+def by_feature(values: Array) -> Array:
+    """Contributions as the shap package lays them out: no expected value, and outputs last if several."""
+    values = values[:, :, *[slice(-1)] * (values.ndim - 2)]
+    return values[:, 0] if values.shape[1] == 1 else values.transpose(0, *range(2, values.ndim), 1)
+
+
+def _linear_terms(model: LinearModel, table: Array, has_pairs: bool) -> np.ndarray:
+    """Each weight times its value. As in XGBoost, a feature is measured against 0, and not its mean."""
+    columns = np.arange(table.shape[1])
+    values = to_host(dense_columns(table, columns))
+    terms = np.empty((len(table), model.n_outputs, len(columns) + 1))
+    terms[:, :, :-1] = np.where(np.isnan(values), 0, values)[:, None] * model.weights
+    terms[:, :, -1] = model.base_scores + model.bias
+    if not has_pairs:
+        return terms
+    pairs = np.zeros((*terms.shape, terms.shape[-1]))
+    np.einsum("...ii->...i", pairs)[...] = terms
+    return pairs
