@@ -4,6 +4,7 @@ Comparing keys instead of floats keeps subnormals distinct on a GPU, which flush
 place in the order: last.
 """
 
+from functools import cache
 from types import ModuleType
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gpuboost.backends.layout import Array
 
 
+@cache
 def key_dtype(value_dtype: np.dtype) -> np.dtype:
     return np.dtype(f"i{value_dtype.itemsize}")
 
@@ -19,6 +21,7 @@ def missing_key(dtype: np.dtype) -> int:
     return (1 << (8 * dtype.itemsize - 1)) - 1
 
 
+@cache
 def infinity_key(dtype: np.dtype) -> int:
     return np.array(np.inf, f"f{dtype.itemsize}").view(key_dtype(dtype)).item()
 

@@ -62,7 +62,7 @@ def pack_trees(ensemble: Ensemble, value_dtype: np.dtype, rounds: range) -> Pack
 
     Asking for the same rounds twice running gives the same object.
     """
-    by_dtype = _packed.setdefault(ensemble, {})
+    by_dtype = _packed.get(ensemble) or _packed.setdefault(ensemble, {})
     known = by_dtype.get(value_dtype)
     if known is not None and known.last_rounds == rounds:
         return known.last

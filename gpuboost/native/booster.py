@@ -12,7 +12,7 @@ from gpuboost.native import prediction
 from gpuboost.native.contributions import contributions
 from gpuboost.native.features import names_of, read_names, types_of
 from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.model import BoostedModel
+from gpuboost.native.model import ALL_ROUNDS, BoostedModel
 from gpuboost.native.parameters import Params, canonical
 from gpuboost.native.row_info import read_margins
 from gpuboost.native.state import CustomMetric, CustomObjective, State
@@ -98,7 +98,7 @@ class Booster:
         pred_interactions: bool = False,
         validate_features: bool = True,
         training: bool = False,
-        iteration_range: tuple[int, int] | None = (0, 0),
+        iteration_range: tuple[int, int] | None = ALL_ROUNDS,
         strict_shape: bool = False,
         ntree_limit: int | None = None,
     ) -> Array:
@@ -146,7 +146,7 @@ class Booster:
         self,
         data: Any,
         *,
-        iteration_range: tuple[int, int] | None = (0, 0),
+        iteration_range: tuple[int, int] | None = ALL_ROUNDS,
         predict_type: str = "value",
         missing: float | None = np.nan,
         validate_features: bool = True,

@@ -16,6 +16,7 @@ from gpuboost.training.learners import Learned
 from gpuboost.training.objectives import Objective, make_objective
 from gpuboost.training.params import check_number
 
+ALL_ROUNDS = (0, 0)  # the default iteration_range, which needs no checking
 BEST = ("best_iteration", "best_score")  # the attributes that early stopping sets
 
 
@@ -63,7 +64,7 @@ class BoostedModel:
                 raise ValueError("ntree_limit is the older form of iteration_range. Give only one.")
             n_trees = check_number("ntree_limit", ntree_limit, f"[{self.num_parallel_tree}, inf)", Integral)
             iteration_range = (0, min(n_trees // self.num_parallel_tree, self.n_rounds))
-        if iteration_range is None:
+        if iteration_range is None or iteration_range is ALL_ROUNDS:
             return range(self.learned.n_rounds)
         if np.shape(iteration_range) != (2,):
             raise ValueError(f"iteration_range must be a pair (first, stop), got {iteration_range!r}.")

@@ -17,7 +17,7 @@ from gpuboost.training.custom import by_row
 Finish = Callable[[Backend, Array], Array]  # from raw scores, (n_outputs, n_rows), to a result
 
 _WALKS_WORTH_A_GPU = 2**20  # rows times trees; less host work is over before a copy to the device would be
-_WALKS_PER_CELL = 4  # a backend sizes its threads by a table's values, each of which costs a fit this much
+_WALKS_PER_CELL = 8  # a backend sizes its threads by a table's values, each of which costs a fit this much
 
 
 def prediction_backend(device: str | None, n_jobs: int | None, table: Array, n_trees: int) -> Backend:

@@ -26,8 +26,9 @@ class Table(NamedTuple):
 def flatten(table: np.ndarray) -> Table:
     n_rows, n_columns = table.shape
     by_column = abs(table.strides[0]) < abs(table.strides[1])
-    bits = np.require(table.ravel("F" if by_column else "C"), requirements="A").view(key_dtype(table.dtype))
-    bits.flags.writeable = False
+    values = table.ravel("F" if by_column else "C")
+    bits = (values if values.flags.aligned else values.copy()).view(key_dtype(table.dtype))
+    bits.setflags(write=False)
     row_step, column_step = (1, n_rows) if by_column else (n_columns, 1)
     return Table(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
 

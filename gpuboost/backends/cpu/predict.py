@@ -1,5 +1,7 @@
 """Predicting a table block by block, with a walk or with sweep.py. The twin of kernels/predict.cu."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.backends.cpu.blocks import Source, empty_keys, load_block, source_of, unload_block
@@ -22,43 +24,45 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import Outputs, PackedTrees, derived
 
 _WALKS_TOGETHER = 256  # a block of fewer rows walks several trees at once
-_CACHED_NODES = 2**15  # a larger model is fetched anew for each block, so its blocks are longer
-_LONG_BLOCK_ROWS = 4096
+_NODES_PER_ROW, _LONG_BLOCK_ROWS = (
+    8,
+    3072,
+)  # a large tree is fetched for each block, so it needs long ones
 _KEY_BYTES = 2**22  # the most that a block's keys take, unless that leaves it under 16 rows
 _WALKS_PER_CALL = 2**23  # per thread: about a tenth of a second, after which Ctrl-C is heard
-_ROWS_WORTH_A_SWEEP, _TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP = 256, 8, 2**16
+_TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP = 8, 2**16
 
 
 def walk(team: Team, table: Array, trees: PackedTrees, out: Outputs) -> None:
     source, n_rows = source_of(table, trees), out.n_rows
-    affordable_rows = max(16, _KEY_BYTES // (trees.n_used_features * table.dtype.itemsize))
-    crowns = _crowns_worth_sweeping(trees, min(n_rows, affordable_rows), n_rows)
-    block_rows = _WALKS_TOGETHER if crowns is None else STRIPE_ROWS
-    if len(trees.routes) > _CACHED_NODES and (crowns is None or crowns.depths_below.any()):
-        block_rows *= max(1, min(_LONG_BLOCK_ROWS, n_rows // (4 * team.size)) // block_rows)
-    block_rows = max(1, min(block_rows, affordable_rows, -(-n_rows // team.size)))
-
+    block_rows, crowns = (1, None) if n_rows <= 1 else _plan(trees, n_rows, team.size, table.dtype.itemsize)
     padding = 16 * (block_rows % 32 == 0)  # or a row's keys would compete for a few sets of the cache
     scratch = Scratch(
         empty_keys(source, (team.size, trees.n_used_features, block_rows + padding)),
         np.empty((team.size, WALK_FIELDS, max(block_rows, _WALKS_TOGETHER)), np.uint32),
         np.empty((team.size, len(out.scores) // trees.value_width, block_rows * trees.value_width)),
     )
-    loop, arguments = _walk_blocks, [source, trees, out, scratch]
+    loop = _walk_blocks
+    arguments: tuple[Any, ...] = (source, trees, out, scratch)
     if crowns is not None:
         shape = (team.size, -(-block_rows // STRIPE_ROWS), len(crowns.rungs) + 1, STRIPE_ROWS)
-        loop, arguments = sweep_blocks, [*arguments, crowns, aligned_zeros(shape, np.uint8)]
+        loop, arguments = sweep_blocks, (*arguments, crowns, aligned_zeros(shape, np.uint8))
     step = team.size * block_rows * max(4, _WALKS_PER_CALL // (block_rows * max(len(trees.roots), 1)))
     for first in range(0, n_rows, step):
         team.run(loop, (first, min(first + step, n_rows), block_rows), *arguments)
 
 
-def _crowns_worth_sweeping(trees: PackedTrees, block_rows: int, n_rows: int) -> Crowns | None:
-    n_trees = len(trees.roots)
-    if block_rows < _ROWS_WORTH_A_SWEEP or n_trees < max(_TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP / n_rows):
-        return None
+def _plan(trees: PackedTrees, n_rows: int, n_threads: int, key_bytes: int) -> tuple[int, Crowns | None]:
+    """The rows in a block, and the crowns if sweeping them is quicker than walking."""
+    n_trees, share = len(trees.roots), -(-n_rows // n_threads)
+    n_nodes = int(trees.roots[1] - trees.roots[0]) if n_trees > 1 else len(trees.routes)
+    n_stripes = max(1, min(n_nodes // _NODES_PER_ROW, _LONG_BLOCK_ROWS, share // 4) // STRIPE_ROWS)
+    affordable_rows = max(16, _KEY_BYTES // (trees.n_used_features * key_bytes))
+    block_rows = min(n_stripes * STRIPE_ROWS, affordable_rows, share)
+    if block_rows < STRIPE_ROWS // 2 or n_trees < max(_TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP / n_rows):
+        return block_rows, None
     crowns = derived(trees.roots, crowns_of, trees)
-    return crowns if 1.5 * len(crowns.rungs) < crowns.n_steps else None  # ranking a value costs over a step
+    return block_rows, crowns if 1.5 * len(crowns.rungs) < crowns.n_steps else None  # a rank costs 1.5 steps
 
 
 @internal

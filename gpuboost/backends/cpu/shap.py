@@ -1,6 +1,6 @@
 """SHAP values: a block of rows tours each tree together. The twin of kernels/shap.cu, which explains it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from gpuboost.backends.cpu.team import Team, parallel_for
 from gpuboost.backends.packing import PackedTrees
 from gpuboost.backends.paths import FOLLOWS, HAS_STRAYED, N_POINTS, STRAYS, Integral
 
-_BLOCK_ROWS = 64
+_BLOCK_ROWS, _ROWS_ONE_BY_ONE = 64, 6
 _VISITS_PER_CALL = 2**27  # of a row to a node, per thread: about a tenth of a second, so that Ctrl-C is heard
 _NODE, _FEATURE = 0, 1
 
+# The first row, the number of rows, and a constant number of lanes, so that loops compile to plain vectors.
+_Rows = tuple[int, int, int]
+
 
 class _Tour(NamedTuple):
-    """One worker's memory, or with a first axis each worker's. Polynomials are (N_POINTS * _BLOCK_ROWS,)."""
+    """One worker's memory, or with a first axis each worker's. A polynomial is flat, [point][lane]."""
 
     current: np.ndarray  # a polynomial, and a spare one
     kept: np.ndarray  # a polynomial for each level
@@ -46,29 +49,21 @@ def add_contributions(
 
 
 @inlined
-def _place(point: int, row: int) -> int:
-    return at(point * _BLOCK_ROWS + row)
-
-
-@inlined
 def _find_states(
-    trees: PackedTrees, parent: int, child: int, keys: np.ndarray, earlier: np.ndarray, states: np.ndarray
+    trees: PackedTrees, route: Any, is_right: bool, keys: np.ndarray, states: np.ndarray, n_rows: int
 ) -> None:
-    route = trees.routes[parent]
-    is_right = child != route.left
-    for i in range(len(keys) if route.feature >= 0 else 0):
+    for i in range(n_rows if route.feature >= 0 else 0):
         states[i] = FOLLOWS if passes_threshold(route, keys[i]) == is_right else STRAYS
-    for i in range(len(keys) if route.feature < 0 else 0):
+    for i in range(n_rows if route.feature < 0 else 0):
         states[i] = FOLLOWS if takes_right(route, keys[i], trees.category_bits) == is_right else STRAYS
-    for i in range(len(keys)):
-        states[i] = states[i] if earlier[i] == FOLLOWS else HAS_STRAYED
 
 
 @inlined
-def _take_edge(
-    edge: np.void, points: np.ndarray, states: np.ndarray, current: np.ndarray, gains: np.ndarray
-) -> None:
-    share, earlier = edge["share"], edge["earlier_share"]
+def _take_edge(edge: Any, points: np.ndarray, tour: _Tour, depth: int, n_lanes: int) -> None:
+    current, gains, states = tour.current[0], tour.gains[depth], tour.states[depth]
+    share, earlier, earlier_states = edge.share, edge.earlier_share, tour.states[at(edge.earlier_depth)]
+    for i in range(n_lanes):
+        states[i] = states[i] if earlier_states[i] == FOLLOWS else HAS_STRAYED
     both = earlier * share
     for point in range(N_POINTS):
         t = points[point]
@@ -76,93 +71,85 @@ def _take_edge(
         before, after = earlier * rest + t, both * rest + t
         if_follows, gain_if_follows = after / before, (earlier - both) / (after * before)
         if_strays, gain_if_strays = both * rest / before, -1.0 / (rest * before)
-        for i in range(len(states)):
-            follows, strays = states[i] == FOLLOWS, states[i] == STRAYS
-            current[_place(point, i)] *= if_follows if follows else if_strays if strays else share
-            gains[_place(point, i)] = gain_if_follows if follows else gain_if_strays if strays else 0.0
+        for i in range(n_lanes):
+            follows, strays, place = states[i] == FOLLOWS, states[i] == STRAYS, at(point * n_lanes + i)
+            current[place] *= if_follows if follows else if_strays if strays else share
+            gains[place] = gain_if_follows if follows else gain_if_strays if strays else 0.0
 
 
 @inlined
-def _credit(first: np.ndarray, second: np.ndarray, sums: np.ndarray) -> None:
-    for i in range(len(sums)):
+def _credit(first: np.ndarray, second: np.ndarray, sums: np.ndarray, rows: _Rows) -> None:
+    begin, n_rows, n_lanes = rows
+    for i in range(n_rows):
         total = 0.0
         for point in range(N_POINTS):
-            total += first[_place(point, i)] * second[_place(point, i)]
-        sums[i] += int64(np.rint(total))
+            total += first[at(point * n_lanes + i)] * second[at(point * n_lanes + i)]
+        sums[at(begin + i)] += int64(np.rint(total))
 
 
 @inlined
-def _credit_pairs(tour: _Tour, depth: int, sums: np.ndarray, begin: int, stop: int) -> None:
+def _credit_edge(tour: _Tour, depth: int, has_pairs: bool, sums: np.ndarray, rows: _Rows) -> None:
     current, spare, gains, own = (
         tour.current[0],
         tour.current[1],
         tour.gains[depth],
         tour.path[depth, _FEATURE],
     )
-    for point in range(N_POINTS):
-        for i in range(stop - begin):
-            spare[_place(point, i)] = current[_place(point, i)] * gains[_place(point, i)]
-    for above in range(1, depth):
+    _credit(current, gains, sums[at(own * (own + 3) // 2 if has_pairs else own)], rows)
+    if not has_pairs:
+        return
+    for i in range(N_POINTS * rows[2]):
+        spare[i] = current[i] * gains[i]
+    for above in range(1, int64(depth)):
         high, low = max(own, tour.path[above, _FEATURE]), min(own, tour.path[above, _FEATURE])
         if high != low:
-            _credit(spare, tour.gains[above], sums[at(high * (high + 1) // 2 + low), begin:stop])
+            _credit(spare, tour.gains[above], sums[at(high * (high + 1) // 2 + low)], rows)
 
 
-@internal
+@inlined
 def _tour_tree(
     trees: PackedTrees,
     integral: Integral,
     start: tuple[int, int, int],
     keys: np.ndarray,
     sums: np.ndarray,
-    rows: tuple[int, int],
+    rows: _Rows,
     tour: _Tour,
 ) -> None:
     """`start` is the root, the place of the wanted output in a leaf, and the first point of the pass."""
-    use_widest_vectors()
-    (node, k, first_point), (begin, stop) = start, rows
-    n_rows, current, path, depth = stop - begin, tour.current[0], tour.path, at(0)
+    (node, k, first_point), (begin, n_rows, n_lanes) = start, rows
+    current, path, depth, size = tour.current[0], tour.path, at(0), N_POINTS * n_lanes
     path[0, _NODE] = node
-    for point in range(N_POINTS):
-        for i in range(n_rows):
-            current[_place(point, i)] = integral.weights[first_point + point]
+    for i in range(size):
+        current[i] = integral.weights[at(first_point + i // n_lanes)]
     while True:
         child = int64(trees.routes[at(node)].left)
         if child != node:
             kept = tour.kept[depth]
-            for point in range(N_POINTS):
-                for i in range(n_rows):
-                    kept[_place(point, i)] = current[_place(point, i)]
+            for i in range(size):
+                kept[i] = current[i]
         else:
             value = trees.values[at(node * trees.value_width + k)] * integral.scale
-            for point in range(N_POINTS):
-                for i in range(n_rows):
-                    current[_place(point, i)] *= value
+            for i in range(size):
+                current[i] *= value
             while True:
                 if depth == 0:
                     return
-                feature = path[depth, _FEATURE]
-                cell = feature * (feature + 3) // 2 if integral.has_pairs else feature
-                _credit(current, tour.gains[depth], sums[at(cell), begin:stop])
-                if integral.has_pairs:
-                    _credit_pairs(tour, int64(depth), sums, begin, stop)
+                _credit_edge(tour, depth, integral.has_pairs, sums, rows)
                 depth -= at(1)
                 child, node, kept = node + 1, path[depth, _NODE], tour.kept[depth]
                 if child - 1 == trees.routes[at(node)].left:
                     break
-                for point in range(N_POINTS):
-                    for i in range(n_rows):
-                        current[_place(point, i)] += kept[_place(point, i)]
-            for point in range(N_POINTS):
-                for i in range(n_rows):
-                    place = _place(point, i)
-                    current[place], kept[place] = kept[place], current[place]
+                for i in range(size):
+                    current[i] += kept[i]
+            for i in range(size):
+                current[i], kept[i] = kept[i], current[i]
 
         depth += at(1)
-        edge, feature = integral.edges[at(child)], used_feature(trees.routes[at(node)])
-        states, earlier = tour.states[depth, :n_rows], tour.states[at(edge.earlier_depth)]
-        _find_states(trees, at(node), child, keys[feature, begin:stop], earlier, states)
-        _take_edge(edge, integral.points[first_point:], states, current, tour.gains[depth])
+        route = trees.routes[at(node)]
+        feature = used_feature(route)
+        _find_states(trees, route, child != route.left, keys[feature, begin:], tour.states[depth], n_rows)
+        _take_edge(integral.edges[at(child)], integral.points[first_point:], tour, depth, n_lanes)
         path[depth, _NODE], path[depth, _FEATURE], node = child, feature, child
 
 
@@ -177,8 +164,9 @@ def _tour_block(
     sums: np.ndarray,
     tours: _Tour,
 ) -> None:
+    use_widest_vectors()
     begin, output, width = span[0] + task // len(sums) * span[2], task % len(sums), trees.value_width
-    rows = (begin, min(begin + span[2], span[1]))
+    n_rows = min(span[2], span[1] - begin)
     tour = _Tour(
         tours.current[worker],
         tours.kept[worker],
@@ -189,7 +177,13 @@ def _tour_block(
     for tree in range(output // width, len(trees.roots), len(sums) // width):
         for first_point in range(0, len(integral.points), N_POINTS):
             start = (int64(trees.roots[tree]), output % width, first_point)
-            _tour_tree(trees, integral, start, keys, sums[output], rows, tour)
+            if n_rows > _ROWS_ONE_BY_ONE:
+                _tour_tree(
+                    trees, integral, start, keys, sums[output], (begin, n_rows, int64(_BLOCK_ROWS)), tour
+                )
+            else:
+                for row in range(begin, begin + n_rows):
+                    _tour_tree(trees, integral, start, keys, sums[output], (row, int64(1), int64(1)), tour)
 
 
 @compiled

@@ -72,7 +72,7 @@ class Team:
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a compiled `function(board, *arguments)`, which may pass the board to `parallel_for`."""
-        if not getattr(function, "signatures", True):  # rather than have helpers spin while it compiles
+        if not getattr(function, "overloads", True):  # rather than have helpers spin while it compiles
             specialised(function, (self.board, *arguments))
         while len(self._helpers) + 1 < self.size:
             helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
@@ -89,6 +89,8 @@ class Team:
 
     def close(self) -> None:
         """End the helpers. A later `run` starts new ones."""
+        if not self._helpers:
+            return
         self.board[_CLOSED] = 1
         self._alarm.release(self.size)
         for helper in self._helpers:
