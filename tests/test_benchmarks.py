@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import datasets, memory, report, trials
+from benchmarks import datasets, memory, prediction, report, trials
 from benchmarks.datasets import Generated, GeneratedQueries
 from benchmarks.families import Adapter, Job, Model, UnsupportedError, boosting, ranking
 from benchmarks.machine import Machine
@@ -262,3 +262,17 @@ def test_bad_arguments_are_named(arguments, command, monkeypatch, capsys):
         command.main(arguments.split())
     expected = "cuda cannot be used because there is none" if "cuda" in arguments else arguments.split()[0]
     assert expected in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_prediction_benchmark_times_each_call_beside_a_peer(capsys):
+    options = "--workloads forest --libraries gpuboost scikit-learn --devices cpu --threads 1 --repeats 1"
+    assert prediction.main([*options.split(), "--scale", "0.001"]) == 0
+    cells = [
+        line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| forest")
+    ]
+    assert [row[1:4] for row in cells] == [
+        [call, n_rows, library]
+        for call, n_rows in [("batch", "200"), ("one row", "1")]
+        for library in ("gpuboost", "scikit-learn")
+    ]
+    assert [row[6] for row in cells[1::2]] == ["1.00", "1.00"]

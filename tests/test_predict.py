@@ -1,16 +1,22 @@
 """Prediction against a plain walk of the trees."""
 
+import copy
+import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array, eye_array
 
-from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost import RandomForestRegressor, XGBClassifier, XGBRegressor
+from gpuboost.backends import open_backend
+from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.sparse import SparseTable
 from tests.random_trees import as_sparse, leaf_of, probing_rows, random_ensemble, walk
-from tests.support import make_table
+from tests.support import make_table, run_python
 
 ENSEMBLES = {
     "three outputs": random_ensemble(9, 4, n_outputs=3),
@@ -79,6 +85,77 @@ def test_values_on_and_beside_thresholds(device, dtype, n_features):
     for rounds in (range(7), range(2, 3), range(4, 4)):
         found = model.predict(rows, output_margin=True, iteration_range=(rounds.start, rounds.stop))
         np.testing.assert_array_equal(found, [walk(trees, row, rounds) for row in rows])
+
+
+def with_extreme_thresholds(trees):
+    extremes = np.resize([np.inf, -np.inf, 3e38, -3e38, 1e-310, 0.0], len(trees.left))
+    return replace(trees, threshold=np.where(np.arange(len(extremes)) % 7, trees.threshold, extremes))
+
+
+SWEPT = {
+    "several ladders to a feature": random_ensemble(90, 7, n_features=2, n_outputs=3),
+    "stumps and leaves": random_ensemble(70, 1),
+    "extreme thresholds": with_extreme_thresholds(random_ensemble(70, 3)),
+    "categories end a crown": random_ensemble(70, 6, n_features=6, n_categorical=1),
+    "deeper than a crown": random_ensemble(70, 40, n_outputs=2, is_vector=True),
+}
+
+
+def assert_sweeping_is_walking(trees, dtype):
+    rows, rounds = probing_rows(trees, 2500, dtype), range(1, trees.n_rounds)
+    packed, start = pack_trees(trees, rows.dtype, rounds), np.ones((trees.n_outputs, len(rows)))
+
+    def results(backend):
+        yield from (backend.predict(table, packed) for table in (rows, as_sparse(rows, np.nan)))
+        yield from (backend.predict(rows, packed, start), backend.apply(rows, packed))
+
+    with open_backend("cpu", 2, 10**9) as backend:
+        with mock.patch.object(cpu_predict, "_walk_blocks", None):
+            swept = list(results(backend))
+        with mock.patch.object(cpu_predict, "_WALKS_WORTH_A_SWEEP", np.inf):
+            for found, expected in zip(swept, results(backend), strict=True):
+                np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(swept[0].T[:20], [walk(trees, row, rounds) for row in rows[:20]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", SWEPT)
+def test_sweeping_crowns_gives_what_walking_does(name, dtype):
+    assert_sweeping_is_walking(SWEPT[name], dtype)
+
+
+def test_a_full_crown_above_a_forest_of_long_blocks():
+    X, y = make_table(12_000)
+    trees = RandomForestRegressor(30, max_features=1, random_state=0).fit(X, y).ensemble_
+    assert_sweeping_is_walking(trees, np.float32)
+
+
+@pytest.mark.slow
+def test_sweeping_needs_no_particular_instructions(tmp_path):
+    code = "from tests.test_predict import *; assert_sweeping_is_walking(SWEPT['deeper than a crown'], 'f4')"
+    run_python(code, env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)})
+
+
+def test_a_model_in_use_is_uploaded_once_and_many_models_take_no_more_memory(emulator):
+    from gpuboost.backends.cuda.runtime import cupy
+
+    X, y = make_table(100)
+    model, rows = (
+        XGBRegressor(n_estimators=3, device="cpu").fit(X, y).set_params(device="cuda"),
+        cupy.asarray(X),
+    )
+    idle, expected = emulator.used_bytes, model.predict(rows).get()
+    uploaded = emulator.counts["bytes to device"]
+    np.testing.assert_array_equal(model.predict(rows).get(), expected)
+    assert emulator.counts["bytes to device"] == uploaded
+
+    models, used = [copy.deepcopy(model) for _ in range(40)], []
+    for each in models:
+        each.predict(rows)
+        used.append(emulator.used_bytes)
+    assert used[20] == used[-1]
+    del model, models, each
+    assert emulator.used_bytes == idle
 
 
 def test_threads_may_predict_and_fit_at_once(hardware):

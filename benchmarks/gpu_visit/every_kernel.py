@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRanker, XGBRegressor
 from gpuboost.backends.arrays import to_host
@@ -93,8 +94,20 @@ def run_ranking() -> None:
         model.fit(X, y, group=sizes, eval_set=[(X, y)], eval_group=[sizes], verbose=False)
 
 
+def run_explanations() -> None:
+    """Sparse rows, and SHAP values of trees that fit shared memory and of trees that do not."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((40, 3)).clip(0), rng.standard_normal(40)
+    model = XGBRegressor(n_estimators=2, max_depth=3, device="cpu").fit(X, y).set_params(device="cuda")
+    model.predict(csr_array(X))
+    model.shap_values(X.astype(np.float32))
+    with _cramped_gpus():
+        model.shap_interaction_values(X)
+
+
 def run_cases() -> None:
     run_ranking()
+    run_explanations()
     for name, case in CASES.items():
         print(name, flush=True)
         run_case(case)

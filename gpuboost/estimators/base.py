@@ -55,6 +55,7 @@ class Estimator(BaseEstimator):
         """By the index of a column of very long integers or times, what to add to its thresholds."""
         self._check_fitted()
         return dict(self._schema.origins)
+
     def shap_values(self, X: Any) -> Array:
         """Each feature's share of each row's output: (n_rows, n_features), then any axis of outputs.
 

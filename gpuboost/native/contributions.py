@@ -47,7 +47,7 @@ def contributions(
 def by_feature(values: Array) -> Array:
     """Contributions as the shap package lays them out: no expected value, and outputs last if several."""
     values = values[:, :, *[slice(-1)] * (values.ndim - 2)]
-    return values[:, 0] if values.shape[1] == 1 else values.transpose(0, *range(2, values.ndim), 1)
+    return values[:, 0] if values.shape[1] == 1 else values.swapaxes(1, -1)  # interactions are symmetric
 
 
 def _linear_terms(model: LinearModel, table: Array, has_pairs: bool) -> np.ndarray:

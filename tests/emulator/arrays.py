@@ -112,8 +112,8 @@ class ndarray:
     def reshape(self, *shape):
         return self._view_or_copy(self._memory.reshape(*shape))
 
-    def transpose(self, *axes):
-        return ndarray(self._device, self._host.transpose(*axes))
+    def swapaxes(self, axis1, axis2):
+        return ndarray(self._device, self._host.swapaxes(axis1, axis2))
 
     def take(self, indices, axis=None):
         return new_array(self._device, self._host.take(unwrap(indices), axis))
