@@ -15,6 +15,7 @@ MIN_SHARED_ROWS = 2048  # a smaller subtree is not worth another wave
 _TASKS_PER_THREAD = 8
 _CELLS_PER_TASK = 2**18  # so that a thread's tasks take under a second, after which Ctrl-C is heard
 _LEVELS = 16  # of a typical subtree
+_REUSED_BYTES_PER_ROW, _MAX_REUSED_BYTES = 64, 31 * 2**20
 
 
 class CpuFinder(Finder):
@@ -29,6 +30,9 @@ class CpuFinder(Finder):
             return aligned_zeros((team.size, *shape[:-1], (shape[-1] // LANES + 2) * LANES), dtype)
 
         n_rows, n_values = len(table), rules.n_values
+        # glibc keeps freed memory up to the size of the largest block that it has freed. Without this one,
+        # each round of boosting would hand its temporary arrays back to the system, and fault them in again.
+        np.empty(min(_REUSED_BYTES_PER_ROW * n_rows, _MAX_REUSED_BYTES), np.uint8)
         tally = Tally(
             weights=per_worker(np.float64, 3 * n_rows),
             amounts=per_worker(np.float64, rules.n_targets, 3 * n_rows),

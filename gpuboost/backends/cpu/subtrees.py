@@ -229,7 +229,7 @@ def grow_twigs(
 
 @internal
 def _list_tree(
-    tree: int,
+    task: int,
     worker: int,
     sample: Sample,
     centre: float,
@@ -237,11 +237,15 @@ def _list_tree(
     lists: np.ndarray,
     n_listed: np.ndarray,
 ) -> None:
+    """One task lists a tree's rows, and another fills in their statistics."""
+    tree = task // 2
     weights, rows, n_kept = sample.weights[tree], lists[tree * sample.n_rows :], 0
-    for row in range(sample.n_rows):
-        rows[at(n_kept)] = row
-        n_kept += weights[row] > 0.0
-    n_listed[tree] = n_kept
+    if task % 2 == 0:
+        for row in range(sample.n_rows):
+            rows[at(n_kept)] = row
+            n_kept += weights[row] > 0.0
+        n_listed[tree] = n_kept
+        return
     pairs, labels = stats[tree], sample.labels.flat
     for row in range(len(pairs) // 2):
         pairs[at(2 * row)] = to_stat(weights[row] * (labels[row] - centre))
@@ -257,4 +261,4 @@ def list_rows(
     lists: np.ndarray,
     n_listed: np.ndarray,
 ) -> None:
-    parallel_for(board, len(sample.weights), _list_tree, (sample, centre, stats, lists, n_listed))
+    parallel_for(board, 2 * len(sample.weights), _list_tree, (sample, centre, stats, lists, n_listed))
