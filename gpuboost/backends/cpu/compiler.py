@@ -1,5 +1,6 @@
 """How this backend's loops are compiled, and the machine operations that Numba has no name for."""
 
+import gc
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -43,7 +44,13 @@ def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
 
     Finding the types of nested tuples takes ten times as long as the rest of a call.
     """
-    return function.compile(tuple(map(function.typeof_pyval, arguments)))
+    was_collecting = gc.isenabled()
+    gc.disable()  # compiling makes so many objects that searching them for garbage takes a tenth of the time
+    try:
+        return function.compile(tuple(map(function.typeof_pyval, arguments)))
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def internal(function: Callable[..., Any]) -> Any:
