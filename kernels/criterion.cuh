@@ -3,7 +3,7 @@
 #include "layout.cuh"
 
 constexpr int GRADIENT = 0, HESSIAN = 1;
-constexpr double RELATIVE_NOISE = 0x1p-40;
+constexpr double RELATIVE_NOISE = 0x1p-40, LARGEST_DOUBLE = 0x1.fffffffffffffp1023;
 
 // What turns one tree's fixed-point sums back into numbers.
 struct Criterion {
@@ -14,27 +14,55 @@ __device__ inline Criterion criterion_of(const Tree& tree, const Rules& rules) {
     return {tree.unit[GRADIENT], tree.unit[HESSIAN], fmax(rules.min_child_weight, tree.unit[HESSIAN])};
 }
 
-struct Fraction {
-    double numerator, denominator;
-};
-
-// Twice the loss that a leaf saves.
-__device__ inline Fraction leaf_score(i64 gradient, double hessian, const Criterion& criterion, const Rules& rules) {
-    const double pull = fmax(fabs(double(gradient) * criterion.gradient_unit) - rules.reg_alpha, 0.0);
-    const double stiffness = hessian + rules.reg_lambda;
-    const double clipped = fmin(pull, rules.max_step * stiffness);
-    return {clipped * (2.0 * pull - clipped), stiffness};
+__device__ inline Sums sums_of(const Node& node) {
+    Sums sums;
+    for (int k = 0; k < N_STATS; ++k) sums.of[k] = node.sums[k];
+    return sums;
 }
 
-// The scores of both children together, with one division. 0 if either child is too light.
-__device__ inline double split_score(Sums left, Sums total, const Criterion& criterion, const Rules& rules) {
+// A leaf's weight, but for its bounds, is this over its stiffness: its hessian plus lambda.
+__device__ inline double shrunk_pull(i64 gradient, const Criterion& criterion, const Rules& rules) {
+    const double pull = -(double(gradient) * criterion.gradient_unit);
+    return pull - fmin(fmax(pull, -rules.reg_alpha), rules.reg_alpha);
+}
+
+// A leaf's weight, and twice the loss that it saves, both times its stiffness.
+struct Leaf {
+    double step, saving;
+};
+
+__device__ inline Leaf leaf_of(i64 gradient, double stiffness, const Node& bounded, const Criterion& criterion,
+                               const Rules& rules) {
+    const double step =
+        fmin(fmax(shrunk_pull(gradient, criterion, rules), bounded.lower * stiffness), bounded.upper * stiffness);
+    const double pull = -(double(gradient) * criterion.gradient_unit);
+    return {step, step * (2.0 * pull - step) - 2.0 * rules.reg_alpha * fabs(step)};
+}
+
+// The scores of both children together, with one division. 0 if the split is not allowed.
+__device__ inline double split_score(Sums left, Sums total, const Node& node, int direction,
+                                     const Criterion& criterion, const Rules& rules) {
     const Sums right = total - left;
     const double left_hessian = double(left.of[HESSIAN]) * criterion.hessian_unit;
     const double right_hessian = double(right.of[HESSIAN]) * criterion.hessian_unit;
     if (fmin(left_hessian, right_hessian) < criterion.min_hessian) return 0.0;
-    const Fraction a = leaf_score(left.of[GRADIENT], left_hessian, criterion, rules);
-    const Fraction b = leaf_score(right.of[GRADIENT], right_hessian, criterion, rules);
-    return (a.numerator * b.denominator + b.numerator * a.denominator) / (a.denominator * b.denominator);
+    const double b = left_hessian + rules.reg_lambda, d = right_hessian + rules.reg_lambda;
+    double a, c, offset = 0.0;
+    if (rules.reg_alpha == 0.0 && rules.max_step > LARGEST_DOUBLE && !rules.is_monotone) {  // the same bits, sooner
+        a = double(left.of[GRADIENT]) * criterion.gradient_unit;
+        c = double(right.of[GRADIENT]) * criterion.gradient_unit;
+        a *= a;
+        c *= c;
+    } else {
+        const Leaf of_left = leaf_of(left.of[GRADIENT], b, node, criterion, rules);
+        const Leaf of_right = leaf_of(right.of[GRADIENT], d, node, criterion, rules);
+        if (!(double(direction) * (of_right.step * b - of_left.step * d) >= 0.0)) return 0.0;
+        a = of_left.saving;
+        c = of_right.saving;
+        offset = -fmin(node.score, 0.0);  // bounds can make a score negative; this lifts any that gains above 0
+    }
+    const double score = (a * d + c * b) / (b * d) + offset;
+    return score > 0.0 ? score : 0.0;
 }
 
 __device__ inline bool beats(const Candidate& a, const Candidate& b) {
@@ -42,24 +70,32 @@ __device__ inline bool beats(const Candidate& a, const Candidate& b) {
 }
 
 __device__ inline bool can_split(const Node& node, const Criterion& criterion, const Rules& rules) {
-    return node.cover >= 2.0 * criterion.min_hessian && node.n_rows >= rules.min_rows && node.depth < rules.max_depth;
+    const bool is_large = node.cover >= 2.0 * criterion.min_hessian && node.n_rows >= rules.min_rows;
+    return is_large && node.depth < rules.max_depth && !node.is_cut;
 }
 
 // What a split of this score gains over the node as a leaf, or 0 if that is not enough.
-__device__ inline double accepted_gain(double score, const Node& node, const Criterion& criterion, const Rules& rules) {
-    const Fraction own = leaf_score(node.sums[GRADIENT], node.cover, criterion, rules);
-    const double own_score = own.numerator / own.denominator;
-    const double gain = score - own_score;
-    return gain > rules.noise_gain + RELATIVE_NOISE * own_score && gain >= rules.gamma ? gain : 0.0;
+__device__ inline double accepted_gain(double score, const Node& node, const Rules& rules) {
+    const double gain = score - fmax(node.score, 0.0);
+    return gain > rules.noise_gain + RELATIVE_NOISE * fabs(node.score) && gain >= rules.gamma ? gain : 0.0;
 }
 
-// Derives a node's cover and leaf value from its sums.
-__device__ inline void set_value(Node& node, const Criterion& criterion, const Rules& rules) {
-    const double gradient = double(node.sums[GRADIENT]) * criterion.gradient_unit;
+__device__ inline double weight_of(Sums sums, double lower, double upper, const Criterion& criterion,
+                                   const Rules& rules) {
+    const double hessian = double(sums.of[HESSIAN]) * criterion.hessian_unit;
+    const double weight = shrunk_pull(sums.of[GRADIENT], criterion, rules) / (hessian + rules.reg_lambda);
+    // Adding zero leaves one kind of zero, whichever `fmin` and `fmax` chose.
+    return fmin(fmax(hessian >= criterion.min_hessian ? weight : 0.0, lower), upper) + 0.0;
+}
+
+// Derives the rest of a node from its sums and its bounds.
+__device__ inline void set_value(Node& node, double lower, double upper, const Criterion& criterion,
+                                 const Rules& rules) {
+    node.lower = lower;
+    node.upper = upper;
     node.cover = double(node.sums[HESSIAN]) * criterion.hessian_unit;
-    node.value = 0.0;
-    if (node.cover < criterion.min_hessian) return;
-    const double pull = fmax(fabs(gradient) - rules.reg_alpha, 0.0);
-    const double step = fmin(pull / (node.cover + rules.reg_lambda), rules.max_step) * rules.learning_rate;
-    node.value = gradient > 0.0 ? -step : step;
+    node.value = weight_of(sums_of(node), lower, upper, criterion, rules) * rules.learning_rate;
+    const double stiffness = node.cover + rules.reg_lambda;
+    const double score = leaf_of(node.sums[GRADIENT], stiffness, node, criterion, rules).saving / stiffness;
+    node.score = node.cover >= criterion.min_hessian ? score : 0.0;
 }

@@ -1,6 +1,7 @@
 // Which nodes a level's jobs serve, and where their rows are. The twin of backends/cpu/jobs.py.
 #pragma once
 #include "criterion.cuh"
+#include "random.cuh"
 
 constexpr int NO_SIBLING = -1;
 
@@ -41,4 +42,18 @@ __device__ inline Job job_at(int index, const Forest& forest, const Level& level
     job.is_needed = level.depth == 0 || can_split(nodes[job.slot], criterion, rules) ||
                     (level.subtracts && can_split(nodes[job.sibling_slot], criterion, rules));
     return job;
+}
+
+// `place` is the feature's among those of the tree.
+__device__ inline bool may_split_on(int feature, int place, int slot, const Node& node, const Tree& tree,
+                                    const Search& search, const Rules& rules) {
+    return can_split(node, criterion_of(tree, rules), rules) &&
+           (!search.allowed || search.allowed[i64(slot) * search.n_features + feature]) &&
+           node_may_use(place, node.depth, tree.key, node.key, rules);
+}
+
+// Of a categorical feature in a node: the running gradients. The hessians and the scratch follow, a plane apart.
+__device__ inline i64* category_cells(const Search& search, const Level& level, int slot, int feature) {
+    return search.categories + i64(slot - level.first_slot) * 3 * search.n_category_cells +
+           search.features[feature].category_cell;
 }

@@ -13,6 +13,7 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 constexpr int N_EXPONENTS = 256;
+constexpr u64 EVERY_ROW = 1ull << 32, NONZERO_ROWS = 0;
 constexpr int NO_BIN = 0x7FFFFFFF;
 enum Loss { SQUARED_ERROR, LOGISTIC, SOFTMAX, SQUARED_LOG, PSEUDO_HUBER, QUANTILE, TWEEDIE, HINGE };
 
@@ -29,6 +30,10 @@ struct Node {
     double value;
     double cover;
     double gain;
+    double score;
+    double lower;
+    double upper;
+    double weakest;
     int tree;
     int round;
     int parent;
@@ -39,6 +44,8 @@ struct Node {
     int n_rows;
     int next_bin;
     int top_bin;
+    int stays;
+    int is_cut;
 };
 
 struct Tree {
@@ -56,6 +63,13 @@ struct Candidate {
     int bin;
     int missing_left;
     u32 priority;
+};
+
+struct alignas(16) Feature {
+    int zero_bin;
+    int direction;
+    int n_categories;
+    int category_cell;
 };
 
 struct Cursor {
@@ -88,6 +102,12 @@ struct Rules {
     int features_per_node;
     int min_rows;
     bool is_cart;
+    bool is_monotone;
+    int max_leaves;
+    bool is_best_first;
+    double prune_gain;
+    int max_cat_to_onehot;
+    int max_cat_threshold;
 };
 
 struct Page {
@@ -119,19 +139,24 @@ struct Forest {
     Node* nodes;
     Route* routes;
     i64* magnitudes;
+    u32* sets;
     int n_outputs;
+    int set_words;
 };
 
 struct Search {
     const int* offsets;
-    const int* zero_bins;
+    const Feature* features;
+    const bool* allowed;  // may be null
     i64* built;
     i64* kept;
     Candidate* candidates;
+    i64* categories;
     int n_features;
     int n_cells;
     int n_jobs;
     int n_groups;
+    int n_category_cells;
 };
 
 struct Level {
@@ -163,6 +188,9 @@ __device__ inline Sums operator-(Sums a, const Sums& b) {
     return a;
 }
 
-__device__ inline bool goes_right(int bin, const Route& route) {
+__device__ inline bool goes_right(int bin, const Route& route, int node, const Forest& forest) {
+    if (forest.set_words && route.first_right == 0 && route.span) {
+        return forest.sets[i64(node) * forest.set_words + bin / 32] >> bin % 32 & 1;
+    }
     return u32(bin - route.first_right) < route.span;
 }

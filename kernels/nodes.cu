@@ -50,7 +50,7 @@ extern "C" __global__ void total_roots(Forest forest, Search search, Level level
     if (threadIdx.x > 0) return;
     Node& root = forest.nodes[tree.root];
     for (int k = 0; k < N_STATS; ++k) root.sums[k] = sums.of[k];
-    set_value(root, criterion_of(tree, rules), rules);
+    set_value(root, -rules.max_step, rules.max_step, criterion_of(tree, rules), rules);
 }
 
 // The node's best candidate, or null if it stays a leaf.
@@ -66,7 +66,7 @@ __device__ inline const Candidate* choose_split(Node& node, const Candidate* can
             winner = group;
         }
     }
-    node.gain = accepted_gain(best.score, node, criterion, rules);
+    node.gain = accepted_gain(best.score, node, rules);
     return node.gain > 0.0 ? candidates + winner : nullptr;
 }
 
@@ -90,19 +90,26 @@ extern "C" __global__ void apply_splits(Forest forest, Search search, Level leve
         n_nodes += children.total;
         if (!best) continue;
 
-        const Node node = forest.nodes[index];
+        const Node& node = forest.nodes[index];
         const int n_cells = search.offsets[best->feature + 1] - search.offsets[best->feature];
         const u32 span = n_cells - (best->bin + 1) - best->missing_left;
         forest.routes[index] = {best->feature, left, best->bin + 1, span};
         atomicMax(&forest.trees[node.tree].depth, level.depth + 1);
+        Sums left_sums;
+        for (int k = 0; k < N_STATS; ++k) left_sums.of[k] = best->left_sums[k];
+        const Sums right_sums = sums_of(node) - left_sums;
+        // A constraint keeps all that lies below each child on its own side of the two weights' mean.
+        const int direction = best->bin < n_cells - 2 ? search.features[best->feature].direction : 0;
+        const double lower = node.lower, upper = node.upper;
+        const double middle = (weight_of(left_sums, lower, upper, criterion, rules) +
+                               weight_of(right_sums, lower, upper, criterion, rules)) / 2;
         for (int side = 0; side < 2; ++side) {
             Node& child = new_leaf(forest, left + side, node.tree, mix(node.key, side), level.depth + 1);
             child.parent = index;
             child.parent_slot = slot;
-            for (int k = 0; k < N_STATS; ++k) {
-                child.sums[k] = side ? node.sums[k] - best->left_sums[k] : best->left_sums[k];
-            }
-            set_value(child, criterion, rules);
+            for (int k = 0; k < N_STATS; ++k) child.sums[k] = side ? right_sums.of[k] : left_sums.of[k];
+            const int rise = side ? direction : -direction;
+            set_value(child, rise > 0 ? middle : lower, rise < 0 ? middle : upper, criterion, rules);
         }
     }
     if (threadIdx.x == 0) {  // the running sum has made every thread read the cursor

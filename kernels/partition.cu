@@ -22,7 +22,9 @@ __device__ inline void note_bins(const Bin (&bins)[ROWS_PER_LANE], int first_rig
 
 // Moves the rows of one node that lie from `begin` to `end`, at most a stretch apart.
 __device__ inline void move_rows(const u32* source, u32* target, int begin, int end, const Bin* column,
-                                 const Route& route, Segment& segment, Node& node, bool is_cart) {
+                                 const Route& route, Segment& segment, const Forest& forest, int index,
+                                 bool is_cart) {
+    Node& node = forest.nodes[index];
     u32 rows[ROWS_PER_LANE], rightward[ROWS_PER_LANE];
     Bin bins[ROWS_PER_LANE];
 #pragma unroll
@@ -33,7 +35,8 @@ __device__ inline void move_rows(const u32* source, u32* target, int begin, int 
     int n_right = 0;
 #pragma unroll
     for (int i = 0; i < ROWS_PER_LANE; ++i) {
-        rightward[i] = __ballot_sync(ALL_LANES, begin + i * WARP + lane() < end && goes_right(bins[i], route));
+        const bool is_right = begin + i * WARP + lane() < end && goes_right(bins[i], route, index, forest);
+        rightward[i] = __ballot_sync(ALL_LANES, is_right);
         n_right += __popc(rightward[i]);
     }
 
@@ -74,8 +77,8 @@ extern "C" __global__ void partition(Page page, Rows rows, Forest forest, Level 
             const Route route = forest.routes[first + slot];
             if (route.span == 0 || begin >= end) continue;
             move_rows(list_at(rows, level.depth), list_at(rows, level.depth + 1), begin, end,
-                      page.columns + i64(route.feature) * page.n_rows, route, segments[slot],
-                      forest.nodes[first + slot], is_cart);
+                      page.columns + i64(route.feature) * page.n_rows, route, segments[slot], forest, first + slot,
+                      is_cart);
         }
     }
 }

@@ -15,6 +15,12 @@ __device__ inline u64 mix(u64 key, u64 counter) {
 
 __device__ inline int below(u64 random, int limit) { return ((random >> 32) * u64(limit)) >> 32; }
 
+// `key` is that of the tree's row stream.
+__device__ inline bool is_sampled(u64 key, i64 row, const Stats& stats, const Rules& rules) {
+    if (rules.row_threshold == NONZERO_ROWS) return stats.of[0] != 0.0f || stats.of[1] != 0.0f;
+    return mix(key, row) >> 32 < rules.row_threshold;
+}
+
 // Where item `place` of `n` lands in a keyed swap-or-not shuffle, if among the first `n_drawn`; else -1.
 __device__ inline int draw(int place, int n, int n_drawn, u64 key) {
     if (place < 0 || n_drawn == n) return place;

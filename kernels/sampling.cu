@@ -3,7 +3,6 @@
 #include "threads.cuh"
 
 constexpr int ROWS_PER_LANE = 8;
-constexpr u64 EVERY_ROW = 1ull << 32;
 
 // A warp owns a stretch of rows of one tree. It claims room for those it keeps with a single atomic.
 extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Level level, Rules rules) {
@@ -16,6 +15,7 @@ extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Leve
     }
 
     const u64 key = mix(forest.trees[level.first_tree + slot].key, ROW_STREAM);
+    const Stats* stats = (const Stats*)rows.stats + i64(level.first_tree + slot) * page.n_rows;
     const i64 first_stretch = (grid_thread() - lane()) * ROWS_PER_LANE;
     for (i64 stretch = first_stretch; stretch < page.n_rows; stretch += grid_threads() * ROWS_PER_LANE) {
         u32 kept[ROWS_PER_LANE];
@@ -23,7 +23,7 @@ extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Leve
 #pragma unroll
         for (int i = 0; i < ROWS_PER_LANE; ++i) {
             const i64 row = stretch + i * WARP + lane();
-            const bool keeps = row < page.n_rows && mix(key, page.first_row + row) >> 32 < rules.row_threshold;
+            const bool keeps = row < page.n_rows && is_sampled(key, page.first_row + row, stats[row], rules);
             kept[i] = __ballot_sync(ALL_LANES, keeps);
             n_kept += __popc(kept[i]);
         }

@@ -17,7 +17,8 @@ extern "C" __global__ void update_scores(Page page, double* scores, Forest fores
                 for (int i = 0; i < WALKS_IN_FLIGHT; ++i) {
                     const i64 row = min(first + i * grid_threads(), i64(page.n_rows) - 1);
                     const Route route = forest.routes[nodes[i]];
-                    nodes[i] = route.left + goes_right(page.columns[i64(route.feature) * page.n_rows + row], route);
+                    const int bin = page.columns[i64(route.feature) * page.n_rows + row];
+                    nodes[i] = route.left + goes_right(bin, route, nodes[i], forest);
                 }
             }
 #pragma unroll

@@ -1,67 +1,8 @@
 // The best split of each node within each group of features.
 #include "jobs.cuh"
-#include "random.cuh"
-#include "threads.cuh"
+#include "scan.cuh"
 
 constexpr int FEATURES_PER_GROUP = 8;
-
-// One node's search along one feature, as far as this lane has taken it.
-struct Scan {
-    bool is_wanted;
-    Sums total, missing;
-    double best_score;
-    int best_choice;  // 2 * bin + missing_left: of equal scores, the lowest choice wins
-    Sums best_left;
-};
-
-__device__ inline bool has_missing(const Scan& scan) {
-    return (scan.missing.of[GRADIENT] | scan.missing.of[HESSIAN]) != 0;
-}
-
-__device__ inline Sums sums_of(const Node& node) {
-    Sums sums;
-    for (int k = 0; k < N_STATS; ++k) sums.of[k] = node.sums[k];
-    return sums;
-}
-
-// Tries the threshold after `bin`, up to which the present values add up to `below`.
-__device__ inline void consider(Scan& scan, Sums below, int bin, int last_bin, const Criterion& criterion,
-                                const Rules& rules) {
-    if (!scan.is_wanted || below.of[HESSIAN] == 0) return;
-    // Missing against present is one split: at the last bin, with the missing on the right.
-    if (bin < last_bin && below.of[HESSIAN] >= scan.total.of[HESSIAN] - scan.missing.of[HESSIAN]) return;
-#pragma unroll 1
-    for (int missing_left = 0; missing_left <= (has_missing(scan) && bin < last_bin); ++missing_left) {
-        const Sums left = missing_left ? below + scan.missing : below;
-        const double score = split_score(left, scan.total, criterion, rules);
-        if (score > scan.best_score) {
-            scan.best_score = score;
-            scan.best_choice = 2 * bin + missing_left;
-            scan.best_left = left;
-        }
-    }
-}
-
-// The lane that holds the warp's best split writes it.
-__device__ inline void report(const Scan& scan, int feature, int zero_bin, Candidate& out) {
-    double score = scan.best_score;
-    int choice = scan.best_choice;
-#pragma unroll
-    for (int distance = WARP / 2; distance > 0; distance /= 2) {
-        const double other_score = __shfl_xor_sync(ALL_LANES, score, distance);
-        const int other_choice = __shfl_xor_sync(ALL_LANES, choice, distance);
-        if (other_score > score || (other_score == score && other_choice < choice)) {
-            score = other_score;
-            choice = other_choice;
-        }
-    }
-    if (lane() != choice / 2 % WARP) return;
-    for (int k = 0; k < N_STATS; ++k) out.left_sums[k] = scan.best_left.of[k];
-    out.score = score;
-    out.feature = feature;
-    out.bin = choice / 2;
-    out.missing_left = has_missing(scan) ? choice % 2 : zero_bin <= choice / 2;
-}
 
 __device__ inline Sums* kept_at(const Search& search, int depth, int slot) {
     return (Sums*)search.kept + (i64(depth % 2) * search.n_jobs + slot) * search.n_cells;
@@ -83,13 +24,18 @@ __device__ inline void scan_feature(int feature, const Job& job, const Forest& f
     const Node* nodes = forest.nodes + first_node(forest, level.depth);
     const Criterion criterion = criterion_of(tree, rules);
     Scan own = {}, sibling = {};
-    own.is_wanted = node_may_use(place, level.depth, tree.key, nodes[job.slot].key, rules);
+    const Feature about = search.features[feature];
+    const auto if_wanted = [&](int slot) {
+        const bool is_wanted = may_split_on(feature, place, slot, nodes[slot], tree, search, rules);
+        return is_wanted && about.category_cell < 0 ? nodes + slot : nullptr;
+    };
+    own.node = if_wanted(job.slot);
     own.total = sums_of(nodes[job.slot]);
     own.missing = built[n_bins];
     const Sums* parent = nullptr;
     if (level.subtracts) {
         parent = kept_at(search, level.depth - 1, nodes[job.slot].parent_slot) + first_cell;
-        sibling.is_wanted = node_may_use(place, level.depth, tree.key, nodes[job.sibling_slot].key, rules);
+        sibling.node = if_wanted(job.sibling_slot);
         sibling.total = sums_of(nodes[job.sibling_slot]);
         sibling.missing = parent[n_bins] - own.missing;
     }
@@ -111,13 +57,20 @@ __device__ inline void scan_feature(int feature, const Job& job, const Forest& f
         }
         if (bin >= n_bins) continue;
         keep(bin, below, parent_below - below);
-        consider(own, below, bin, n_bins - 1, criterion, rules);
-        consider(sibling, parent_below - below, bin, n_bins - 1, criterion, rules);
+        if (about.category_cell >= 0) {  // left for categories.cu
+            for (int k = 0; k < N_STATS; ++k) {
+                const i64 cell = i64(k) * search.n_category_cells + bin;
+                category_cells(search, level, job.slot, feature)[cell] = below.of[k];
+                if (parent) category_cells(search, level, job.sibling_slot, feature)[cell] = parent_below.of[k] - below.of[k];
+            }
+        }
+        consider(own, below, bin, n_bins - 1, about.direction, criterion, rules);
+        consider(sibling, parent_below - below, bin, n_bins - 1, about.direction, criterion, rules);
     }
     __syncwarp();  // every lane has read the missing cell
     if (lane() == 0) keep(n_bins, own.missing, sibling.missing);
-    report(own, feature, search.zero_bins[feature], out[0]);
-    report(sibling, feature, search.zero_bins[feature], out[1]);
+    if (lane() == best_choice_of_warp(own) / 2 % WARP) write_candidate(own, feature, about.zero_bin, out[0]);
+    if (lane() == best_choice_of_warp(sibling) / 2 % WARP) write_candidate(sibling, feature, about.zero_bin, out[1]);
 }
 
 // A block owns a job and a group of features, a warp one feature, and a lane every 32nd bin.

@@ -7,13 +7,13 @@ import pytest
 
 from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.data import binning
-from gpuboost.data.binning import apply_bins, fit_bins
+from gpuboost.data.binning import Wishes, apply_bins, fit_bins
 from tests.support import assert_same_model, make_table
 
 
 def bin_column(backend, column, max_bin=256):
     """The thresholds between the value bins, and each row's bin."""
-    bins, page = fit_bins(backend, np.asarray(column)[:, None], max_bin)
+    bins, page = fit_bins(backend, np.asarray(column)[:, None], Wishes(max_bin))
     return bins.thresholds[:-2], backend.download(page.columns)[0]
 
 
@@ -22,7 +22,7 @@ def bin_column(backend, column, max_bin=256):
 def test_bins_follow_thresholds(backend, dtype, max_bin):
     X = make_table(3000, 11, missing=0.1)[0].astype(dtype)
     X[:, 1], X[:, 2], X[:, 3] = np.round(X[:, 1]), np.nan, 7
-    bins, page = fit_bins(backend, X, max_bin)
+    bins, page = fit_bins(backend, X, Wishes(max_bin))
     unseen = X.astype(np.float32) * 3
     for table, binned in [(X, page), (unseen, apply_bins(backend, unseen, bins))]:
         columns, tiles = backend.download(binned.columns), backend.download(binned.tiles)
@@ -117,7 +117,7 @@ def test_more_than_2_to_the_31_cells(hardware):
 
 def test_cart_bins_narrow_at_the_top_of_a_column_that_is_mostly_zero(backend):
     column = np.random.default_rng(0).lognormal(size=30_000) * (np.arange(30_000) % 25 == 0)
-    _, page = fit_bins(backend, column[:, None], 255, singled_out=np.empty(0, int))
+    _, page = fit_bins(backend, column[:, None], Wishes(255), singled_out=np.empty(0, int))
     sizes = np.bincount(backend.download(page.columns)[0])
     assert sizes[-3:].tolist() == [1, 1, 1]
     assert len(sizes) > 240
@@ -128,7 +128,7 @@ def test_cart_bins_isolate_the_ends_and_the_rows_singled_out(backend, monkeypatc
     monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 30_000)
     column = np.random.default_rng(0).lognormal(size=n_rows)
     column[::7] = np.nan
-    _, page = fit_bins(backend, column[:, None], 255, singled_out=np.array([0, 1, 2500]))
+    _, page = fit_bins(backend, column[:, None], Wishes(255), singled_out=np.array([0, 1, 2500]))
     binned = backend.download(page.columns)[0]
     sizes = np.bincount(binned)
     assert sizes[binned[[1, 2500]]].tolist() == [1, 1]

@@ -72,6 +72,7 @@ def test_records_are_laid_out_alike_in_python_and_cpp(n_stats, key_bytes):
         "Node": layout.node_record(n_stats),
         "Tree": layout.tree_record(n_stats),
         "Candidate": layout.candidate_record(n_stats),
+        "Feature": layout.FEATURE,
         "Twig": twigs.TWIG,
         "Grown": twigs.GROWN,
         "Cursor": layout.CURSOR,

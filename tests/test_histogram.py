@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost.backends import open_backend, workspace
 from gpuboost.backends.layout import Level, tree_record
-from gpuboost.data.binning import fit_bins
+from gpuboost.data.binning import Wishes, fit_bins
 from gpuboost.training.tree_params import TreeParams
 from tests.emulator import Device, emulating
 from tests.support import SMALL_LAUNCHES
@@ -13,13 +13,13 @@ from tests.support import SMALL_LAUNCHES
 
 def root_histogram(backend, X, stats, max_bin=256):
     """The histogram that the backend builds, the one that NumPy does, and the scales."""
-    (n_rows, n_stats), (bins, page) = stats.shape, fit_bins(backend, X, max_bin)
-    rules = TreeParams(max_depth=1).rules(X.shape[1], noise_gain=0, finest_shift=126)
-    stages = backend.stages(rules, page, (1, n_stats), int(np.diff(bins.offsets).max()))
-    sizes = workspace.choose_sizes(backend, (1, n_rows, n_stats), int(bins.offsets[-1]), max_depth=1)
+    (n_rows, n_stats), (bins, page) = stats.shape, fit_bins(backend, X, Wishes(max_bin))
+    rules = TreeParams(max_depth=1).rules((X.shape[1],) * 3, noise_gain=0, finest_shift=126)
+    stages = backend.stages(rules, page, bins.columns(), n_stats)
+    sizes = workspace.choose_sizes(backend, (1, n_rows, n_stats), bins.columns(), max_depth=1)
     forest = workspace.new_forest(backend, sizes)
     rows = workspace.new_rows(backend, sizes, page)._replace(stats=backend.upload(stats[None]))
-    search = workspace.new_search(backend, sizes, bins.offsets, bins.zero_bins, stages.features_per_group)
+    search = workspace.new_search(backend, sizes, bins.columns(), stages.n_groups)
     level = Level(0, 0, 0, 1, subtracts=False, keeps=False, has_all_rows=False)
 
     stages.count_magnitudes(page, rows, forest)

@@ -7,19 +7,19 @@ import numpy as np
 
 from gpuboost.backends import workspace
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import N_STATS, Array, Page, Rules
-from gpuboost.backends.levels import LevelLoop
+from gpuboost.backends.layout import N_STATS, AnyPage, Array, Columns, Page, Rules
+from gpuboost.backends.levels import Grown, LevelLoop, Restriction
 
 
 class Problem(NamedTuple):
     """What to grow trees on."""
 
-    pages: Sequence[Page]
+    pages: Sequence[AnyPage]  # a `SparsePage` must be the only one
     n_outputs: int
-    scored: Sequence[tuple[Page, Array]]  # any rows, with raw scores to keep up to date
-    offsets: np.ndarray
-    zero_bins: np.ndarray
+    scored: Sequence[tuple[AnyPage, Array]]  # any rows, with raw scores to keep up to date
+    columns: Columns
     first_round: int = 0  # the rounds that came before, which the random draws depend on
+    restriction: Restriction | None = None
 
 
 class Grower:
@@ -27,13 +27,15 @@ class Grower:
 
     def __init__(self, backend: Backend, problem: Problem, rules: Rules) -> None:
         stats_shape = (problem.n_outputs, max(page.n_rows for page in problem.pages), N_STATS)
-        sizes = workspace.choose_sizes(backend, stats_shape, int(problem.offsets[-1]), rules.max_depth)
-        self._loop = LevelLoop(backend, problem.pages, problem.offsets, problem.zero_bins, rules, sizes)
+        binned = problem.columns if isinstance(problem.pages[0], Page) else None
+        asks_host = binned is None or problem.restriction is not None
+        sizes = workspace.choose_sizes(backend, stats_shape, binned, rules.max_depth, asks_host=asks_host)
+        self._loop = LevelLoop(backend, problem.pages, problem.columns, rules, sizes, problem.restriction)
         self._loop.skip_rounds(problem.first_round)
         self._problem = problem
         self._replay: Callable[[], None] | None = None
         self._has_run, self._n_unread = False, 0
-        self._taken: list[tuple[np.ndarray, np.ndarray]] = []
+        self._taken: list[Grown] = []
 
     @property
     def stats(self) -> list[Array]:
@@ -56,16 +58,15 @@ class Grower:
         if self._n_unread == self._loop.sizes.unread_rounds:
             self._read_nodes()
 
-    def take_nodes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The node and route records of the rounds since the last call, on the host."""
+    def take_nodes(self) -> Grown:
+        """The nodes of the rounds since the last call."""
         if self._n_unread or not self._taken:
             self._read_nodes()
-        (nodes, routes), self._taken = zip(*self._taken, strict=True), []
-        n_before = 0
-        for part in routes:
-            part["left"] += n_before
-            n_before += len(part)
-        return np.concatenate(nodes), np.concatenate(routes)
+        taken, self._taken, n_before = self._taken, [], 0
+        for part in taken:
+            part.routes["left"] += n_before
+            n_before += len(part.routes)
+        return Grown._make(map(np.concatenate, zip(*taken, strict=True)))
 
     def _read_nodes(self) -> None:
         self._taken.append(self._loop.take_nodes())

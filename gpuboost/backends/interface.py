@@ -8,7 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.layout import Array, Forest, Level, Loss, Page, Rows, Rules, Search, Targets
+from gpuboost.backends.layout import (
+    AnyPage,
+    Array,
+    Columns,
+    Forest,
+    Level,
+    Loss,
+    Page,
+    Rows,
+    Rules,
+    Search,
+    Targets,
+)
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
@@ -178,8 +190,8 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """The finder over sorted rows, for a table that is this backend's own array."""
 
     @abstractmethod
-    def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> "Stages":
-        """The steps of growing trees on pages like `page`. `stats_shape` is (n_outputs, n_stats)."""
+    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> "Stages":
+        """The steps of growing trees on pages like `page`."""
 
 
 class Finder(ABC):
@@ -198,14 +210,17 @@ class Finder(ABC):
 
 
 class Stages(ABC):
-    """The steps of a round, in the order that the grower calls them. None waits for the device."""
+    """The steps of a round, in the order that the grower calls them.
+
+    They take pages of the kind that they were made for. With a `Page`, none waits for the device.
+    """
 
     rules: Rules
-    features_per_group: int  # how many features share one entry of `Search.candidates`
+    n_groups: int  # entries of `Search.candidates` for each node
     subtraction_pays = True
 
     @abstractmethod
-    def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:
+    def count_magnitudes(self, page: Any, rows: Rows, forest: Forest) -> None:
         """Add the exponents of the page's statistics to `forest.magnitudes`."""
 
     @abstractmethod
@@ -217,27 +232,31 @@ class Stages(ABC):
         """Append a root for each tree of the level."""
 
     @abstractmethod
-    def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
+    def sample_rows(self, page: Any, rows: Rows, forest: Forest, level: Level) -> None:
         """List the rows that each root starts with."""
 
-    @abstractmethod
-    def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        """Add the page's rows to `search.built`."""
+    def build_histograms(self, page: Any, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
+        """Add the page's rows to `search.built`. A `SparsePage` needs none."""
+        return
 
     @abstractmethod
-    def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
+    def split_nodes(self, page: Any, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         """Scan the histograms, and append the children of each node that gains by a split.
 
         Where `level.has_all_rows`, a backend may have left some histograms to build here, from `page`.
         """
 
     @abstractmethod
-    def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
+    def partition(self, page: Any, rows: Rows, forest: Forest, level: Level) -> None:
         """Send the rows of each split node to its children."""
 
     @abstractmethod
-    def update_scores(self, page: Page, scores: Array, forest: Forest) -> None:
-        """Add the round's trees to the raw scores of a page."""
+    def trim_trees(self, forest: Forest, roots: Level, by_gain: bool) -> None:
+        """Make leaves of the splits beyond `rules.max_leaves`, or `by_gain` of those that do not pay."""
+
+    @abstractmethod
+    def update_scores(self, page: AnyPage, raw_scores: Array, forest: Forest) -> None:
+        """Add the round's trees to the raw scores of a page of either kind."""
 
     def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
         """A quicker way to repeat `run_round`, which has run once and makes the same calls each time."""

@@ -1,34 +1,53 @@
 """The level loop, which both backends run for every family of models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends import workspace
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import CURSOR, N_STATS, Level, Page, Rules, node_record, route_record
+from gpuboost.backends.layout import (
+    CURSOR,
+    N_STATS,
+    AnyPage,
+    Columns,
+    Level,
+    Rules,
+    node_record,
+    route_record,
+)
+
+# From a level's node records and their parents' features (none at depth 0), the level's `Search.allowed`.
+Restriction = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Grown(NamedTuple):
+    """The arrays of a `Forest`, on the host."""
+
+    nodes: np.ndarray
+    routes: np.ndarray
+    sets: np.ndarray
 
 
 class LevelLoop:
-    """Grows trees by histograms, a level at a time, and holds the arrays for that."""
+    """Grows trees a level at a time, and holds the arrays for that."""
 
     def __init__(
         self,
         backend: Backend,
-        pages: Sequence[Page],
-        offsets: np.ndarray,
-        zero_bins: np.ndarray,
+        pages: Sequence[AnyPage],
+        columns: Columns,
         rules: Rules,
         sizes: workspace.Sizes,
+        restriction: Restriction | None = None,
     ) -> None:
         self._backend, self._pages, self.sizes = backend, pages, sizes
-        self._n_levels = count_levels(rules)
-        self.stages = backend.stages(rules, pages[0], (sizes.n_outputs, N_STATS), int(np.diff(offsets).max()))
+        self._n_levels, self._restriction = count_levels(rules), restriction
+        self.stages = backend.stages(rules, pages[0], columns, N_STATS)
         self.forest = workspace.new_forest(backend, sizes)
         self.rows = [workspace.new_rows(backend, sizes, page) for page in pages]
-        self._search = workspace.new_search(
-            backend, sizes, offsets, zero_bins, self.stages.features_per_group
-        )
+        self._search = workspace.new_search(backend, sizes, columns, self.stages.n_groups)
 
     def skip_rounds(self, n_rounds: int) -> None:
         cursor = np.zeros(1, CURSOR)
@@ -50,7 +69,7 @@ class LevelLoop:
 
     def grow(self, roots: Level) -> None:
         """Grow the trees of `roots`, whose rows have been listed."""
-        level = roots
+        level, rules = roots, self.stages.rules
         for depth in range(self._n_levels):
             n_slots = roots.n_slots << depth if self.sizes.is_fixed else self._make_room(depth)
             if n_slots == 0:
@@ -60,20 +79,27 @@ class LevelLoop:
             level = Level(depth, roots.first_tree, 0, n_slots, level.keeps, keeps, level.has_all_rows)
             for part in self._parts(level):
                 self._split(part)
+            if rules.max_leaves and 2 << depth > rules.max_leaves:
+                self.stages.trim_trees(self.forest, roots, by_gain=False)
             if not is_last:
                 for page, rows in zip(self._pages, self.rows, strict=True):
                     self.stages.partition(page, rows, self.forest, level)
+        if rules.prune_gain:
+            self.stages.trim_trees(self.forest, roots, by_gain=True)
 
-    def take_nodes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Move the node and route records to the host. The next trees start again at node 0."""
+    def take_nodes(self) -> Grown:
+        """Move the nodes to the host. The next trees start again at node 0."""
         backend, forest = self._backend, self.forest
         cursor = backend.download(forest.cursor, CURSOR)
         n_nodes = int(cursor["n_nodes"][0])
         nodes = backend.download(forest.nodes[:n_nodes], node_record(N_STATS))
         routes = backend.download(forest.routes[:n_nodes], route_record())
+        sets = (
+            backend.download(forest.sets[:n_nodes]) if forest.set_words else np.empty((n_nodes, 0), np.uint32)
+        )
         cursor["n_nodes"] = 0
         forest.cursor[...] = backend.upload(cursor)
-        return nodes, routes
+        return Grown(nodes, routes, sets)
 
     def _split(self, level: Level) -> None:
         pages = self._pages
@@ -102,7 +128,18 @@ class LevelLoop:
         self.forest = workspace.with_node_capacity(backend, self.forest, needed, N_STATS)
         self.rows = [workspace.with_level_capacity(backend, rows, n_slots) for rows in self.rows]
         self._search = workspace.with_job_capacity(backend, self._search, n_slots, self.sizes)
+        if self._restriction and n_slots:
+            self._restrict(self._restriction, depth, level_start, level_end)
         return n_slots
+
+    def _restrict(self, restriction: Restriction, depth: int, starts: np.ndarray, ends: np.ndarray) -> None:
+        backend, own, above = self._backend, depth % 2, 1 - depth % 2
+        nodes = backend.download(self.forest.nodes[starts[own] : ends[own]], node_record(N_STATS))
+        parent_features = np.empty(0, np.int32)
+        if depth:
+            parents = backend.download(self.forest.routes[starts[above] : ends[above]], route_record())
+            parent_features = parents["feature"][nodes["parent_slot"]]
+        self._search = self._search._replace(allowed=backend.upload(restriction(nodes, parent_features)))
 
 
 def count_levels(rules: Rules) -> int:

@@ -1,6 +1,6 @@
 """Sizing and allocating what the grower works on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from gpuboost.backends.layout import (
     CURSOR,
     N_EXPONENTS,
     SEGMENT,
+    AnyPage,
     Array,
+    Columns,
     Forest,
     Page,
     Rows,
@@ -23,7 +25,7 @@ from gpuboost.backends.layout import (
 MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a little past the end
 _MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
 _BYTES_PER_SUM = 3 * 8  # for each job, one histogram is built and two are kept
-_UNREAD_NODES = 2**18
+_UNREAD_WORDS, _WORDS_PER_NODE = 2**23, 32
 _FIRST_BYTES = 2**25  # of histograms, for trees whose size is not known in advance
 
 
@@ -36,6 +38,8 @@ class Sizes(NamedTuple):
     first_jobs: int  # allocated at the start; unless `is_fixed`, arrays grow with the trees
     first_nodes: int
     unread_rounds: int  # that fit in the node array
+    n_cells: int  # of a job's histograms
+    set_words: int
 
 
 def affordable_jobs(budget: Budget, n_cells: int, n_stats: int) -> int:
@@ -43,24 +47,37 @@ def affordable_jobs(budget: Budget, n_cells: int, n_stats: int) -> int:
 
 
 def choose_sizes(
-    backend: Backend, shape: tuple[int, int, int], n_cells: int, max_depth: int, all_at_once: bool = False
+    backend: Backend,
+    shape: tuple[int, int, int],
+    columns: Columns | None,
+    max_depth: int,
+    all_at_once: bool = False,
+    asks_host: bool = False,
 ) -> Sizes:
-    """Sizes for statistics of `shape` (n_outputs, most rows in a page, n_stats)."""
+    """Sizes for statistics of `shape` (n_outputs, most rows in a page, n_stats).
+
+    Without `columns` there are no histograms, and one tree grows at a time. With `asks_host`, the host has a
+    say in each level.
+    """
     n_outputs, n_rows, n_stats = shape
-    budget = backend.budget()
-    bytes_per_job = _BYTES_PER_SUM * n_cells * n_stats
-    affordable = affordable_jobs(budget, n_cells, n_stats)
+    budget, category_cells = backend.budget(), columns.category_cells if columns else np.empty(0, int)
+    n_cells = int(columns.offsets[-1]) if columns else 0
+    cells_per_job = max(n_cells + int(category_cells.sum()), 1)
+    bytes_per_job = _BYTES_PER_SUM * cells_per_job * n_stats
+    affordable = affordable_jobs(budget, cells_per_job, n_stats)
     affordable_lists = min(budget.row_list_bytes // 8, MAX_LIST_LENGTH) // max(n_rows, 1)
-    # The last level has one job for each node of the level above it.
-    jobs_per_tree = 2 ** min(max(max_depth - 2, 0), 32)
+    # With subtraction, the last level has one job for each node of the level above it.
+    jobs_per_tree = 2 ** min(max(max_depth - (2 if columns else 1), 0), 32)
 
     trees_at_once = max(1, min(n_outputs, affordable // min(jobs_per_tree, 256), affordable_lists))
-    if all_at_once:
-        trees_at_once = n_outputs
+    if all_at_once or not columns:
+        trees_at_once = n_outputs if all_at_once else 1
     max_jobs = min(trees_at_once * jobs_per_tree, max(affordable, trees_at_once))
-    is_fixed = backend.is_asynchronous and max_jobs == trees_at_once * jobs_per_tree
+    is_fixed = backend.is_asynchronous and not asks_host and max_jobs == trees_at_once * jobs_per_tree
     nodes_per_round = n_outputs * (8 * jobs_per_tree if is_fixed else 1)
-    unread_rounds = min(max(_UNREAD_NODES // nodes_per_round, 1), _MAX_UNREAD_ROUNDS) if is_fixed else 1
+    set_words = -(-int(category_cells.max(initial=0)) // 32)
+    unread_nodes = _UNREAD_WORDS // (_WORDS_PER_NODE + set_words)
+    unread_rounds = min(max(unread_nodes // nodes_per_round, 1), _MAX_UNREAD_ROUNDS) if is_fixed else 1
     return Sizes(
         n_outputs=n_outputs,
         n_stats=n_stats,
@@ -70,6 +87,8 @@ def choose_sizes(
         first_jobs=max_jobs if is_fixed else min(max(trees_at_once, _FIRST_BYTES // bytes_per_job), max_jobs),
         first_nodes=nodes_per_round * unread_rounds,
         unread_rounds=unread_rounds,
+        n_cells=n_cells,
+        set_words=set_words,
     )
 
 
@@ -80,12 +99,14 @@ def new_forest(backend: Backend, sizes: Sizes) -> Forest:
         nodes=backend.zeros((sizes.first_nodes,), node_record(sizes.n_stats)),
         routes=backend.zeros((sizes.first_nodes,), route_record()),
         magnitudes=backend.zeros((sizes.n_outputs, sizes.n_stats, N_EXPONENTS), np.int64),
+        sets=backend.zeros((sizes.first_nodes, sizes.set_words), np.uint32),
         n_outputs=sizes.n_outputs,
+        set_words=sizes.set_words,
     )
 
 
-def new_rows(backend: Backend, sizes: Sizes, page: Page) -> Rows:
-    list_length = sizes.trees_at_once * page.n_rows
+def new_rows(backend: Backend, sizes: Sizes, page: AnyPage) -> Rows:
+    list_length = sizes.trees_at_once * page.n_rows if isinstance(page, Page) else 0
     return Rows(
         stats=backend.zeros((sizes.n_outputs, page.n_rows, sizes.n_stats), np.float32),
         lists=backend.zeros((2, list_length), np.uint32),
@@ -97,20 +118,20 @@ def new_rows(backend: Backend, sizes: Sizes, page: Page) -> Rows:
     )
 
 
-def new_search(
-    backend: Backend, sizes: Sizes, offsets: np.ndarray, zero_bins: np.ndarray, features_per_group: int
-) -> Search:
-    n_features, n_cells = len(zero_bins), int(offsets[-1])
+def new_search(backend: Backend, sizes: Sizes, columns: Columns, n_groups: int) -> Search:
     without_jobs = Search(
-        offsets=backend.upload(offsets),
-        zero_bins=backend.upload(zero_bins),
+        offsets=backend.upload(columns.offsets),
+        features=backend.upload(columns.features),
+        allowed=backend.zeros((0, 0), bool),
         built=None,
-        kept=backend.zeros((2, 0, n_cells * sizes.n_stats), np.int64),
+        kept=backend.zeros((2, 0, sizes.n_cells * sizes.n_stats), np.int64),
         candidates=None,
-        n_features=n_features,
-        n_cells=n_cells,
+        categories=None,
+        n_features=len(columns.features),
+        n_cells=sizes.n_cells,
         n_jobs=0,
-        n_groups=-(-n_features // features_per_group),
+        n_groups=n_groups,
+        n_category_cells=int(columns.category_cells.sum()),
     )
     return with_job_capacity(backend, without_jobs, sizes.first_jobs, sizes)
 
@@ -126,6 +147,7 @@ def with_job_capacity(backend: Backend, search: Search, n_jobs: int, sizes: Size
         built=backend.zeros((n_jobs, search.n_cells, sizes.n_stats), np.int64),
         kept=kept,
         candidates=backend.zeros((2 * n_jobs, search.n_groups), candidate_record(sizes.n_stats)),
+        categories=backend.zeros((2 * n_jobs, 3, search.n_category_cells), np.int64),
         n_jobs=n_jobs,
     )
 
@@ -135,13 +157,15 @@ def with_node_capacity(backend: Backend, forest: Forest, n_nodes: int, n_stats: 
     if n_nodes <= len(forest.nodes):
         return forest
 
-    def enlarged(array: Array, record: np.dtype) -> Array:
-        larger = backend.zeros((2 * n_nodes,), record)
+    def enlarged(array: Array, dtype: Any, *shape: int) -> Array:
+        larger = backend.zeros((2 * n_nodes, *shape), dtype)
         larger[: len(array)] = array
         return larger
 
     return forest._replace(
-        nodes=enlarged(forest.nodes, node_record(n_stats)), routes=enlarged(forest.routes, route_record())
+        nodes=enlarged(forest.nodes, node_record(n_stats)),
+        routes=enlarged(forest.routes, route_record()),
+        sets=enlarged(forest.sets, np.uint32, forest.set_words),
     )
 
 

@@ -1,19 +1,23 @@
 """Turning tables into pages of bins, and bins back into thresholds."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_values
-from gpuboost.backends.layout import N_STATS, Array, Page
+from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values
+from gpuboost.backends.layout import FEATURE, N_STATS, Array, Columns, Page
 from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts
 
 MIN_SAMPLE_ROWS = 2**15
 _FINE_SAMPLE_ROWS = 2**20
 _SAMPLE_ROWS_PER_BIN = 64
-_MAX_CELLS = 2**30
+MAX_CELLS = 2**30
+_CELLS_AT_ONCE = 2**14  # so that temporary arrays stay in the cache
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,59 @@ class Bins:
     offsets: np.ndarray  # (n_features + 1,) each feature's first cell
     thresholds: np.ndarray  # (n_cells,) a bin holds the values up to this; the last value bin's is infinity
     ranges: np.ndarray  # (2, n_cells) the lowest and the highest training value in each bin
+    is_categorical: np.ndarray  # (n_features,) bin `i` holds the category whose code is `i`
 
-    @property
+    @classmethod
+    def of_keys(cls, offsets: np.ndarray, key_ranges: np.ndarray, categorical: Iterable[int] = ()) -> Self:
+        """From the lowest and the highest key in each cell. The lowest of an empty one is the missing key."""
+        ranges, is_categorical = to_values(key_ranges), np.zeros(len(offsets) - 1, bool)
+        thresholds = np.full(offsets[-1], np.nan)
+        for begin in range(0, offsets[-1] - 1, _CELLS_AT_ONCE):
+            lowest, highest = ranges[:, begin : begin + _CELLS_AT_ONCE + 1]
+            thresholds[begin : begin + len(lowest) - 1] = threshold_between(highest[:-1], lowest[1:])
+        for feature in categorical:
+            is_categorical[feature], cells = True, thresholds[offsets[feature] : offsets[feature + 1]]
+            cells[:] = np.arange(len(cells)) + 0.5
+        thresholds[offsets[1:] - 2], thresholds[offsets[1:] - 1] = np.inf, np.nan
+        return cls(offsets, thresholds, ranges, is_categorical)
+
+    @cached_property
     def zero_bins(self) -> np.ndarray:
         return np.add.reduceat(self.thresholds < 0, self.offsets[:-1], dtype=np.int32)
 
+    def columns(self, directions: np.ndarray | int = 0) -> Columns:
+        features = np.zeros(len(self.is_categorical), FEATURE)
+        features["zero_bin"], features["direction"], features["category_cell"] = (
+            self.zero_bins,
+            directions,
+            -1,
+        )
+        is_unseen = np.empty(0, bool)
+        if self.is_categorical.any():
+            n_cells = np.diff(self.offsets)[self.is_categorical]
+            is_unseen = np.isnan(self.ranges[0, self.is_categorical.repeat(np.diff(self.offsets))])
+            features["category_cell"][self.is_categorical] = np.cumsum(n_cells) - n_cells
+            features["n_categories"] = np.add.reduceat(
+                ~np.isnan(self.ranges[0]), self.offsets[:-1], dtype=np.int32
+            )
+        return Columns(self.offsets, features, is_unseen)
+
+
+class Wishes(NamedTuple):
+    """What shapes the bins, besides the values."""
+
+    max_bin: int
+    n_categories: Mapping[int, int] = {}  # by column, for those that hold the codes of categories
+    masses: Array | None = None  # (n_rows,) positive int64 on the backend, if the rows are not to count alike
+
+    @property
+    def n_bins(self) -> int:
+        """Value bins: one fewer where the missing bin would otherwise not fit the integer."""
+        return self.max_bin - 1 if self.max_bin in (2**8, 2**16) else self.max_bin
+
 
 def fit_bins(
-    backend: Backend, table: Array, max_bin: int, singled_out: np.ndarray | None = None
+    backend: Backend, table: Array, wishes: Wishes, singled_out: np.ndarray | None = None
 ) -> tuple[Bins, Page]:
     """Choose bins for a table, and bin it.
 
@@ -41,35 +90,33 @@ def fit_bins(
     single rows at both ends of a feature, where an exact tree would isolate the extremes of a skewed column.
     Some may be empty, and so have no threshold.
     """
-    n_bins = max_bin - 1 if max_bin in (2**8, 2**16) else max_bin  # so that the missing bin fits the integer
     table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
-    n_rows, n_features = table.shape
-    n_sampled = max(
-        MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS, _SAMPLE_ROWS_PER_BIN * n_bins
-    )
-    sample, of_sample = table, None if singled_out is None else Extremes(singled_out)
-    if n_rows > n_sampled:
+    (n_rows, n_features), n_bins, masses = table.shape, wishes.n_bins, wishes.masses
+    sample, of_sample, sample_masses = table, None if singled_out is None else Extremes(singled_out), masses
+    rows = sample_rows(n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS)
+    if rows is not None:
         first_rows = np.empty(0, np.intp) if singled_out is None else singled_out
-        sample = table[np.append(first_rows, _sample_rows(n_rows, n_sampled))]
+        sample, sample_masses = table[np.append(first_rows, rows)], None if masses is None else masses[rows]
         of_sample = of_sample and Extremes(np.arange(len(first_rows)))
-    cuts = choose_cuts(backend, sample, np.arange(n_features), n_bins, of_sample)
+    numeric = np.setdiff1d(np.arange(n_features), np.array(list(wishes.n_categories), int))
+    cuts = choose_cuts(backend, sample, numeric, n_bins, of_sample, sample_masses)
+    for feature, n_categories in sorted(wishes.n_categories.items()):
+        cuts.insert(
+            feature, FeatureCuts(to_keys(np.arange(n_categories - 1, dtype=table.dtype)), is_exact=False)
+        )
     del sample
-    offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
+    offsets, page, ranges = _bin_by_cuts(backend, table, cuts)
 
-    has_mixed_bin = np.logical_or.reduceat(lowest < highest, offsets[:-1])
+    has_mixed_bin = np.logical_or.reduceat(ranges[0] < ranges[1], offsets[:-1])
     missed_values = np.flatnonzero(has_mixed_bin & np.array([feature.is_exact for feature in cuts]))
     if len(missed_values):
         del page
         of_all_rows = None if singled_out is None else Extremes(singled_out, n_rows // n_bins + 1)
-        redone = choose_cuts(backend, table, missed_values, n_bins, of_all_rows)
-        for feature, better in zip(missed_values, redone, strict=True):
-            cuts[feature] = better
-        offsets, page, (lowest, highest) = _bin_by_cuts(backend, table, cuts)
-
-    ranges = to_values(np.stack([lowest, highest]))
-    thresholds = np.append(threshold_between(ranges[1, :-1], ranges[0, 1:]), np.nan)
-    thresholds[offsets[1:] - 2], thresholds[offsets[1:] - 1] = np.inf, np.nan
-    return Bins(offsets, thresholds, ranges), page
+        redone = choose_cuts(backend, table, missed_values, n_bins, of_all_rows, masses)
+        for place, better in zip(missed_values, redone, strict=True):
+            cuts[place] = better
+        offsets, page, ranges = _bin_by_cuts(backend, table, cuts)
+    return Bins.of_keys(offsets, ranges, wishes.n_categories), page
 
 
 def apply_bins(backend: Backend, table: Array, bins: Bins) -> Page:
@@ -77,8 +124,11 @@ def apply_bins(backend: Backend, table: Array, bins: Bins) -> Page:
     return _new_page(backend, table, threshold_keys(bins.thresholds, table.dtype), bins.offsets)[0]
 
 
-def _sample_rows(n_rows: int, n_sampled: int) -> np.ndarray:
-    """One row from each of `n_sampled` equal stretches, chosen by a hash of the stretch's number."""
+def sample_rows(n_rows: int, n_bins: int, least: int) -> np.ndarray | None:
+    """The rows that cuts come from, or None for all: one of each of equal stretches, chosen by a hash."""
+    n_sampled = max(least, _SAMPLE_ROWS_PER_BIN * n_bins)
+    if n_rows <= n_sampled:
+        return None
     starts = np.arange(n_sampled + 1) * n_rows // n_sampled
     hashes = np.arange(1, n_sampled + 1, dtype=np.uint64)
     for _ in range(2):
@@ -93,22 +143,38 @@ def _bin_by_cuts(
     dtype = key_dtype(table.dtype)
     ends = np.array([missing_key(dtype) - 1, missing_key(dtype)], dtype)  # any value, then missing
     offsets = np.cumsum([0] + [len(feature.keys) + len(ends) for feature in cuts])
-    if offsets[-1] > _MAX_CELLS:
-        raise ValueError(f"X needs {offsets[-1]:,} bins in all; the limit is {_MAX_CELLS:,}. Lower max_bin.")
+    if offsets[-1] > MAX_CELLS:
+        raise ValueError(f"X needs {offsets[-1]:,} bins in all; the limit is {MAX_CELLS:,}. Lower max_bin.")
     keys = np.concatenate([part for feature in cuts for part in (feature.keys, ends)])
     offsets = offsets.astype(np.int32)
     return offsets, *_new_page(backend, table, keys, offsets)
 
 
-def _new_page(
-    backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarray
-) -> tuple[Page, np.ndarray]:
-    n_rows, n_features = table.shape
-    max_bins = int(np.diff(offsets).max())
+def empty_page(backend: Backend, n_rows: int, offsets: np.ndarray) -> Page:
+    n_features, max_bins = len(offsets) - 1, int(np.diff(offsets).max())
     bin_type = np.uint8 if max_bins <= 2**8 else np.uint16
     width = backend.tile_width(n_features, max_bins, N_STATS)
     tiles = backend.zeros((-(-n_features // width), n_rows, width), bin_type)
-    page = Page(tiles, backend.zeros((n_features, n_rows), bin_type), n_rows, first_row=0)
+    return Page(tiles, backend.zeros((n_features, n_rows), bin_type), n_rows, first_row=0)
+
+
+def page_of_columns(
+    backend: Backend, n_rows: int, offsets: np.ndarray, columns_of: Callable[[slice], Array]
+) -> Page:
+    """A page whose bins `columns_of` gives, (n_features, n_rows), a tile at a time to keep copies small."""
+    page = empty_page(backend, n_rows, offsets)
+    n_tiles, _, width = page.tiles.shape
+    for tile in range(n_tiles):
+        features = slice(tile * width, min((tile + 1) * width, len(page.columns)))
+        page.columns[features] = block = columns_of(features)
+        page.tiles[tile, :, : len(block)] = block.T
+    return page
+
+
+def _new_page(
+    backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarray
+) -> tuple[Page, np.ndarray]:
+    page = empty_page(backend, len(table), offsets)
     return page, backend.fill_page(page, table, cuts, offsets)
 
 

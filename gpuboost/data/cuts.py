@@ -26,19 +26,28 @@ class Extremes(NamedTuple):
 
 
 def choose_cuts(
-    backend: Backend, table: Array, features: np.ndarray, n_bins: int, extremes: Extremes | None
+    backend: Backend,
+    table: Array,
+    features: np.ndarray,
+    n_bins: int,
+    extremes: Extremes | None,
+    masses: Array | None = None,
 ) -> list[FeatureCuts]:
-    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`."""
+    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`.
+
+    The bins hold equal numbers of rows, or equal sums of their positive integer `masses`.
+    """
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
         is_run = block[-1] - block[0] + 1 == len(block)
         columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
         keys = to_keys(backend.upload(columns).T, backend.xp)
+        sorted_masses = None if masses is None else masses[keys.argsort()]
         if extremes is None:
             keys.sort(axis=1)
         else:
             keys = _favour_extremes(backend, keys, n_bins, extremes)
-        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, n_bins))
+        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, sorted_masses, n_bins))
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
     block_size = max(1, backend.budget().sort_cells // len(table))
@@ -66,43 +75,58 @@ def _favour_extremes(backend: Backend, keys: Array, n_bins: int, extremes: Extre
     return picks
 
 
-def _cut_sorted(xp: ModuleType, keys: Array, n_bins: int) -> tuple[Array, Array, Array]:
-    """The cuts of all rows of `keys`, how many each row has, and whether those part all its values.
-
-    Each gap between neighbouring values weighs as much as the rows on both sides of it, and a cut falls
-    wherever the running mass passes a multiple of `width`. No gap counts for more than one `width`, so a
-    common value gets one bin to itself, and the bins that it would have filled go to the other values.
-    """
+def _cut_sorted(xp: ModuleType, keys: Array, masses: Array | None, n_bins: int) -> tuple[Array, Array, Array]:
+    """The cuts of all rows of `keys`, how many each row has, and whether those part all its values."""
     n_features, n_rows = keys.shape
     ends_run = keys != missing_key(keys.dtype)
     ends_run[:, :-1] &= keys[:, :-1] != keys[:, 1:]
     ends = xp.flatnonzero(ends_run)
     feature = ends // n_rows
+    run_masses = ends + 1 - feature * n_rows
+    run_masses[1:] = xp.minimum(run_masses[1:], ends[1:] - ends[:-1])
+    if masses is not None:
+        before = _sums_before(xp, masses.ravel())
+        run_masses = before[ends + 1] - before[ends + 1 - run_masses]
+    is_cut, counts, is_exact = cut_runs(xp, feature, run_masses, n_features, n_bins)
+    return keys.ravel()[ends[xp.flatnonzero(is_cut)]], counts, is_exact
+
+
+def _sums_before(xp: ModuleType, values: Array) -> Array:
+    """The sum before each item, and of all."""
+    sums = xp.zeros(len(values) + 1, np.int64)
+    xp.cumsum(values, out=sums[1:])
+    return sums
+
+
+def cut_runs(
+    xp: ModuleType, feature: Array, run_masses: Array, n_features: int, n_bins: int
+) -> tuple[Array, Array, Array]:
+    """Whether a cut follows each run of equal values; and by feature, how many do and whether all do.
+
+    Runs are sorted by feature and value. Each gap between neighbouring values weighs as much as the runs on
+    both sides of it, and a cut falls wherever the running mass passes a multiple of `width`. No gap counts
+    for more than one `width`, so a common value gets one bin to itself, and the bins that it would have
+    filled go to the other values.
+    """
     firsts = xp.searchsorted(feature, xp.arange(n_features + 1))
 
-    def running(values: Array) -> tuple[Array, Array]:
-        """The sum before each item (and of all), and each feature's sum."""
-        sums = xp.zeros(len(values) + 1, np.int64)
-        xp.cumsum(values, out=sums[1:])
+    def totals(sums: Array) -> Array:
         at_firsts = sums[firsts]
-        return sums, at_firsts[1:] - at_firsts[:-1]
+        return at_firsts[1:] - at_firsts[:-1]
 
-    run_lengths = ends + 1 - feature * n_rows
-    run_lengths[1:] = xp.minimum(run_lengths[1:], ends[1:] - ends[:-1])
-    mass = xp.zeros(len(ends), np.int64)
-    mass[:-1] = (run_lengths[:-1] + run_lengths[1:]) * _MASS_PER_ROW * (feature[:-1] == feature[1:])
+    mass = xp.zeros(len(feature), np.int64)
+    mass[:-1] = (run_masses[:-1] + run_masses[1:]) * _MASS_PER_ROW * (feature[:-1] == feature[1:])
 
     is_exact = firsts[1:] - firsts[:-1] <= n_bins
-    width = xp.where(is_exact, 1, running(mass)[1] // n_bins + 1)
+    width = xp.where(is_exact, 1, totals(_sums_before(xp, mass)) // n_bins + 1)
     for _ in range(_REFINEMENTS):
         is_heavy = mass >= width[feature]
         if not is_heavy.any():
             break
-        spare_bins = xp.maximum(n_bins - running(is_heavy)[1], 1)
-        width = running(mass * ~is_heavy)[1] // spare_bins + 1
+        spare_bins = xp.maximum(n_bins - totals(_sums_before(xp, is_heavy)), 1)
+        width = totals(_sums_before(xp, mass * ~is_heavy)) // spare_bins + 1
 
     widths = width[feature]
     capped = xp.minimum(mass, widths)
-    sums, totals = running(capped)
-    is_cut = (sums[1:] - sums[firsts][feature]) % widths < capped
-    return keys.ravel()[ends[xp.flatnonzero(is_cut)]], totals // width, is_exact
+    sums = _sums_before(xp, capped)
+    return (sums[1:] - sums[firsts][feature]) % widths < capped, totals(sums) // width, is_exact

@@ -9,7 +9,7 @@ from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Page
 from gpuboost.backends.packing import pack_trees
-from gpuboost.data.binning import Bins, fit_bins
+from gpuboost.data.binning import Bins, Wishes, fit_bins
 from gpuboost.model import Ensemble
 from gpuboost.training.boosting import Boosting, Watched, require_room, untrained
 from gpuboost.training.dataset import Dataset
@@ -63,7 +63,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
     n_values = table.size + plan.drawn_shape[0] * plan.drawn_shape[1]
     n_rows = (plan.drawn_shape[0], len(plan.held_rows))
     require_room(backend, n_values, plan.params.max_bin, n_rows, plan.objective)
-    bins, page = fit_bins(backend, table, plan.params.max_bin)
+    bins, page = fit_bins(backend, table, Wishes(plan.params.max_bin))
     held = Dataset(
         backend.upload(take_rows(table, plan.held_rows)),
         labels[plan.held_rows],

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from gpuboost.backends.layout import Array
+
 
 def read_seed(random_state: Any) -> int:
     """The seed that `random_state` stands for. None is 0, so that results repeat by default."""
@@ -25,11 +27,20 @@ def read_fresh_seed(random_state: Any) -> int:
     return read_seed(check_random_state(None) if random_state is None else random_state)
 
 
-def keys_of(seed: int, numbers: range) -> np.ndarray:
-    """Those outputs of the SplitMix64 generator seeded with `seed`, as uint64. No two are equal."""
-    keys = (np.arange(numbers.start, numbers.stop, dtype=np.uint64) + np.uint64(1)) * np.uint64(
-        0x9E3779B97F4A7C15
-    ) + np.uint64(seed)
+def mix(keys: Array, counters: Array) -> Array:
+    """Output `counters` of the SplitMix64 generators seeded with `keys`. Arrays are uint64."""
+    counters = np.array([counters], np.uint64) if isinstance(counters, int) else counters
+    keys = (counters + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + keys
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
     return keys
+
+
+def keys_of(seed: int, numbers: range) -> np.ndarray:
+    """Those outputs of the generator seeded with `seed`, as uint64. No two are equal."""
+    return mix(np.uint64(seed), np.arange(numbers.start, numbers.stop, dtype=np.uint64))
+
+
+def fractions_of(keys: Array) -> Array:
+    """A uniform float64 in (0, 1) for each uint64 key."""
+    return ((keys >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from gpuboost.backends.layout import Rules
+from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
 from gpuboost.training.params import UNLIMITED_DEPTH, Checked, choice, number
 from gpuboost.training.randomness import read_seed
 
@@ -30,31 +30,47 @@ class TreeParams(Checked):
     colsample_bylevel: float = number(1.0, "(0, 1]")
     colsample_bynode: float = number(1.0, "(0, 1]")
     num_parallel_tree: int = number(1, "[1, 1073741824]", Integral)
-    max_cat_to_onehot: int = number(4, "[1, 2147483647]", Integral)
-    max_cat_threshold: int = number(64, "[1, 2147483647]", Integral)
+    max_cat_to_onehot: int = number(2**32 - 1, "[1, inf)", Integral)
+    max_cat_threshold: int = number(64, "[1, inf)", Integral)
     monotone_constraints: Any = None  # these three are checked against the features
     interaction_constraints: Any = None
     feature_weights: Sequence[float] | None = None
     random_state: Any = None
 
-    def rules(self, n_features: int, noise_gain: float, finest_shift: int) -> Rules:
+    @property
+    def samples_by_gradient(self) -> bool:
+        return self.sampling_method == "gradient_based" and self.subsample < 1
+
+    def count_drawn_features(self, n_features: int) -> tuple[int, int, int]:
+        """For a tree, for a level and for a node."""
         per_tree = _share(self.colsample_bytree, n_features)
         per_level = _share(self.colsample_bylevel, per_tree)
+        return per_tree, per_level, _share(self.colsample_bynode, per_level)
+
+    def rules(self, n_drawn: tuple[int, int, int], noise_gain: float, finest_shift: int) -> Rules:
+        # As in XGBoost, the exact method grows past a weak split and prunes afterwards.
+        prunes = self.tree_method == "exact"
+        deepest = max(self.max_leaves - 1, 1) if self.max_leaves else UNLIMITED_DEPTH
         return Rules(
             seed=read_seed(self.random_state),
-            max_depth=min(self.max_depth or UNLIMITED_DEPTH, UNLIMITED_DEPTH),
+            max_depth=min(self.max_depth or deepest, deepest),
             learning_rate=self.learning_rate,
             reg_lambda=self.reg_lambda,
             reg_alpha=self.reg_alpha,
             max_step=self.max_delta_step or math.inf,
             min_child_weight=self.min_child_weight,
-            gamma=self.gamma,
+            gamma=0.0 if prunes else self.gamma,
             noise_gain=noise_gain,
             finest_shift=finest_shift,
-            row_threshold=math.ceil(self.subsample * 2**32),
-            features_per_tree=per_tree,
-            features_per_level=per_level,
-            features_per_node=_share(self.colsample_bynode, per_level),
+            row_threshold=NONZERO_ROWS if self.samples_by_gradient else math.ceil(self.subsample * EVERY_ROW),
+            features_per_tree=n_drawn[0],
+            features_per_level=n_drawn[1],
+            features_per_node=n_drawn[2],
+            max_leaves=self.max_leaves,
+            is_best_first=self.grow_policy == "lossguide",
+            prune_gain=self.gamma if prunes else 0.0,
+            max_cat_to_onehot=min(self.max_cat_to_onehot, 2**30),
+            max_cat_threshold=min(self.max_cat_threshold, 2**30),
         )
 
 

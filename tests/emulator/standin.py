@@ -87,7 +87,7 @@ def make_cupy(device):
         },
         **{
             name: operation(getattr(np, name))
-            for name in ("flatnonzero", "where", "minimum", "maximum", "rint")
+            for name in ("flatnonzero", "where", "minimum", "maximum", "rint", "sqrt")
         },
         **{name: operation(getattr(np, name), inexact) for name in ("log", "exp")},
     )

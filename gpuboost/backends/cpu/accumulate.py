@@ -46,6 +46,17 @@ def _as_tuple(_: Any, field: Any) -> Any:
     return result(field), generate
 
 
+def _rint(builder: Any, value: Any) -> Any:
+    kind = ir.FunctionType(ir.IntType(64), [ir.FloatType()])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f32"), [value])
+
+
+@intrinsic
+def round_to_integer(_: Any, value: Any) -> Any:
+    """The nearest int64 to a float32, in one instruction."""
+    return types.int64(types.float32), lambda _, builder, __, arguments: _rint(builder, *arguments)
+
+
 @intrinsic
 def _to_fixed_point(_: Any, stats: Any, row: Any, scales: Any) -> Any:
     """`rint(stats[row] * scales)` as a tuple of int64."""
@@ -54,10 +65,8 @@ def _to_fixed_point(_: Any, stats: Any, row: Any, scales: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.mul(arguments[1], cgutils.intp_t(len(scales)))
         pointer = element_pointer(context, builder, stats, arguments[0], first)
-        kind = ir.FunctionType(ir.IntType(64), [ir.FloatType()])
-        rint = cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f32")
         items = [
-            builder.call(rint, [builder.fmul(builder.load(cgutils.gep(builder, pointer, k)), scale)])
+            _rint(builder, builder.fmul(builder.load(cgutils.gep(builder, pointer, k)), scale))
             for k, scale in enumerate(cgutils.unpack_tuple(builder, arguments[2]))
         ]
         return context.make_tuple(builder, result, items)

@@ -21,11 +21,11 @@ from gpuboost.backends.cpu import (
 )
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
 from gpuboost.backends.cpu.finder import CpuFinder
-from gpuboost.backends.cpu.stages import CpuStages, aligned_zeros
+from gpuboost.backends.cpu.stages import CpuHistogramStages, CpuSweepStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.keys import missing_key
-from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.layout import AnyPage, Array, Columns, Loss, Page, Rules, SparsePage, Targets
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.packing import Outputs, PackedTrees
@@ -174,5 +174,7 @@ class CpuBackend(Backend):
     def finder(self, table: np.ndarray, rules: TwigRules, list_length: int) -> Finder:
         return CpuFinder(self._team, table, rules, list_length)
 
-    def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> Stages:
-        return CpuStages(self._team, rules, page, stats_shape, max_bins)
+    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
+        if isinstance(page, SparsePage):
+            return CpuSweepStages(self._team, rules, page)
+        return CpuHistogramStages(self._team, rules, page, columns, n_stats)

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpuboost.backends.cpu.compiler import inlined
 from gpuboost.backends.layout import Rules
 
@@ -16,35 +18,82 @@ class Criterion(NamedTuple):
     min_hessian: float
     reg_lambda: float
     reg_alpha: float
-    max_step: float
+    is_plain: bool  # no weight is shrunk or bounded, so `plain_score` gives the bits of `split_score`
+
+
+class Limits(NamedTuple):
+    """What one node asks of its children's weights, if it splits on one feature."""
+
+    lower: float
+    upper: float
+    direction: float
+    offset: float  # bounds can make a score negative; this lifts any that gains above 0
 
 
 @inlined
 def criterion_of(tree: Any, rules: Rules) -> Criterion:
     min_hessian = max(rules.min_child_weight, tree.unit[1])
-    return Criterion(
-        tree.unit[0], tree.unit[1], min_hessian, rules.reg_lambda, rules.reg_alpha, rules.max_step
-    )
+    is_plain = (rules.reg_alpha == 0.0) & (rules.max_step == np.inf) & (not rules.is_monotone)
+    return Criterion(tree.unit[0], tree.unit[1], min_hessian, rules.reg_lambda, rules.reg_alpha, is_plain)
 
 
 @inlined
-def _score_fraction(gradient: int, hessian: float, criterion: Criterion) -> tuple[float, float]:
-    """Twice the loss that a leaf saves, as a numerator and a denominator."""
-    pull = max(abs(gradient * criterion.gradient_unit) - criterion.reg_alpha, 0.0)
-    stiffness = hessian + criterion.reg_lambda
-    clipped = min(pull, criterion.max_step * stiffness)
-    return clipped * (2.0 * pull - clipped), stiffness
+def limits_of(node: Any, direction: int) -> Limits:
+    return Limits(node.lower, node.upper, float(direction), -min(node.score, 0.0))
 
 
 @inlined
-def split_score(left: tuple[int, int], total: tuple[int, int], criterion: Criterion) -> float:
-    """The scores of both children together, with one division. 0 if either child is too light."""
+def shrunk_pull(gradient: int, criterion: Criterion) -> float:
+    """A leaf's weight, but for its bounds, is this over its stiffness: its hessian plus lambda."""
+    pull = -(gradient * criterion.gradient_unit)
+    return pull - min(max(pull, -criterion.reg_alpha), criterion.reg_alpha)
+
+
+@inlined
+def _leaf(gradient: int, stiffness: float, criterion: Criterion, limits: Limits) -> tuple[float, float]:
+    """A leaf's weight, and twice the loss that it saves, both times its stiffness."""
+    step = min(max(shrunk_pull(gradient, criterion), limits.lower * stiffness), limits.upper * stiffness)
+    pull = -(gradient * criterion.gradient_unit)
+    return step, step * (2.0 * pull - step) - 2.0 * criterion.reg_alpha * abs(step)
+
+
+@inlined
+def plain_fraction(
+    left: tuple[int, int], total: tuple[int, int], criterion: Criterion
+) -> tuple[float, float, bool]:
+    """The score of a split if weights were free, which no other exceeds; and if both children may exist."""
+    a, c = left[0] * criterion.gradient_unit, (total[0] - left[0]) * criterion.gradient_unit
     left_hessian = left[1] * criterion.hessian_unit
     right_hessian = (total[1] - left[1]) * criterion.hessian_unit
-    a, b = _score_fraction(left[0], left_hessian, criterion)
-    c, d = _score_fraction(total[0] - left[0], right_hessian, criterion)
-    score = (a * d + c * b) / (b * d)
-    return score if min(left_hessian, right_hessian) >= criterion.min_hessian else 0.0
+    b, d = left_hessian + criterion.reg_lambda, right_hessian + criterion.reg_lambda
+    return a * a * d + c * c * b, b * d, min(left_hessian, right_hessian) >= criterion.min_hessian
+
+
+@inlined
+def plain_score(
+    left: tuple[int, int], total: tuple[int, int], criterion: Criterion, limits: Limits, is_directed: bool
+) -> float:
+    numerator, denominator, is_heavy = plain_fraction(left, total, criterion)
+    return numerator / denominator if is_heavy else 0.0
+
+
+@inlined
+def split_score(
+    left: tuple[int, int], total: tuple[int, int], criterion: Criterion, limits: Limits, is_directed: bool
+) -> float:
+    """The scores of both children together, with one division. 0 if the split is not allowed.
+
+    Only a threshold between values `is_directed`: no constraint orders the missing ones against the rest.
+    """
+    left_hessian = left[1] * criterion.hessian_unit
+    right_hessian = (total[1] - left[1]) * criterion.hessian_unit
+    b, d = left_hessian + criterion.reg_lambda, right_hessian + criterion.reg_lambda
+    left_step, a = _leaf(left[0], b, criterion, limits)
+    right_step, c = _leaf(total[0] - left[0], d, criterion, limits)
+    score = (a * d + c * b) / (b * d) + limits.offset
+    is_ordered = (limits.direction * (right_step * b - left_step * d) >= 0.0) | (not is_directed)
+    is_heavy = min(left_hessian, right_hessian) >= criterion.min_hessian
+    return score if is_heavy & is_ordered & (score > 0.0) else 0.0
 
 
 @inlined
@@ -54,29 +103,32 @@ def beats(score: float, priority: int, candidate: Any) -> bool:
 
 @inlined
 def can_split(node: Any, criterion: Criterion, rules: Rules) -> bool:
+    is_large = (node.cover >= 2.0 * criterion.min_hessian) & (node.n_rows >= rules.min_rows)
+    return is_large & (node.depth < rules.max_depth) & (node.is_cut == 0)
+
+
+@inlined
+def accepted_gain(score: float, node: Any, rules: Rules) -> float:
+    """What a split of this score gains over the node as a leaf, or 0 if that is not enough."""
+    gain = score - max(node.score, 0.0)
     return (
-        node.cover >= 2.0 * criterion.min_hessian
-        and node.n_rows >= rules.min_rows
-        and node.depth < rules.max_depth
+        gain if gain > rules.noise_gain + _RELATIVE_NOISE * abs(node.score) and gain >= rules.gamma else 0.0
     )
 
 
 @inlined
-def accepted_gain(score: float, node: Any, criterion: Criterion, rules: Rules) -> float:
-    """What a split of this score gains over the node as a leaf, or 0 if that is not enough."""
-    numerator, denominator = _score_fraction(node.sums[0], node.cover, criterion)
-    own_score = numerator / denominator
-    gain = score - own_score
-    return gain if gain > rules.noise_gain + _RELATIVE_NOISE * own_score and gain >= rules.gamma else 0.0
+def weight_of(sums: tuple[int, int], lower: float, upper: float, criterion: Criterion) -> float:
+    hessian = sums[1] * criterion.hessian_unit
+    weight = shrunk_pull(sums[0], criterion) / (hessian + criterion.reg_lambda)
+    # Adding zero leaves one kind of zero, whichever `min` and `max` chose.
+    return min(max(weight if hessian >= criterion.min_hessian else 0.0, lower), upper) + 0.0
 
 
 @inlined
-def set_value(node: Any, criterion: Criterion, rules: Rules) -> None:
-    """Derive a node's cover and leaf value from its sums."""
-    gradient = node.sums[0] * criterion.gradient_unit
-    node.cover = node.sums[1] * criterion.hessian_unit
-    node.value = 0.0
-    if node.cover >= criterion.min_hessian:
-        pull = max(abs(gradient) - criterion.reg_alpha, 0.0)
-        step = min(pull / (node.cover + criterion.reg_lambda), criterion.max_step) * rules.learning_rate
-        node.value = -step if gradient > 0.0 else step
+def set_value(node: Any, lower: float, upper: float, criterion: Criterion, rules: Rules) -> None:
+    """Derive the rest of a node from its sums and its bounds."""
+    node.lower, node.upper, node.cover = lower, upper, node.sums[1] * criterion.hessian_unit
+    node.value = weight_of((node.sums[0], node.sums[1]), lower, upper, criterion) * rules.learning_rate
+    stiffness = node.cover + criterion.reg_lambda
+    score = _leaf(node.sums[0], stiffness, criterion, Limits(lower, upper, 0.0, 0.0))[1] / stiffness
+    node.score = score if node.cover >= criterion.min_hessian else 0.0

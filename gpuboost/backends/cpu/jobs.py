@@ -1,10 +1,11 @@
 """Which nodes a level's jobs serve, and where their rows are. The twin of kernels/jobs.cuh."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuboost.backends.cpu.compiler import inlined, int64, internal
 from gpuboost.backends.cpu.criterion import can_split, criterion_of
-from gpuboost.backends.layout import Forest, Level, Rows, Rules
+from gpuboost.backends.cpu.sampling import node_may_use
+from gpuboost.backends.layout import Forest, Level, Rows, Rules, Search
 
 NO_SIBLING = -1
 
@@ -40,6 +41,18 @@ def job_at(index: int, forest: Forest, level: Level, rules: Rules) -> Job:
     if level.subtracts:
         is_needed |= can_split(forest.nodes[start + sibling_slot], criterion, rules)
     return Job(slot, sibling_slot, int64(node.tree), is_needed)
+
+
+@inlined
+def may_split_on(
+    feature: int, place: int, slot: int, node: Any, tree: Any, search: Search, rules: Rules
+) -> bool:
+    """`place` is the feature's among those of the tree."""
+    return (
+        can_split(node, criterion_of(tree, rules), rules)
+        and (len(search.allowed) == 0 or search.allowed[slot, feature])
+        and node_may_use(place, node.depth, tree.key, node.key, rules)
+    )
 
 
 @inlined

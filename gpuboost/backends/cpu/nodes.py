@@ -3,7 +3,14 @@
 from typing import Any
 
 from gpuboost.backends.cpu.compiler import compiled, inlined
-from gpuboost.backends.cpu.criterion import accepted_gain, beats, can_split, criterion_of, set_value
+from gpuboost.backends.cpu.criterion import (
+    accepted_gain,
+    beats,
+    can_split,
+    criterion_of,
+    set_value,
+    weight_of,
+)
 from gpuboost.backends.cpu.jobs import first_node
 from gpuboost.backends.cpu.sampling import mix, place_in_tree
 from gpuboost.backends.layout import Forest, Level, Rules, Search
@@ -14,7 +21,7 @@ def _append_leaf(forest: Forest, tree: int, key: int, depth: int) -> Any:
     cursor = forest.cursor[0]
     node, route = forest.nodes[cursor.n_nodes], forest.routes[cursor.n_nodes]
     node.key, node.tree, node.round, node.gain, node.left_surplus = key, tree, cursor.n_rounds - 1, 0.0, 0
-    node.depth, node.next_bin, node.top_bin = depth, 2**31 - 1, 0
+    node.depth, node.next_bin, node.top_bin, node.is_cut = depth, 2**31 - 1, 0, 0
     route.feature, route.left, route.first_right, route.span = 0, cursor.n_nodes, 0, 0
     cursor.n_nodes += 1
     return node
@@ -45,7 +52,7 @@ def total_roots(forest: Forest, search: Search, level: Level, rules: Rules) -> N
             for cell in range(search.offsets[feature], search.offsets[feature + 1]):
                 total += search.built[slot, cell, stat]
             root.sums[stat] = total
-        set_value(root, criterion_of(tree, rules), rules)
+        set_value(root, -rules.max_step, rules.max_step, criterion_of(tree, rules), rules)
 
 
 @compiled
@@ -66,7 +73,7 @@ def apply_splits(forest: Forest, search: Search, level: Level, rules: Rules) -> 
             if beats(candidates[group].score, candidates[group].priority, candidates[winner]):
                 winner = group
         best = candidates[winner]
-        node.gain = accepted_gain(best.score, node, criterion, rules)
+        node.gain = accepted_gain(best.score, node, rules)
         if node.gain == 0.0:
             continue
 
@@ -74,10 +81,17 @@ def apply_splits(forest: Forest, search: Search, level: Level, rules: Rules) -> 
         route.feature, route.left, route.first_right = best.feature, cursor.n_nodes, best.bin + 1
         route.span = n_cells - route.first_right - best.missing_left
         tree.depth = level.depth + 1
+        left = best.left_sums[0], best.left_sums[1]
+        right = node.sums[0] - left[0], node.sums[1] - left[1]
+        # A constraint keeps all that lies below each child on its own side of the two weights' mean.
+        direction = search.features[best.feature].direction * (best.bin < n_cells - 2)
+        lower, upper = node.lower, node.upper
+        middle = (weight_of(left, lower, upper, criterion) + weight_of(right, lower, upper, criterion)) / 2
         for side in range(2):
             child = _append_leaf(forest, node.tree, mix(node.key, side), level.depth + 1)
             child.parent, child.parent_slot = index, slot
             for stat in range(len(node.sums)):
                 child.sums[stat] = node.sums[stat] - best.left_sums[stat] if side else best.left_sums[stat]
-            set_value(child, criterion, rules)
+            rise = direction if side else -direction
+            set_value(child, middle if rise > 0 else lower, middle if rise < 0 else upper, criterion, rules)
     cursor.level_end[below] = cursor.n_nodes

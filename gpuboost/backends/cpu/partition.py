@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, atomic_update, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.jobs import first_node
-from gpuboost.backends.cpu.scores import goes_right
+from gpuboost.backends.cpu.scores import goes_right, is_in_set
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest, Level, Rows
 
@@ -18,14 +18,17 @@ _ROWS_AHEAD = 64
 
 
 @inlined
-def _separate(rows: np.ndarray, column: np.ndarray, route: Any, left: np.ndarray, right: np.ndarray) -> int:
+def _separate(
+    rows: np.ndarray, column: np.ndarray, route: Any, words: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> int:
     """Copy each row to `left` or `right`, without a branch. Returns how many went right."""
     first_right, span, n_right = route.first_right, route.span, 0
     for i in range(len(rows)):
         prefetch(column, rows[at(min(i + _ROWS_AHEAD, len(rows) - 1))])
         row = rows[i]
         left[at(i - n_right)] = right[at(n_right)] = row
-        n_right += goes_right(column[row], first_right, span)
+        bin_ = int64(column[row])
+        n_right += goes_right(bin_, first_right, span) if first_right else is_in_set(bin_, words)
     return n_right
 
 
@@ -72,7 +75,7 @@ def _partition_stretch(
         if route.span == 0:
             continue
         own_rows = source[max(begin, segment.begin) : min(end, segment.end)]
-        n_right = _separate(own_rows, columns[route.feature], route, left, right)
+        n_right = _separate(own_rows, columns[route.feature], route, forest.sets[index], left, right)
         n_left = len(own_rows) - n_right
         moved = int64(atomic_update(segment, "moved", "add", n_left + (n_right << 32)))
         atomic_update(forest.nodes[index], "left_surplus", "add", n_left - n_right)

@@ -8,7 +8,7 @@ from gpuboost.backends.cpu.blocks import Source, empty_keys, load_block, source_
 from gpuboost.backends.cpu.compiler import at, compiled, internal
 from gpuboost.backends.cpu.crowns import Crowns, crowns_of
 from gpuboost.backends.cpu.stages import aligned_zeros
-from gpuboost.backends.cpu.sweep import STRIPE_ROWS, sweep_blocks
+from gpuboost.backends.cpu.stripes import STRIPE_ROWS, sweep_blocks
 from gpuboost.backends.cpu.team import Team, parallel_for
 from gpuboost.backends.cpu.walks import (
     NODES,

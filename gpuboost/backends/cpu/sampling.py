@@ -5,12 +5,11 @@ import numpy as np
 from gpuboost.backends.cpu.binning import search_all
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.layout import Rules
+from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
 
 _ROW_STREAM, _TREE_STREAM, _LEVEL_STREAM, _NODE_STREAM = 2, 3, 4, 5  # 0 and 1 lead to a node's children
 _TIE_STREAM = 6
 _SHUFFLE_ROUNDS = 8
-_EVERY_ROW = 2**32
 
 
 @inlined
@@ -109,11 +108,19 @@ def count_draws(
     parallel_for(board, len(keys), _draw_for_tree, (keys, n_draws, ends, counts, scratch))
 
 
+@inlined
+def is_sampled(tree_key: int, first_row: int, row: int, stats: np.ndarray, threshold: int) -> bool:
+    if threshold == NONZERO_ROWS:
+        return (stats[at(row), 0] != 0) | (stats[at(row), 1] != 0)
+    return int64(mix(mix(tree_key, _ROW_STREAM), first_row + row) >> uint64(32)) < threshold
+
+
 @internal
 def _sample_chunk(
     task: int,
     worker: int,
     trees: np.ndarray,
+    stats: np.ndarray,
     lists: np.ndarray,
     n_sampled: np.ndarray,
     first_row: int,
@@ -123,15 +130,15 @@ def _sample_chunk(
     slot, chunk = task % len(trees), buffers.shape[1]
     begin = task // len(trees) * chunk
     end = min(begin + chunk, lists.shape[1])
-    if threshold == _EVERY_ROW:
+    if threshold == EVERY_ROW:
         for row in range(begin, end):
             lists[slot, at(row)] = row
         atomic_add(n_sampled, slot, end - begin)
         return
-    key, n_kept = mix(trees[slot].key, _ROW_STREAM), 0
+    tree_key, of_tree, n_kept = trees[slot].key, stats[slot], 0
     for row in range(begin, end):
         buffers[worker, at(n_kept)] = row
-        n_kept += int64(mix(key, first_row + row) >> uint64(32)) < threshold
+        n_kept += is_sampled(tree_key, first_row, row, of_tree, threshold)
     first = atomic_add(n_sampled, slot, n_kept)
     for i in range(n_kept):
         lists[slot, at(first + i)] = buffers[worker, at(i)]
@@ -141,6 +148,7 @@ def _sample_chunk(
 def sample_rows(
     board: np.ndarray,
     trees: np.ndarray,
+    stats: np.ndarray,
     lists: np.ndarray,
     n_sampled: np.ndarray,
     first_row: int,
@@ -149,4 +157,6 @@ def sample_rows(
 ) -> None:
     """Fill the start of each tree's row of `lists`, and count the entries in `n_sampled`."""
     n_tasks = len(trees) * -(-lists.shape[1] // buffers.shape[1])
-    parallel_for(board, n_tasks, _sample_chunk, (trees, lists, n_sampled, first_row, threshold, buffers))
+    parallel_for(
+        board, n_tasks, _sample_chunk, (trees, stats, lists, n_sampled, first_row, threshold, buffers)
+    )

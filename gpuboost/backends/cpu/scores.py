@@ -16,20 +16,45 @@ def goes_right(key: int, first_right: int, span: int) -> bool:
 
 
 @inlined
-def _walk(routes: np.ndarray, root: int, depth: int, keys: np.ndarray, begin: int, nodes: np.ndarray) -> None:
-    """Put in `nodes` the leaves of the rows from `begin` on. `keys` is (n_features, n_rows).
+def is_in_set(bin_: int, words: np.ndarray) -> int:
+    return int64(words[at(bin_ >> 5)]) >> (bin_ & 31) & 1
+
+
+@inlined
+def child_of(node: int, bin_: int, forest: Forest) -> int:
+    route = forest.routes[at(node)]
+    if (route.first_right == 0) & (route.span > 0):
+        return route.left + is_in_set(bin_, forest.sets[at(node)])
+    return route.left + goes_right(bin_, route.first_right, route.span)
+
+
+@inlined
+def _walk(forest: Forest, root: int, depth: int, columns: np.ndarray, begin: int, nodes: np.ndarray) -> None:
+    """Put in `nodes` the leaves of the rows from `begin` on.
 
     All rows take a step together, so that none waits for its own last load. A leaf leads to itself.
     """
-    route = routes[root]
-    column, left, first_right, span = keys[route.feature, begin:], route.left, route.first_right, route.span
+    routes, sets, route = forest.routes, forest.sets, forest.routes[root]
+    column, left, first_right, span = (
+        columns[route.feature, begin:],
+        route.left,
+        route.first_right,
+        route.span,
+    )
     for i in range(len(nodes)):
-        nodes[i] = left + goes_right(column[i], first_right, span)
-    for _ in range(1, depth):
-        for i in range(len(nodes)):
+        nodes[i] = left + goes_right(column[i], first_right, span) if first_right else root
+    for _ in range(first_right > 0, depth):
+        for i in range(0 if forest.set_words else len(nodes)):
             route = routes[nodes[i]]
-            key = keys[at(route.feature), at(begin + i)]
-            nodes[i] = route.left + goes_right(key, route.first_right, route.span)
+            bin_ = columns[at(route.feature), at(begin + i)]
+            nodes[i] = route.left + goes_right(bin_, route.first_right, route.span)
+        for i in range(len(nodes) if forest.set_words else 0):
+            route = routes[nodes[i]]
+            bin_ = int64(columns[at(route.feature), at(begin + i)])
+            # Both tests are made, as no branch could foresee which applies. A span holds any bin of a set.
+            is_set = (route.first_right == 0) & (route.span > 0)
+            is_right = is_in_set(bin_ * is_set, sets[nodes[i]]) | (not is_set)
+            nodes[i] = route.left + (is_right & goes_right(bin_, route.first_right, route.span))
 
 
 @internal
@@ -41,7 +66,7 @@ def _update_rows(
         leaves = scratch[worker, : min(BLOCK_ROWS, n_rows - begin)]
         for output in range(forest.n_outputs):
             tree = forest.trees[output]
-            _walk(forest.routes, tree.root, tree.depth, columns, begin, leaves)
+            _walk(forest, tree.root, tree.depth, columns, begin, leaves)
             for i in range(len(leaves)):
                 scores[output, at(begin + i)] += forest.nodes[leaves[i]].value
 

@@ -10,10 +10,18 @@ import numpy as np
 
 from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
-from gpuboost.backends.cpu.criterion import Criterion, beats, can_split, criterion_of, split_score
+from gpuboost.backends.cpu.criterion import (
+    Criterion,
+    Limits,
+    beats,
+    criterion_of,
+    limits_of,
+    plain_score,
+    split_score,
+)
 from gpuboost.backends.cpu.histogram import Step, choose_columns
-from gpuboost.backends.cpu.jobs import NO_SIBLING, Job, count_jobs, first_node, job_at
-from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree, priority_of
+from gpuboost.backends.cpu.jobs import NO_SIBLING, Job, count_jobs, first_node, job_at, may_split_on
+from gpuboost.backends.cpu.sampling import place_in_tree, priority_of
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Level, Rows, Search
 
@@ -24,6 +32,7 @@ class Feature(NamedTuple):
     number: int
     priority: int
     zero_bin: int
+    limits: Limits
 
 
 @inlined
@@ -37,6 +46,31 @@ def _take_running_sums(cells: np.ndarray, sums: np.ndarray) -> None:
         sums[at(cell)], sums[at(n_cells + cell)] = gradient, hessian
     for i in range(len(sums)):
         flat[i] = 0
+
+
+@inlined
+def _score_bins(
+    score_of: Any,
+    bins: tuple,
+    extra: tuple,
+    total: tuple,
+    criterion: Criterion,
+    limits: Limits,
+    scores: np.ndarray,
+) -> int:
+    """Fill `scores` with the bits of each threshold's score, and return the highest."""
+    gradients, hessians, first, stop = bins
+    top, last = 0, len(hessians) - 2
+    present = hessians[last]
+    for bin_ in range(first, stop):
+        hessian = hessians[at(bin_)]
+        left = gradients[at(bin_)] + extra[0], hessian + extra[1]
+        score = score_of(left, total, criterion, limits, bin_ < last)
+        # The bits of non-negative floats are in their order, and an integer maximum vectorises.
+        bits = int64(np.float64(score).view(np.int64)) if (hessian < present) | (bin_ == last) else 0
+        scores[at(bin_)] = bits
+        top = max(top, bits)
+    return top
 
 
 @internal
@@ -58,15 +92,11 @@ def _scan_feature(
         if has_missing:
             while first < last and hessians[first] == 0:
                 first += 1
-        top, present = 0, hessians[last]
-        for bin_ in range(first, stop):
-            hessian = hessians[at(bin_)]
-            score = split_score((gradients[at(bin_)] + extra[0], hessian + extra[1]), total, criterion)
-            # The bits of non-negative floats are in their order, and an integer maximum vectorises.
-            bits = int64(np.float64(score).view(np.int64)) if (hessian < present) | (bin_ == last) else 0
-            scores[at(bin_)] = bits
-            top = max(top, bits)
-
+        bins = (gradients, hessians, first, stop)
+        if criterion.is_plain:
+            top = _score_bins(plain_score, bins, extra, total, criterion, feature.limits, scores)
+        else:
+            top = _score_bins(split_score, bins, extra, total, criterion, feature.limits, scores)
         score = int64(top).view(np.float64)
         if top == 0 or score < best.score:
             continue
@@ -122,13 +152,16 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
             else:
                 _take_running_sums(accumulator.narrow[i], sums)
             own_sums = sums
-            if can_split(node, criterion, rules) and node_may_use(
-                place, level.depth, tree.key, node.key, rules
-            ):
+            about, n_cells = search.features[feature], end - begin
+            if about.category_cell >= 0:  # left for categories.py
+                cells = search.categories[slot - level.first_slot]
+                for j in range(n_cells):
+                    cells[0, at(about.category_cell + j)] = sums[at(j)]
+                    cells[1, at(about.category_cell + j)] = sums[at(n_cells + j)]
+            elif may_split_on(feature, place, slot, node, tree, search, rules):
+                priority, limits = priority_of(feature, node.key, rules), limits_of(node, about.direction)
+                drawn = Feature(feature, priority, int64(about.zero_bin), limits)
                 best = search.candidates[slot - level.first_slot, tile]
-                drawn = Feature(
-                    feature, priority_of(feature, node.key, rules), int64(search.zero_bins[feature])
-                )
                 _scan_feature(sums, drawn, criterion, scratch[2], best)
 
 

@@ -1,194 +1,194 @@
-"""Predicting many rows by trying every split of a crown on all of them, a vector of bytes at a time.
+"""The best splits in a list of entries, in time that follows their number. The twin of kernels/sweep.cu.
 
-That is far more comparisons than a walk makes, but none needs a load that depends on another. The vectors are
-LLVM's, which it cuts to whatever width the processor has.
+One pass over a feature's entries serves all nodes of a level, each of which keeps its own running sums. It
+goes up to the absent bin from below and then from above, so that it never needs that bin's sums.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.blocks import Source, load_block, unload_block
-from gpuboost.backends.cpu.compiler import at, compiled, element_pointer, internal
-from gpuboost.backends.cpu.crowns import (
-    LABEL,
-    LADDER,
-    LOWEST_RANK,
-    RANK,
-    RIGHT_LABEL,
-    RUNGS,
-    RUNGS_PER_FLIGHT,
-    Crowns,
-)
+from gpuboost.backends.cpu.accumulate import round_to_integer
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, prefetch
+from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, plain_fraction, split_score
+from gpuboost.backends.cpu.jobs import first_node, may_split_on
+from gpuboost.backends.cpu.sampling import place_in_tree
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.cpu.walks import (
-    NODES,
-    ROWS,
-    Scratch,
-    close_totals,
-    descend,
-    fetch_tree,
-    open_totals,
-    take_leaves,
+from gpuboost.backends.layout import Forest, Level, Rules, Search, SparsePage, record
+
+# What the sweep needs of a row, in one load. Its statistics are scaled but not yet rounded.
+ROW = record(gradient="f4", hessian="f4", slot="i8")
+
+# One node's progress along a feature, in a cache line.
+TRACK = record(
+    gradient="i8",
+    hessian="i8",
+    total_gradient="i8",
+    total_hessian="i8",
+    missing_gradient="i8",
+    missing_hessian="i8",
+    bar="f8",  # no split is worth a closer look unless its plain score is this high
+    cell="i4",  # of its last entry
+    feature="i4",  # that the rest is about
 )
-from gpuboost.backends.packing import Outputs, PackedTrees
 
-_VECTOR_BYTES = 64
-_BYTES = ir.VectorType(cgutils.int8_t, _VECTOR_BYTES)
-STRIPE_ROWS = 4 * _VECTOR_BYTES  # their labels stay in registers
+_ENTRIES_AHEAD = 32
+_MARGIN = 1 - 2.0**-40  # for the rounding of scores that are computed in two ways
 
 
-def _splat(builder: Any, value: Any, count: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, count)(None), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, count)(None))
+class Sweep(NamedTuple):
+    page: SparsePage
+    rows: np.ndarray  # (n_rows,) ROW
+    forest: Forest
+    search: Search  # with a candidate for each worker
+    level: Level
+    rules: Rules
+    tracks: np.ndarray  # (n_workers, n_slots + 1) TRACK; the last takes the rows of all other nodes
+    met: np.ndarray  # (n_workers, n_slots + 1) the tracks that the feature has reached
 
 
-def _load_vector(builder: Any, pointer: Any, kind: Any) -> Any:
-    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
+@inlined
+def _bar_of(node: Any, best: Any) -> float:
+    bar = max(best.score + min(node.score, 0.0), node.score)
+    return min(bar * _MARGIN, bar)
 
 
-@intrinsic
-def _count_passed(_: Any, rungs: Any, first: Any, key: Any) -> Any:
-    """How many of a flight of rungs are at most `key`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        keys = _splat(builder, arguments[2], RUNGS_PER_FLIGHT)
-        flight = _load_vector(builder, element_pointer(context, builder, rungs, *arguments[:2]), keys.type)
-        is_passed = builder.bitcast(builder.icmp_signed("<=", flight, keys), ir.IntType(RUNGS_PER_FLIGHT))
-        return builder.ctpop(builder.zext(is_passed, ir.IntType(64)))
-
-    return types.int64(rungs, types.int64, rungs.dtype), generate
-
-
-def _take_fork(builder: Any, fork: Any, ranks: Any, states: list[Any]) -> None:
-    """Move on the rows whose label is that of the fork's first node. Each of `states` holds some labels."""
-    index = cgutils.intp_t
-
-    def field(split: int, name: int) -> Any:
-        return builder.load(builder.gep(fork, [index(4 * split + name)]))
-
-    def in_each_byte(split: int, name: int) -> Any:
-        return builder.bitcast(_splat(builder, field(split, name), _VECTOR_BYTES // 4), _BYTES)
-
-    label, right_labels = in_each_byte(0, LABEL), [in_each_byte(split, RIGHT_LABEL) for split in range(3)]
-    limits = [in_each_byte(split, RANK) for split in range(3)]
-    offsets = [
-        builder.mul(builder.zext(field(split, LADDER), index), index(STRIPE_ROWS)) for split in range(3)
-    ]
-    for part, state in enumerate(states):
-        pointers = (
-            builder.gep(ranks, [builder.add(offset, index(part * _VECTOR_BYTES))]) for offset in offsets
-        )
-        turns = [
-            builder.icmp_signed(">", _load_vector(builder, pointer, _BYTES), limit)
-            for pointer, limit in zip(pointers, limits, strict=True)
-        ]
-        by_left = builder.select(turns[1], right_labels[1], label)
-        by_right = builder.select(turns[2], right_labels[2], right_labels[0])
-        before, after = builder.load(state), builder.select(turns[0], by_right, by_left)
-        builder.store(builder.select(builder.icmp_signed("==", before, label), after, before), state)
-
-
-@intrinsic
-def _sweep_stripe(_: Any, forks: Any, ranks: Any, labels: Any) -> Any:
-    """Fill `labels` with where one crown's `forks` take the rows of `ranks`, (n_ladders, STRIPE_ROWS)."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        table, all_ranks, out = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        )
-        states = [
-            cgutils.alloca_once_value(builder, _BYTES(None)) for _ in range(STRIPE_ROWS // _VECTOR_BYTES)
-        ]
-        with cgutils.for_range(builder, builder.extract_value(table.shape, 0)) as loop:
-            fork = builder.gep(table.data, [builder.mul(loop.index, cgutils.intp_t(3 * 4))])
-            _take_fork(builder, fork, all_ranks.data, states)
-        for part, state in enumerate(states):
-            target = builder.gep(
-                builder.bitcast(out.data, state.type), [cgutils.intp_t(part)], source_etype=_BYTES
-            )
-            builder.store(builder.load(state), target, align=1)
-
-    return types.void(forks, ranks, labels), generate
+@inlined
+def _place_of(row: Any, level: Level) -> int:
+    return int64(min(at(row.slot - level.first_slot), at(level.n_slots)))
 
 
 @internal
-def _rank_stripe(crowns: Crowns, keys: np.ndarray, first: int, n_rows: int, ranks: np.ndarray) -> None:
-    missing = np.iinfo(keys.dtype).max
-    for ladder in range(len(crowns.rungs)):
-        rungs, column = crowns.rungs[ladder], keys[at(crowns.features[ladder])]
-        stand_in = crowns.missing_keys[ladder]
-        for i in range(n_rows):
-            key = column[at(first + i)]
-            key = stand_in if key == missing else key
-            flight = RUNGS_PER_FLIGHT * _count_passed(rungs, RUNGS, key)
-            ranks[ladder, i] = LOWEST_RANK + flight + _count_passed(rungs, flight, key)
+def _start_track(place: int, feature: int, in_tree: int, worker: int, sweep: Sweep) -> None:
+    _, _, forest, search, level, rules, tracks, _ = sweep
+    track, slot = tracks[worker, place], level.first_slot + place
+    track.gradient = track.hessian = track.missing_gradient = track.missing_hessian = 0
+    track.feature, track.bar = feature, np.inf
+    if place < level.n_slots:
+        node = forest.nodes[first_node(forest, level.depth) + slot]
+        track.total_gradient, track.total_hessian = node.sums[0], node.sums[1]
+        if may_split_on(feature, in_tree, slot, node, forest.trees[node.tree], search, rules):
+            track.bar = _bar_of(node, search.candidates[place, worker])
 
 
 @internal
-def _sweep_block(
-    task: int,
-    worker: int,
-    span: tuple[int, int, int],
-    source: Source,
-    trees: PackedTrees,
-    out: Outputs,
-    scratch: Scratch,
-    crowns: Crowns,
-    stripes: np.ndarray,
-) -> None:
-    begin = span[0] + task * span[2]
-    n_rows = min(span[2], span[1] - begin)
-    keys, walks, totals = scratch.keys[worker], scratch.walks[worker], scratch.totals[worker]
-    nodes = walks[NODES, :n_rows]
-    load_block(source, trees.features, begin, n_rows, keys)
-    open_totals(trees, out, begin, n_rows, totals)
-    for first in range(0, n_rows, STRIPE_ROWS):
-        _rank_stripe(
-            crowns, keys, first, min(STRIPE_ROWS, n_rows - first), stripes[worker, first // STRIPE_ROWS]
-        )
-    for i in range(n_rows):
-        walks[ROWS, i] = i
+def _offer(place: int, below: tuple[int, int], cell: int, worker: int, sweep: Sweep) -> None:
+    """Try the threshold after `cell` by all the rules, as the scan of a histogram would."""
+    _, _, forest, search, level, rules, tracks, _ = sweep
+    track, best = tracks[worker, place], search.candidates[place, worker]
+    node, feature = forest.nodes[first_node(forest, level.depth) + level.first_slot + place], track.feature
+    bin_, is_last = cell - search.offsets[feature], cell == search.offsets[feature + 1] - 2
+    if below[1] == 0 or (not is_last and below[1] >= track.total_hessian - track.missing_hessian):
+        return
+    has_missing, about = (track.missing_gradient | track.missing_hessian) != 0, search.features[feature]
+    criterion, limits = criterion_of(forest.trees[node.tree], rules), limits_of(node, about.direction)
+    for side in range(2 if has_missing and not is_last else 1):
+        left = below[0] + side * track.missing_gradient, below[1] + side * track.missing_hessian
+        score = split_score(left, (track.total_gradient, track.total_hessian), criterion, limits, not is_last)
+        is_earlier = feature < best.feature or (feature == best.feature and bin_ < best.bin)
+        if score > best.score or (score == best.score and is_earlier):
+            best.score, best.feature, best.bin, best.priority = score, feature, bin_, feature
+            best.missing_left = side if has_missing else about.zero_bin <= bin_
+            best.left_sums[0], best.left_sums[1] = left
+            track.bar = _bar_of(node, best)
 
-    labels = stripes[worker, 0, len(crowns.rungs)]
-    for tree in range(len(trees.roots)):
-        forks = crowns.forks[crowns.fork_starts[tree] : crowns.fork_starts[tree + 1]]
-        ends, depth = crowns.ends[tree], crowns.depths_below[tree]
-        is_plain = depth == 0 and trees.value_width == 1 and len(out.leaves) == 0
-        for first in range(0, n_rows, STRIPE_ROWS):
-            _sweep_stripe(forks, stripes[worker, first // STRIPE_ROWS], labels)
-            if is_plain:
-                part = totals[tree % len(totals), first:]
-                for i in range(min(STRIPE_ROWS, n_rows - first)):
-                    part[i] += trees.values[ends[labels[i]]]
+
+@inlined
+def _is_promising(track: Any, has_missing: bool, criterion: Criterion) -> bool:
+    """Whether parting the entries so far from the rest might beat the best split. It needs no division."""
+    total, is_promising = (track.total_gradient, track.total_hessian), False
+    for side in range(2 if has_missing else 1):
+        part = track.gradient + side * track.missing_gradient, track.hessian + side * track.missing_hessian
+        numerator, denominator, is_heavy = plain_fraction(part, total, criterion)
+        is_promising |= is_heavy & (numerator >= track.bar * denominator)
+    return is_promising
+
+
+@inlined
+def _above(track: Any) -> tuple[int, int]:
+    """The present values, less the entries so far."""
+    return (
+        track.total_gradient - track.missing_gradient - track.gradient,
+        track.total_hessian - track.missing_hessian - track.hessian,
+    )
+
+
+@inlined
+def _pass_entries(span: tuple[int, int, int], feature: tuple, n_met: int, worker: int, sweep: Sweep) -> int:
+    """Add entries to their tracks: `span` is the first, how many, and the step. Returns the new `n_met`."""
+    page, rows, forest, _, level, rules, _, _ = sweep
+    tracks, met = sweep.tracks[worker], sweep.met[worker]
+    (first, n_entries, step), (number, in_tree, has_missing, tries_splits) = span, feature
+    criterion, last_entry = criterion_of(forest.trees[level.first_tree], rules), len(page.rows) - 1
+    for i in range(n_entries):
+        entry = first + i * step
+        prefetch(rows, page.rows[min(at(entry + step * _ENTRIES_AHEAD), at(last_entry))])
+        row, cell = rows[at(page.rows[at(entry)])], page.cells[at(entry)]
+        place = _place_of(row, level)
+        track = tracks[at(place)]
+        if track.feature != number:
+            _start_track(place, number, in_tree, worker, sweep)
+            met[n_met], n_met = place, n_met + 1
+        elif tries_splits & (cell != track.cell) & _is_promising(track, has_missing, criterion):
+            if step > 0:
+                _offer(place, (track.gradient, track.hessian), int64(track.cell), worker, sweep)
             else:
-                for i in range(min(STRIPE_ROWS, n_rows - first)):
-                    nodes[at(first + i)] = ends[labels[i]]
-        if not is_plain:
-            fetch_tree(trees, tree, trees.routes, 1, n_rows)
-            descend(trees, keys, walks, n_rows, depth)
-            fetch_tree(trees, tree, trees.values, trees.value_width, n_rows)
-            take_leaves(trees, tree, nodes, out, begin, totals)
-    close_totals(out, trees.value_width, begin, n_rows, totals)
-    unload_block(source, begin, n_rows, keys)
+                _offer(place, _above(track), int64(cell), worker, sweep)
+        track.gradient += round_to_integer(row.gradient)
+        track.hessian += round_to_integer(row.hessian)
+        track.cell = cell
+    return n_met
+
+
+@internal
+def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) -> None:
+    page, _, forest, _, level, rules, tracks, met = sweep
+    tree = forest.trees[level.first_tree]
+    criterion = criterion_of(tree, rules)
+    for feature in range(int64(shares[task]), int64(shares[task + 1])):
+        in_tree = place_in_tree(feature, page.n_features, tree.key, rules)
+        if in_tree < 0:
+            continue
+        starts, last_cell = page.column_starts[3 * feature :], int64(page.offsets[feature + 1]) - 2
+        absent_cell = int64(page.offsets[feature] + page.absent_bins[feature])
+        lacks_missing = absent_cell > last_cell  # the missing values are then those that have no entry
+        missing_entries = (starts[0], starts[1]) if lacks_missing else (starts[2], starts[3])
+        has_missing, n_met = missing_entries[1] > missing_entries[0], 0
+        for turn in range(3):
+            if turn == 0:
+                span = missing_entries[0], missing_entries[1] - missing_entries[0], 1
+            else:
+                span = (
+                    (starts[0], starts[1] - starts[0], 1)
+                    if turn == 1
+                    else (starts[2] - 1, starts[2] - starts[1], -1)
+                )
+            if span[1] == 0:
+                continue
+            n_met = _pass_entries(span, (feature, in_tree, has_missing, turn > 0), n_met, worker, sweep)
+            for place in met[worker, :n_met]:
+                track = tracks[worker, place]
+                if turn == 0:
+                    missing = _above(track) if lacks_missing else (track.gradient, track.hessian)
+                    track.missing_gradient, track.missing_hessian = missing
+                # After the missing entries, this tries them against all present values.
+                if _is_promising(track, has_missing, criterion):
+                    if turn == 1:
+                        _offer(place, (track.gradient, track.hessian), int64(track.cell), worker, sweep)
+                    elif turn == 2:
+                        _offer(place, _above(track), absent_cell, worker, sweep)
+                    else:
+                        track.gradient = track.hessian = 0
+                        _offer(place, _above(track), last_cell, worker, sweep)
+                track.gradient = track.hessian = 0
 
 
 @compiled
-def sweep_blocks(
-    board: np.ndarray,
-    span: tuple[int, int, int],
-    source: Source,
-    trees: PackedTrees,
-    out: Outputs,
-    scratch: Scratch,
-    crowns: Crowns,
-    stripes: np.ndarray,
-) -> None:
-    """`stripes` is uint8 room for ranks and labels: (n_workers, in a block, n_ladders + 1, STRIPE_ROWS)."""
-    n_tasks = -(-(span[1] - span[0]) // span[2])
-    parallel_for(board, n_tasks, _sweep_block, (span, source, trees, out, scratch, crowns, stripes))
+def find_splits(board: np.ndarray, sweep: Sweep, shares: np.ndarray) -> None:
+    """Fill `search.candidates`. Each task takes the features from one of `shares` to the next."""
+    for worker in range(len(sweep.tracks)):
+        for place in range(sweep.level.n_slots + 1):
+            sweep.tracks[worker, place].feature = -1
+        for place in range(sweep.level.n_slots):
+            sweep.search.candidates[place, worker].score = 0.0
+    parallel_for(board, len(shares) - 1, _sweep_features, (sweep, shares))

@@ -12,9 +12,9 @@ from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import WARP, Gpu
 from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.cuda.stages import CudaStages
+from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
-from gpuboost.backends.layout import Array, Loss, Page, Rules, Targets
+from gpuboost.backends.layout import AnyPage, Array, Columns, Loss, Page, Rules, SparsePage, Targets
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
 from gpuboost.backends.memory import DeviceMemoryError, format_bytes
@@ -175,8 +175,10 @@ class CudaBackend(Backend):
     def finder(self, table: Array, rules: TwigRules, list_length: int) -> Finder:
         return CudaFinder(self._gpu, table, rules, list_length)
 
-    def stages(self, rules: Rules, page: Page, stats_shape: tuple[int, int], max_bins: int) -> Stages:
-        return CudaStages(self._gpu, rules, page, stats_shape[1], max_bins)
+    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
+        if isinstance(page, SparsePage):
+            return CudaSweepStages(self._gpu, rules, page)
+        return CudaHistogramStages(self._gpu, rules, page, columns, n_stats)
 
 
 def check_device(ordinal: int | None) -> None:

@@ -1,7 +1,9 @@
-"""The steps of a round on a GPU: one or two launches each, and no waiting."""
+"""The steps of a round on a GPU."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.histogram import HistogramBuilder
@@ -10,31 +12,35 @@ from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import (
     N_EXPONENTS,
+    N_STATS,
+    AnyPage,
     Array,
+    Columns,
     Forest,
     Level,
     Page,
     Rows,
     Rules,
     Search,
+    SparsePage,
 )
 
 _ROWS_PER_THREAD = 8  # where a kernel's threads each take several; only the grid's size depends on it
+_FEATURES_PER_GROUP = 8  # as in kernels/split.cu
+_SWEEP_PHASES = 3
 
 
 class CudaStages(Stages):
-    features_per_group = 8  # FEATURES_PER_GROUP in kernels/split.cu
+    """The steps that do not depend on how the rows are stored."""
 
-    def __init__(self, gpu: Gpu, rules: Rules, page: Page, n_stats: int, max_bins: int) -> None:
-        self._gpu, self.rules = gpu, rules
-        self._variant = Variant(bin_bytes=page.tiles.dtype.itemsize, n_stats=n_stats)
-        self._histograms = HistogramBuilder(gpu, page, n_stats, max_bins)
+    def __init__(self, gpu: Gpu, rules: Rules, variant: Variant) -> None:
+        self._gpu, self.rules, self._variant = gpu, rules, variant
         self._one_block = gpu.shape_for(1)
 
     def _launch(self, kernel: str, shape: Shape, *arguments: Any) -> None:
         self._gpu.launch(kernel, self._variant, shape, *arguments)
 
-    def count_magnitudes(self, page: Page, rows: Rows, forest: Forest) -> None:
+    def count_magnitudes(self, page: AnyPage, rows: Rows, forest: Forest) -> None:
         shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, forest.n_outputs)
         self._launch("scales.count_magnitudes", shape, rows, forest, page.n_rows)
 
@@ -45,6 +51,28 @@ class CudaStages(Stages):
     def open_roots(self, forest: Forest, level: Level) -> None:
         self._launch("nodes.open_roots", self._one_block, forest, level, self.rules)
 
+    def trim_trees(self, forest: Forest, roots: Level, by_gain: bool) -> None:
+        shape = self._one_block._replace(grid=(roots.n_slots,))
+        self._launch("trimming.trim_trees", shape, forest, roots, self.rules, by_gain)
+
+    def update_scores(self, page: AnyPage, raw_scores: Array, forest: Forest) -> None:
+        shape = self._gpu.shape_for(page.n_rows, forest.n_outputs)
+        if isinstance(page, SparsePage):
+            self._launch("sweep.update_scores", shape, page, raw_scores, forest)
+        else:
+            variant = Variant(bin_bytes=page.columns.dtype.itemsize)
+            self._gpu.launch("scores.update_scores", variant, shape, page, raw_scores, forest)
+
+
+class CudaHistogramStages(CudaStages):
+    """A few launches a step, and no waiting."""
+
+    def __init__(self, gpu: Gpu, rules: Rules, page: Page, columns: Columns, n_stats: int) -> None:
+        super().__init__(gpu, rules, Variant(bin_bytes=page.tiles.dtype.itemsize, n_stats=n_stats))
+        self._histograms = HistogramBuilder(gpu, page, n_stats, columns.max_bins)
+        self._categorical, self._is_unseen = map(runtime.as_cupy, (columns.categorical, columns.is_unseen))
+        self.n_groups = -(-len(columns.features) // _FEATURES_PER_GROUP) + len(self._categorical)
+
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, level.n_slots)
         self._launch("sampling.sample_rows", shape, page, rows, forest, level, self.rules)
@@ -53,21 +81,79 @@ class CudaStages(Stages):
         self._histograms.build(page, rows, forest, search, level, self.rules)
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        arguments = (forest, search, level, self.rules)
+        arguments, n_categorical = (forest, search, level, self.rules), len(self._categorical)
         if level.depth == 0:
             self._launch("nodes.total_roots", self._one_block._replace(grid=(level.n_slots,)), *arguments)
-        shape = Shape((search.n_groups, level.n_jobs), self.features_per_group * WARP)
+        shape = Shape((search.n_groups - n_categorical, level.n_jobs), _FEATURES_PER_GROUP * WARP)
         self._launch("split.find_splits", shape, *arguments)
+        if n_categorical:
+            shape = self._gpu.shape_for(level.n_slots * n_categorical * WARP)
+            self._launch(
+                "categories.find_category_splits", shape, self._categorical, n_categorical, *arguments
+            )
         self._launch("nodes.apply_splits", self._one_block, *arguments)
+        if n_categorical:
+            self._launch(
+                "categories.note_sets",
+                self._gpu.shape_for(level.n_slots * WARP),
+                self._is_unseen,
+                forest,
+                search,
+                level,
+            )
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
         self._launch("partition.partition", shape, page, rows, forest, level, self.rules.is_cart)
 
-    def update_scores(self, page: Page, scores: Array, forest: Forest) -> None:
-        self._launch(
-            "scores.update_scores", self._gpu.shape_for(page.n_rows, forest.n_outputs), page, scores, forest
-        )
-
     def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
         return runtime.record_graph(run_round)
+
+
+class Sweep(NamedTuple):
+    """The struct of that name in kernels/sweep.cu."""
+
+    slots: Array
+    keys: Array
+    sums: Array
+    scores: Array
+    winners: Array
+    n_entries: int
+
+
+class CudaSweepStages(CudaStages):
+    subtraction_pays = False
+    n_groups = 1
+
+    def __init__(self, gpu: Gpu, rules: Rules, page: SparsePage) -> None:
+        super().__init__(gpu, rules, Variant())
+        xp, n_entries = runtime.array_module(), len(page.rows)
+        self._by_row, self._by_entry = gpu.shape_for(page.n_rows), gpu.shape_for(n_entries)
+        self._sweep = Sweep(
+            slots=xp.empty(page.n_rows, np.int32),
+            keys=xp.empty(n_entries, np.int64),
+            sums=xp.zeros((N_STATS, n_entries + 1), np.uint64),
+            scores=xp.empty(n_entries, np.int64),
+            winners=xp.empty(0, np.int64),
+            n_entries=n_entries,
+        )
+
+    def sample_rows(self, page: SparsePage, rows: Rows, forest: Forest, level: Level) -> None:
+        self._launch("sweep.sample_rows", self._by_row, page, rows, self._sweep, forest, level, self.rules)
+        self._launch("sweep.value_root", self._one_block, forest, level, self.rules)
+
+    def split_nodes(self, page: SparsePage, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
+        xp, arguments = runtime.array_module(), (forest, search, level, self.rules)
+        sweep = self._sweep._replace(winners=xp.zeros((level.n_slots, 2), np.int64))
+        self._launch("sweep.key_entries", self._by_entry, page, sweep, level)
+        sweep.keys.sort()
+        self._launch("sweep.gather_stats", self._by_entry, page, rows, sweep, forest, level)
+        for stat in range(N_STATS):
+            sweep.sums[stat] = xp.cumsum(sweep.sums[stat], out=xp.empty(sweep.n_entries + 1, np.uint64))
+        search.candidates[...] = 0
+        for phase in range(_SWEEP_PHASES):
+            self._launch("sweep.find_splits", self._by_entry, page, sweep, *arguments, phase)
+        self._launch("nodes.apply_splits", self._one_block, *arguments)
+
+    def partition(self, page: SparsePage, rows: Rows, forest: Forest, level: Level) -> None:
+        self._launch("sweep.partition", self._by_row, page, self._sweep, forest, level)

@@ -18,7 +18,7 @@ from gpuboost.backends.levels import LevelLoop, count_levels
 from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, TWIG, Grove, Impurity, Sample, TwigRules, Wave
-from gpuboost.data.binning import Bins, fit_bins
+from gpuboost.data.binning import Bins, Wishes, fit_bins
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart.assembly import Harvest, Trunk, assemble, harvest, leaf_twigs, root_twigs
 from gpuboost.training.cart.settings import Labels, TreeSettings
@@ -66,7 +66,7 @@ class CartGrower:
         self._loop: LevelLoop | None = None
         columns, offsets = backend.zeros((0, 0), np.uint8), backend.zeros((0,), np.int32)
         if settings.max_bins is not None and is_binned:
-            self._bins, page = fit_bins(backend, self.table, settings.max_bins, _outliers(targets))
+            self._bins, page = fit_bins(backend, self.table, Wishes(settings.max_bins), _outliers(targets))
             columns, offsets = page.columns, backend.upload(self._bins.offsets)
             if _suits_histograms(settings, self._rules, counts_rows):
                 n_cells, rules = int(self._bins.offsets[-1]), _trunk_rules(settings, n_features)
@@ -74,10 +74,9 @@ class CartGrower:
                     self.trees_at_once, workspace.affordable_jobs(budget, n_cells, N_STATS)
                 )
                 shape = (self.trees_at_once, n_rows, N_STATS)
-                sizes = workspace.choose_sizes(backend, shape, n_cells, count_levels(rules), all_at_once=True)
-                self._loop = LevelLoop(
-                    backend, [page], self._bins.offsets, self._bins.zero_bins, rules, sizes
-                )
+                layout = self._bins.columns()
+                sizes = workspace.choose_sizes(backend, shape, layout, count_levels(rules), all_at_once=True)
+                self._loop = LevelLoop(backend, [page], layout, rules, sizes)
 
         length = self.trees_at_once * n_rows
         # Room for the shares of many classes in every possible node could take far more than the trees do.
@@ -180,7 +179,7 @@ class CartGrower:
         self._finder.list_rows(sample, centre, loop.rows[0].stats, self._grove, loop.rows[0].n_sampled)
         loop.choose_scales()
         loop.grow(loop.open_roots(0, len(keys)))
-        return Trunk(*loop.take_nodes(), bins)
+        return Trunk(*loop.take_nodes()[:2], bins)
 
     def _grow_twigs(self, sample: Sample, first_twigs: np.ndarray) -> None:
         backend = self._backend

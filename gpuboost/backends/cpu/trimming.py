@@ -1,0 +1,75 @@
+"""Taking splits back. The twin of kernels/trimming.cu.
+
+A tree with a limit on its leaves grows level by level like any other. After each level it keeps the splits
+that growing leaf by leaf would choose among those found so far. One that is passed over could never come
+back, so the tree ends the same, after far fewer and larger steps.
+"""
+
+import numpy as np
+
+from gpuboost.backends.cpu.compiler import compiled, inlined, int64, internal
+from gpuboost.backends.layout import Forest, Level, Rules
+
+
+@inlined
+def _comes_first(a: int, b: int, nodes: np.ndarray, rules: Rules) -> bool:
+    if rules.is_best_first and nodes[a].gain != nodes[b].gain:
+        return nodes[a].gain > nodes[b].gain
+    return a < b
+
+
+@internal
+def _push(offer: int, heap: np.ndarray, size: int, nodes: np.ndarray, rules: Rules) -> None:
+    hole = size
+    while hole and _comes_first(offer, heap[(hole - 1) // 2], nodes, rules):
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = offer
+
+
+@internal
+def _pop(heap: np.ndarray, size: int, nodes: np.ndarray, rules: Rules) -> int:
+    """Sink the first item's hole to the bottom, and fill it with the last item."""
+    first, hole = heap[0], 0
+    while 2 * hole + 2 < size:
+        child = 2 * hole + 1 + _comes_first(heap[2 * hole + 2], heap[2 * hole + 1], nodes, rules)
+        heap[hole] = heap[child]
+        hole = child
+    if hole < size - 1:
+        _push(heap[size - 1], heap, hole, nodes, rules)
+    return first
+
+
+@inlined
+def _keep_first_splits(root: int, forest: Forest, rules: Rules, heap: np.ndarray) -> None:
+    """Take the first split on offer until the tree has its leaves."""
+    nodes, routes, size, first_offer, n_offers = forest.nodes, forest.routes, 0, root, 1
+    for _ in range(rules.max_leaves - 1):
+        for offer in range(first_offer, first_offer + n_offers):
+            if routes[offer].span:
+                _push(offer, heap, size, nodes, rules)
+                size += 1
+        if size == 0:
+            break
+        taken = _pop(heap, size, nodes, rules)
+        nodes[taken].stays, size, first_offer, n_offers = 1, size - 1, int64(routes[taken].left), 2
+
+
+@compiled
+def trim_trees(forest: Forest, roots: Level, rules: Rules, by_gain: bool, heap: np.ndarray) -> None:
+    """Keep the splits that lead to `rules.prune_gain` if `by_gain`, else those within `rules.max_leaves`."""
+    nodes, routes = forest.nodes, forest.routes
+    begin, end = forest.trees[roots.first_tree].root, forest.cursor[0].n_nodes
+    for index in range(begin, end):
+        nodes[index].stays = by_gain and nodes[index].gain >= rules.prune_gain
+    for index in range(end - 1, begin - 1, -1):
+        if nodes[index].stays and nodes[index].depth:
+            nodes[nodes[index].parent].stays = 1
+    for slot in range(0 if by_gain else roots.n_slots):
+        _keep_first_splits(begin + slot, forest, rules, heap)
+
+    for index in range(begin, end):
+        node, route = nodes[index], routes[index]
+        if not node.stays:
+            node.gain, node.is_cut = 0.0, node.depth > 0 and not nodes[node.parent].stays
+            route.feature, route.left, route.first_right, route.span = 0, index, 0, 0

@@ -1,0 +1,187 @@
+"""Binning a table as a list of entries, on the host, in time and memory that follow their number."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array
+
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.keys import missing_key, to_keys
+from gpuboost.backends.layout import Array, Page, SparsePage
+from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, Bins, Wishes, page_of_columns, sample_rows
+from gpuboost.data.cuts import cut_runs
+
+_ENTRIES_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
+_MAX_ENTRIES = 2**31 - 1
+
+
+class Entries(NamedTuple):
+    """A binned table on the host, by column and in the order of the bins."""
+
+    rows: np.ndarray
+    cells: np.ndarray
+    absent_bins: np.ndarray  # (n_features,) the bin of each value that has no entry
+    n_rows: int
+
+
+class _Block(NamedTuple):
+    """Some columns, binned. Their cells are counted from 0."""
+
+    rows: np.ndarray
+    cells: np.ndarray
+    n_cells: np.ndarray  # of each column
+    ranges: np.ndarray  # (2, n_cells) keys
+
+
+def fit_entries(backend: Backend, table: Array, wishes: Wishes | None) -> tuple[Bins, Entries]:
+    """The bins that the same values would get in a dense table; without `wishes`, one for each value."""
+    sparse = _as_sparse(table)
+    by_column, n_rows = csc_array(sparse.matrix), len(sparse)
+    masses = np.ones((2, n_rows), np.int64)  # of each row: among all rows, and in the sample
+    if wishes and wishes.masses is not None:
+        masses *= to_host(wishes.masses)
+    if wishes and (sampled := sample_rows(n_rows, wishes.n_bins, MIN_SAMPLE_ROWS)) is not None:
+        masses[1] *= np.bincount(sampled, minlength=n_rows)
+    n_bins, totals = wishes.n_bins if wishes else MAX_CELLS, masses.sum(axis=1)
+
+    work = by_column.indptr + np.arange(len(by_column.indptr))
+    firsts = np.unique(np.searchsorted(work, np.append(np.arange(0, work[-1], _ENTRIES_AT_ONCE), work[-1])))
+    blocks = backend.map(
+        lambda span: _bin_block(by_column[:, slice(*span)], sparse.absent, masses, totals, n_bins),
+        list(pairwise(firsts)),
+    )
+    offsets = np.concatenate([[0], *(block.n_cells for block in blocks)]).cumsum()
+    if offsets[-1] > MAX_CELLS:
+        raise ValueError(f"X needs {offsets[-1]:,} bins in all; the limit is {MAX_CELLS:,}.")
+    bins = Bins.of_keys(offsets.astype(np.int32), np.concatenate([block.ranges for block in blocks], axis=1))
+    rows = np.concatenate([block.rows for block in blocks])
+    cells = np.concatenate(
+        [block.cells + bins.offsets[first] for block, first in zip(blocks, firsts, strict=False)]
+    )
+    return bins, _without_absent(Entries(rows, cells, _absent_bins(bins, sparse), n_rows), bins)
+
+
+def _bin_block(
+    columns: csc_array, absent: float, masses: np.ndarray, totals: np.ndarray, n_bins: int
+) -> _Block:
+    # Each column gets one more entry, of row -1, that stands for all its absent ones.
+    n_features, counts = columns.shape[1], np.diff(columns.indptr) + 1
+    keys = to_keys(np.insert(columns.data, columns.indptr[1:], absent))
+    rows = np.insert(columns.indices.astype(np.int32, copy=False), columns.indptr[1:], -1)
+    feature = np.arange(n_features, dtype=np.min_scalar_type(n_features)).repeat(counts)
+    order = keys.argsort()
+    order = order[feature[order].argsort(kind="stable")]
+    keys, rows, is_stand_in, column_starts = (
+        keys[order],
+        rows[order],
+        rows[order] < 0,
+        np.cumsum(counts) - counts,
+    )
+
+    starts_run = np.append(True, keys[1:] != keys[:-1])
+    starts_run[column_starts] = True
+    run_starts = np.flatnonzero(starts_run)
+    run_keys, run_feature, run_masses = keys[run_starts], feature[run_starts].astype(np.intp), []
+    for of_rows, total in zip(masses, totals, strict=True):
+        of_entries = of_rows[rows] * ~is_stand_in
+        of_entries[is_stand_in] = total - np.add.reduceat(of_entries, column_starts)
+        run_masses.append(np.add.reduceat(of_entries, run_starts) * (run_keys != missing_key(keys.dtype)))
+
+    # As in a dense table, a column whose few values the sample gave bins of their own is cut from all rows.
+    is_value, is_cut = run_masses[0] > 0, np.zeros(len(run_keys), bool)
+    n_sampled = np.bincount(run_feature, run_masses[1] > 0, n_features)
+    chosen = np.where((n_sampled <= n_bins)[run_feature], *run_masses)
+    seen = np.flatnonzero(chosen)
+    is_cut[seen], n_cuts, _ = cut_runs(np, run_feature[seen], chosen[seen], n_features, n_bins)
+
+    # Before a run's cell come the cuts below it, and the last value bin and the missing one of each column.
+    n_cells, run_cells = n_cuts + 2, np.cumsum(is_cut) - is_cut + 2 * run_feature
+    run_cells[run_keys == missing_key(keys.dtype)] += 1
+    ranges = np.full((2, n_cells.sum()), missing_key(keys.dtype), keys.dtype)
+    value_cells, value_keys = run_cells[is_value], run_keys[is_value]
+    for end, neighbours in enumerate([np.diff(value_cells, prepend=-1), np.diff(value_cells, append=-1)]):
+        ranges[end, value_cells[neighbours != 0]] = value_keys[neighbours != 0]
+    cells = run_cells.astype(np.int32).repeat(np.diff(run_starts, append=len(keys)))
+    return _Block(rows[~is_stand_in], cells[~is_stand_in], n_cells, ranges)
+
+
+def _as_sparse(table: Array) -> SparseTable:
+    sparse = table if isinstance(table, SparseTable) else SparseTable(csr_array(to_host(table)))
+    if sparse.size > _MAX_ENTRIES:
+        raise ValueError(f"X has {sparse.size:,} values that are not zero; the limit is {_MAX_ENTRIES:,}.")
+    return sparse
+
+
+def _absent_bins(bins: Bins, table: SparseTable) -> np.ndarray:
+    return bins.zero_bins if table.absent == 0 else np.diff(bins.offsets) - 1
+
+
+def _without_absent(entries: Entries, bins: Bins) -> Entries:
+    is_absent = np.zeros(bins.offsets[-1], bool)
+    is_absent[bins.offsets[:-1] + entries.absent_bins] = True
+    is_needed = ~is_absent[entries.cells]
+    return entries._replace(rows=entries.rows[is_needed], cells=entries.cells[is_needed])
+
+
+def apply_entries(backend: Backend, table: Array, bins: Bins) -> SparsePage:
+    """Bin other rows, so that each follows the same splits by its bins as by its values."""
+    sparse = _as_sparse(table)
+    matrix = sparse.matrix
+
+    def cells_from(first: int) -> np.ndarray:
+        values, features = (part[first : first + _ENTRIES_AT_ONCE] for part in (matrix.data, matrix.indices))
+        cells = bins.offsets[features]
+        lengths, values = bins.offsets[features + 1] - cells, values.astype(np.float64)
+        while (halves := lengths // 2).any():
+            cells += halves * ~(values <= bins.thresholds[cells + halves - 1])  # NaN passes all to the last
+            lengths -= halves
+        return cells
+
+    cells = np.concatenate(backend.map(cells_from, range(0, matrix.nnz + 1, _ENTRIES_AT_ONCE)))
+    by_row = (matrix.indptr.astype(np.int64), cells)
+    return _page(backend, bins, _absent_bins(bins, sparse), by_row, (cells[:0], cells[:0]))
+
+
+def sparse_page(backend: Backend, entries: Entries, bins: Bins) -> SparsePage:
+    # A matrix with a column for each feature, so that transposing it sorts the cells by row.
+    starts = np.searchsorted(entries.cells, bins.offsets)
+    by_row = csr_array(csc_array((entries.cells, entries.rows, starts), (entries.n_rows, len(starts) - 1)))
+    return _page(
+        backend, bins, entries.absent_bins, (by_row.indptr.astype(np.int64), by_row.data), entries[:2]
+    )
+
+
+def _page(
+    backend: Backend, bins: Bins, absent_bins: np.ndarray, by_row: tuple, by_column: tuple
+) -> SparsePage:
+    firsts, missing = bins.offsets[:-1], bins.offsets[1:] - 1
+    parts = np.append(np.stack([firsts, firsts + absent_bins, missing], axis=1), bins.offsets[-1])
+    arrays = (absent_bins, bins.offsets, np.searchsorted(by_column[1], parts), *by_column, *by_row)
+    return SparsePage._make([*map(backend.upload, arrays), len(by_row[0]) - 1, len(absent_bins)])
+
+
+def dense_page(backend: Backend, entries: Entries, bins: Bins) -> Page:
+    starts = np.searchsorted(entries.cells, bins.offsets)
+
+    def columns_of(features: slice) -> Array:
+        columns = np.empty((features.stop - features.start, entries.n_rows), np.uint16)
+        for column, feature in zip(columns, range(features.start, features.stop), strict=True):
+            own = slice(starts[feature], starts[feature + 1])
+            column[:] = entries.absent_bins[feature]
+            column[entries.rows[own]] = entries.cells[own] - bins.offsets[feature]
+        return backend.upload(columns)
+
+    return page_of_columns(backend, entries.n_rows, bins.offsets, columns_of)
+
+
+def select_entries(backend: Backend, page: SparsePage, rows: np.ndarray, bins: Bins) -> SparsePage:
+    """A page of some of the rows of one that trees were to grow on."""
+    starts, cells, absent_bins = map(backend.download, (page.row_starts, page.row_cells, page.absent_bins))
+    by_row = csr_array((np.ones(len(cells), bool), cells, starts), (page.n_rows, bins.offsets[-1]))[rows]
+    by_cell = csc_array(by_row)
+    sorted_cells = np.arange(bins.offsets[-1], dtype=np.int32).repeat(np.diff(by_cell.indptr))
+    row_arrays = (by_row.indptr.astype(np.int64), by_row.indices.astype(np.int32))
+    return _page(backend, bins, absent_bins, row_arrays, (by_cell.indices.astype(np.int32), sorted_cells))
