@@ -3,7 +3,9 @@
 import multiprocessing
 import sys
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -30,13 +32,14 @@ def _measure(library: str, family: str, shape: tuple[int, int], is_frame: bool) 
         X = pd.DataFrame(X.astype(np.float64)).astype({0: np.float32, 1: np.int64})
     model = getattr(__import__(library), f"{family}Classifier")(**PARAMETERS[family], n_jobs=1, device="cpu")
     model.fit(X[:60_000], y[:60_000])
-    peak, start = watch_host_peak(), time.process_time()
-    model.fit(X, y)
-    return time.process_time() - start, (peak() or np.nan) / 2**20
+    peak, fit = watch_host_peak(), partial(model.fit, X, y)
+    first = timeit.timeit(fit, number=1, timer=time.process_time)
+    added_mib = (peak() or np.nan) / 2**20
+    return min(first, *timeit.repeat(fit, number=1, repeat=2, timer=time.process_time)), added_mib
 
 
 def measure(library: str, family: str, shape: tuple[int, int], is_frame: bool = False) -> np.ndarray:
-    """Seconds and MiB of a fit on one thread, in a process of its own that has fitted once before."""
+    """The least seconds of three fits, and the MiB that the first adds, in a new but warm process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return np.array(pool.submit(_measure, library, family, shape, is_frame).result())
 
