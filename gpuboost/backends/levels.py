@@ -71,7 +71,7 @@ class LevelLoop:
         """Grow the trees of `roots`, whose rows have been listed."""
         level, rules = roots, self.stages.rules
         for depth in range(self._n_levels):
-            n_slots = roots.n_slots << depth if self.sizes.is_fixed else self._make_room(depth)
+            n_slots = roots.n_slots << depth if self.sizes.is_fixed else self._make_room(depth, level)
             if n_slots == 0:
                 break
             is_last = depth + 1 == self._n_levels
@@ -119,7 +119,7 @@ class LevelLoop:
             for first in range(0, level.n_slots, n_jobs)
         ]
 
-    def _make_room(self, depth: int) -> int:
+    def _make_room(self, depth: int, above: Level) -> int:
         """Count the nodes at `depth`, and make room for their children and for the remaining roots."""
         backend = self._backend
         _, n_nodes, level_start, level_end = backend.download(self.forest.cursor, CURSOR).item()
@@ -127,7 +127,7 @@ class LevelLoop:
         needed = n_nodes + 2 * n_slots + self.sizes.n_outputs
         self.forest = workspace.with_node_capacity(backend, self.forest, needed, N_STATS)
         self.rows = [workspace.with_level_capacity(backend, rows, n_slots) for rows in self.rows]
-        self._search = workspace.with_job_capacity(backend, self._search, n_slots, self.sizes)
+        self._search = workspace.with_job_capacity(backend, self._search, n_slots, self.sizes, above)
         if self._restriction and n_slots:
             self._restrict(self._restriction, depth, level_start, level_end)
         return n_slots

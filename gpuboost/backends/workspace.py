@@ -13,6 +13,7 @@ from gpuboost.backends.layout import (
     Array,
     Columns,
     Forest,
+    Level,
     Page,
     Rows,
     Search,
@@ -133,16 +134,22 @@ def new_search(backend: Backend, sizes: Sizes, columns: Columns, n_groups: int) 
         n_groups=n_groups,
         n_category_cells=int(columns.category_cells.sum()),
     )
-    return with_job_capacity(backend, without_jobs, sizes.first_jobs, sizes)
+    return with_job_capacity(backend, without_jobs, sizes.first_jobs, sizes, None)
 
 
-def with_job_capacity(backend: Backend, search: Search, n_jobs: int, sizes: Sizes) -> Search:
-    """`search`, with larger arrays if it has no room for `n_jobs` and the budget allows more."""
+def with_job_capacity(
+    backend: Backend, search: Search, n_jobs: int, sizes: Sizes, above: Level | None
+) -> Search:
+    """`search`, with larger arrays if it has no room for `n_jobs` and the budget allows more.
+
+    Only what the level `above` has kept is copied: memory that is never written to costs the host nothing.
+    """
     if min(n_jobs, sizes.max_jobs) <= search.n_jobs:
         return search
     n_jobs = min(max(n_jobs, 2 * search.n_jobs), sizes.max_jobs)
     kept = backend.zeros((2, n_jobs, search.n_cells * sizes.n_stats), np.int64)
-    kept[:, : search.n_jobs] = search.kept
+    if above and above.keeps:
+        kept[above.depth % 2, : above.n_slots] = search.kept[above.depth % 2, : above.n_slots]
     return search._replace(
         built=backend.zeros((n_jobs, search.n_cells, sizes.n_stats), np.int64),
         kept=kept,

@@ -35,11 +35,11 @@ def _separate(
 @inlined
 def _note_bins(rows: np.ndarray, column: np.ndarray, first_right: int, node: Any) -> None:
     """CART cuts midway to the next bin that the node occupies, and asks whether it saw missing values."""
-    next_bin, top_bin = 2**31 - 1, 0
+    gap, top_bin = at(2**31 - 1 - first_right), 0  # unsigned, so that a bin on the left is far away
     for row in rows:
         bin_ = int64(column[row])
-        next_bin, top_bin = min(next_bin, bin_ if bin_ >= first_right else 2**31 - 1), max(top_bin, bin_)
-    atomic_update(node, "next_bin", "min", next_bin)
+        gap, top_bin = min(gap, at(bin_ - first_right)), max(top_bin, bin_)
+    atomic_update(node, "next_bin", "min", first_right + int64(gap))
     atomic_update(node, "top_bin", "max", top_bin)
 
 

@@ -181,7 +181,7 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
     node.middle, grove.is_split[middle] = middle, True
     prefetch(grove.nodes, 2 * middle)
     prefetch(grove.nodes, 2 * middle + 1)
-    prefetch(grove.values, 2 * middle * rules.n_values)
+    prefetch(grove.values, 0 if len(grove.slots) else 2 * middle * rules.n_values)
     direction = source.sample.directions[best.feature]
     between = best.threshold.left_mean / 2.0 + best.threshold.right_mean / 2.0
     bench.stack[top + 1] = twig
