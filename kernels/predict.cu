@@ -72,7 +72,9 @@ extern "C" __global__ void predict_chunk(Source source, PackedTrees trees, Outpu
         // The usual cases get steps without a branch, so that the loads of a thread's walks overlap.
         const auto predict = [&](auto step) { predict_row(trees, out, source.chunk.first_row + row, step); };
         if (is_staged && !trees.category_bits) {
-            predict([&](const KeyRoute& route) { return route.left + passes_threshold(route, from_shared(route.feature)); });
+            predict([&](const KeyRoute& route) {
+                return route.left + passes_threshold(route, from_shared(route.feature));
+            });
         } else if (!source.row_starts && !trees.category_bits) {
             predict([&](const KeyRoute& route) {
                 return route.left + passes_threshold(route, read_key(source.chunk, row, trees.features[route.feature]));
@@ -80,7 +82,8 @@ extern "C" __global__ void predict_chunk(Source source, PackedTrees trees, Outpu
         } else {
             predict([&](const KeyRoute& route) {
                 const int used = used_feature(route);
-                return route.left + takes_right(route, is_staged ? from_shared(used) : from_table(used), trees.category_bits);
+                const Key key = is_staged ? from_shared(used) : from_table(used);
+                return route.left + takes_right(route, key, trees.category_bits);
             });
         }
     }

@@ -43,8 +43,13 @@ __device__ inline void weigh_edge(const Edge& edge, double t, Stop& stop) {
     const double both = edge.earlier_share * edge.share, rest = 1.0 - t;
     const double before = edge.earlier_share * rest + t, after = both * rest + t;
     double above = is_gain ? 0.0 : edge.share, below = 1.0;
-    if (state == FOLLOWS) above = is_gain ? edge.earlier_share - both : after, below = is_gain ? after * before : before;
-    if (state == STRAYS) above = is_gain ? -1.0 : both * rest, below = is_gain ? rest * before : before;
+    if (state == FOLLOWS) {
+        above = is_gain ? edge.earlier_share - both : after;
+        below = is_gain ? after * before : before;
+    } else if (state == STRAYS) {
+        above = is_gain ? -1.0 : both * rest;
+        below = is_gain ? rest * before : before;
+    }
     if (lane() < 2 * N_WEIGHTS) (is_gain ? stop.gains : stop.factors)[place] = above / below;
 }
 
@@ -63,7 +68,8 @@ struct Ledger {
     }
 };
 
-__device__ inline void credit_edge(const Ledger& ledger, const double* current, const Stop* stops, int depth, bool has_pairs) {
+__device__ inline void credit_edge(const Ledger& ledger, const double* current, const Stop* stops, int depth,
+                                   bool has_pairs) {
     const Stop& stop = stops[depth];
     const i64 own = stop.feature;
     ledger.credit(has_pairs ? own * (own + 3) / 2 : own, current, stop);
@@ -112,8 +118,10 @@ __device__ inline void tour_tree(const PackedTrees& trees, const Integral& integ
         }
 
         const Edge edge = integral.edges[route.left + turns_right];
-        const bool follows = takes_right(route, keys[used_feature(route) * ledger.n_rows], trees.category_bits) == turns_right;
-        const int state = stops[edge.earlier_depth].states[lane()] != FOLLOWS ? HAS_STRAYED : follows ? FOLLOWS : STRAYS;
+        const Key key = keys[used_feature(route) * ledger.n_rows];
+        const bool follows = takes_right(route, key, trees.category_bits) == turns_right;
+        const bool has_strayed = stops[edge.earlier_depth].states[lane()] != FOLLOWS;
+        const int state = has_strayed ? HAS_STRAYED : follows ? FOLLOWS : STRAYS;
         Stop& stop = stops[++depth];
         __syncwarp();  // others may still be reading what the last edge at this depth left
         weigh_edge(edge, t, stop);
@@ -130,17 +138,19 @@ extern __shared__ double shared_stops[];
 
 // `keys` is (n_used_features, n_rows) and `sums` (n_outputs, n_cells, n_rows). Trees too deep for shared memory keep
 // their stops in `spilled`, which is otherwise null. Neighbouring blocks tour the same tree, which the caches hold.
-extern "C" __global__ void add_contributions(const Key* keys, PackedTrees trees, Integral integral, i64* sums, i64 n_cells,
-                                             i64 n_rows, Stop* spilled) {
+extern "C" __global__ void add_contributions(const Key* keys, PackedTrees trees, Integral integral, i64* sums,
+                                             i64 n_cells, i64 n_rows, Stop* spilled) {
     const int n_groups = trees.n_outputs / trees.value_width;
-    const i64 n_stripes = (n_rows + WARP - 1) / WARP, n_tours = i64(trees.n_rounds) * trees.n_outputs * integral.n_passes;
+    const i64 n_stripes = (n_rows + WARP - 1) / WARP;
+    const i64 n_tours = i64(trees.n_rounds) * trees.n_outputs * integral.n_passes;
     for (i64 task = blockIdx.x; task < n_stripes * n_tours; task += gridDim.x) {
         const i64 row = task % n_stripes * WARP + lane(), tour = task / n_stripes / integral.n_passes;
         const int pass = task / n_stripes % integral.n_passes, output = tour % trees.n_outputs;
         const int root = trees.roots[tour / trees.n_outputs * n_groups + output / trees.value_width];
         const Ledger ledger = {row < n_rows ? sums + output * n_cells * n_rows + row : nullptr, n_rows};
         const auto run = [&](Stop* stops) {
-            tour_tree(trees, integral, root, output % trees.value_width, pass, keys + min(row, n_rows - 1), ledger, stops);
+            const Key* of_row = keys + min(row, n_rows - 1);
+            tour_tree(trees, integral, root, output % trees.value_width, pass, of_row, ledger, stops);
         };
         if (spilled) run(spilled + i64(blockIdx.x) * integral.n_levels);
         else run(reinterpret_cast<Stop*>(shared_stops));

@@ -61,7 +61,8 @@ __device__ inline void scan_feature(int feature, const Job& job, const Forest& f
             for (int k = 0; k < N_STATS; ++k) {
                 const i64 cell = i64(k) * search.n_category_cells + bin;
                 category_cells(search, level, job.slot, feature)[cell] = below.of[k];
-                if (parent) category_cells(search, level, job.sibling_slot, feature)[cell] = parent_below.of[k] - below.of[k];
+                if (!parent) continue;
+                category_cells(search, level, job.sibling_slot, feature)[cell] = parent_below.of[k] - below.of[k];
             }
         }
         consider(own, below, bin, n_bins - 1, about.direction, criterion, rules);

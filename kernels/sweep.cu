@@ -26,8 +26,7 @@ __device__ inline Sums fixed_stats(const Rows& rows, int tree, int row, const Sp
 }
 
 // A thread owns some rows, and adds those that are sampled to the root.
-extern "C" __global__ void sample_rows(SparsePage page, Rows rows, Sweep sweep, Forest forest, Level level,
-                                       Rules rules) {
+extern "C" __global__ void fill_root(SparsePage page, Rows rows, Sweep sweep, Forest forest, Level level, Rules rules) {
     const Tree& tree = forest.trees[level.first_tree];
     const Stats* stats = (const Stats*)rows.stats + i64(level.first_tree) * page.n_rows;
     Sums total = {};
@@ -60,7 +59,8 @@ extern "C" __global__ void key_entries(SparsePage page, Sweep sweep, Level level
 extern "C" __global__ void gather_stats(SparsePage page, Rows rows, Sweep sweep, Forest forest, Level level) {
     for (i64 i = grid_thread(); i < sweep.n_entries; i += grid_threads()) {
         const i64 key = sweep.keys[i];
-        const Sums sums = key == NO_KEY ? Sums{} : fixed_stats(rows, level.first_tree, page.rows[u32(key)], page, forest);
+        Sums sums = {};
+        if (key != NO_KEY) sums = fixed_stats(rows, level.first_tree, page.rows[u32(key)], page, forest);
         for (int k = 0; k < N_STATS; ++k) sweep.sums[k * (sweep.n_entries + 1) + i + 1] = sums.of[k];
     }
 }
@@ -104,8 +104,8 @@ __device__ inline Scan scan_at(i64 i, int feature, const Node& node, const Spars
 enum Phase { FIND_SCORE, FIND_CHOICE, WRITE_WINNER };
 
 // A thread owns a key. It is launched once for each phase, so that all agree on each node's best split.
-extern "C" __global__ void find_splits(SparsePage page, Sweep sweep, Forest forest, Search search, Level level,
-                                       Rules rules, int phase) {
+extern "C" __global__ void try_thresholds(SparsePage page, Sweep sweep, Forest forest, Search search, Level level,
+                                          Rules rules, int phase) {
     const Tree& tree = forest.trees[level.first_tree];
     for (i64 i = grid_thread(); i < sweep.n_entries && sweep.keys[i] != NO_KEY; i += grid_threads()) {
         const int place = sweep.keys[i] >> 32, slot = level.first_slot + place;
@@ -114,8 +114,9 @@ extern "C" __global__ void find_splits(SparsePage page, Sweep sweep, Forest fore
         const int cell = page.cells[u32(sweep.keys[i])];
         const int feature = first_at_least(page.offsets, 0, page.n_features, cell + 1) - 1;
         const Node& node = forest.nodes[first_node(forest, level.depth) + slot];
+        const int in_tree = place_in_tree(feature, page.n_features, tree.key, rules);
         Scan scan = {};
-        if (may_split_on(feature, place_in_tree(feature, page.n_features, tree.key, rules), slot, node, tree, search, rules)) {
+        if (may_split_on(feature, in_tree, slot, node, tree, search, rules)) {
             scan = scan_at(i, feature, node, page, sweep, search, criterion_of(tree, rules), rules);
         }
         const i64 choice = NO_KEY - (i64(feature) << 32 | scan.best_choice);
@@ -131,7 +132,7 @@ extern "C" __global__ void find_splits(SparsePage page, Sweep sweep, Forest fore
 }
 
 // A thread owns a row.
-extern "C" __global__ void partition(SparsePage page, Sweep sweep, Forest forest, Level level) {
+extern "C" __global__ void descend_rows(SparsePage page, Sweep sweep, Forest forest, Level level) {
     for (i64 row = grid_thread(); row < page.n_rows; row += grid_threads()) {
         if (sweep.slots[row] == NO_SLOT) continue;
         const int index = first_node(forest, level.depth) + sweep.slots[row];
@@ -142,7 +143,7 @@ extern "C" __global__ void partition(SparsePage page, Sweep sweep, Forest forest
 }
 
 // A thread owns a row of one output.
-extern "C" __global__ void update_scores(SparsePage page, double* scores, Forest forest) {
+extern "C" __global__ void update_sparse_scores(SparsePage page, double* scores, Forest forest) {
     for (int output = blockIdx.y; output < forest.n_outputs; output += gridDim.y) {
         for (i64 row = grid_thread(); row < page.n_rows; row += grid_threads()) {
             int index = forest.trees[output].root;

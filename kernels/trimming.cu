@@ -7,11 +7,15 @@ __device__ inline bool is_stronger(int a, int b, const Node* nodes) {
     return nodes[a].gain > nodes[b].gain || (nodes[a].gain == nodes[b].gain && a < b);
 }
 
-// Always taking the best split on offer, `a` comes before `b` if, from where their paths part, the weakest
-// split on its path is the stronger. So each split can find its turn without a queue.
+// Splits of a higher rank are taken first. Always taking the best on offer, that is the weakest gain on the path.
+__device__ inline i64 rank_of(int index, const Node* nodes, const Rules& rules) {
+    return rules.is_best_first ? __double_as_longlong(nodes[index].weakest) : (1ll << 31) - index;
+}
+
+// Of equal ranks, `a` comes before `b` if, from where their paths part, the weakest split on its path is the
+// stronger. So each split can find its turn without a queue.
 __device__ inline bool comes_first(int a, int b, const Node* nodes, const Rules& rules) {
-    if (!rules.is_best_first) return a < b;
-    if (nodes[a].weakest != nodes[b].weakest) return nodes[a].weakest > nodes[b].weakest;
+    if (const i64 lead = rank_of(a, nodes, rules) - rank_of(b, nodes, rules)) return lead > 0;
     int weakest_of_a = NONE, weakest_of_b = NONE;
     while (a != b) {
         if (a > b) {
@@ -39,12 +43,25 @@ extern "C" __global__ void trim_trees(Forest forest, Level roots, Rules rules, b
         nodes[index].stays = 0;
     }
     __syncthreads();
+
+    // The rank of the last split to stay, found bit by bit. Only splits of just that rank need their exact turn.
+    i64 last_rank = 0;
+    for (i64 bit = by_gain ? 0 : 1ll << 62; bit; bit /= 2) {
+        int n_as_high = 0;
+        for (int index = root + threadIdx.x; index < end; index += blockDim.x) {
+            n_as_high += is_split(index) && rank_of(index, nodes, rules) >= (last_rank | bit);
+        }
+        if (block_sum(n_as_high) >= rules.max_leaves - 1) last_rank |= bit;
+    }
     for (int index = root + threadIdx.x; index < end; index += blockDim.x) {
         if (!is_split(index)) continue;
         if (!by_gain) {
+            const i64 rank = rank_of(index, nodes, rules);
             int turn = 0;
-            for (int other = root; other < end; ++other) turn += is_split(other) && comes_first(other, index, nodes, rules);
-            nodes[index].stays = turn < rules.max_leaves - 1;
+            for (int other = root; rank == last_rank && other < end; ++other) {
+                turn += is_split(other) && comes_first(other, index, nodes, rules);
+            }
+            nodes[index].stays = rank >= last_rank && turn < rules.max_leaves - 1;
         } else if (nodes[index].gain >= rules.prune_gain) {
             int above = index;
             while (!atomicExch(&nodes[above].stays, 1) && above != root) above = nodes[above].parent;

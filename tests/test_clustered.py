@@ -22,7 +22,10 @@ from gpuboost.training.randomness import keys_of
 from tests.support import REPOSITORY, assert_same_model, make_table
 
 # BaggingClassifier fails this check too.
-BOOTSTRAP = {"check_sample_weight_equivalence_on_dense_data": "repeating a row changes the draws"}
+BOOTSTRAP = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "repeating a row changes the draws"
+    for kind in ("dense", "sparse")
+}
 
 
 def small(member=None, **params):

@@ -43,7 +43,9 @@ def test_no_kernel_spills(stage, target, major):
 def test_machine_code(target):
     kernels = {}
     for stage in STAGES:
-        kernels |= disassemble(compile_cubin(kernel_source(stage, Variant()), 13, target)[0])
+        of_stage = disassemble(compile_cubin(kernel_source(stage, Variant()), 13, target)[0])
+        assert not kernels.keys() & of_stage.keys(), "profilers tell kernels apart by name alone"
+        kernels |= of_stage
 
     def count(kernel, prefix, part=""):
         return sum(

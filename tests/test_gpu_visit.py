@@ -142,6 +142,7 @@ def test_the_kernel_timer_sees_each_launch_and_each_replay(gpu):
     assert [kernel["seconds"] for kernel in times["kernels"]] == sorted(launches.values(), reverse=True)
     assert launches["histogram.build_histograms"] == 3 * 2
     assert launches["predict.predict_chunk"] == 1
+    assert launches.pop("gradients.compute_gradients") == 3  # the objective's, so no part of the graph
     assert times["graph_round_seconds"] == sum(count // 3 for count in launches.values())
     assert "histogram.build_histograms" in kernel_times.describe(json.loads(json.dumps(times)))
 

@@ -27,6 +27,9 @@ SHIFTED_INDICES = [
     ("ordering.cuh", "order[layer * length + i];", "order[layer * length + i + 1];"),
     ("subtrees.cu", "n - 1 - (i - lefts_before)", "n - (i - lefts_before)"),
     ("nodes.cu", "left, best->bin + 1, span", "left, best->bin, span"),
+    ("categories.cu", "up_to(bin) - up_to(bin - 1)", "up_to(bin) - up_to(bin - 2)"),
+    ("sweep.cu", "turn == 0 ? i + 1 :", "turn == 0 ? i :"),
+    ("trimming.cu", "turn < rules.max_leaves - 1", "turn < rules.max_leaves - 2"),
     ("partition.cu", "segment.end - int(moved >> 32)", "segment.end - 1 - int(moved >> 32)"),
     (
         "predict.cu",
@@ -61,6 +64,17 @@ def check_parity():
         )
         with emulating(Device(seed), **SMALL_LAUNCHES | {"large_twig_threads": 128}):
             assert_same_model(*(forest.fit(X, y) for forest in forests))
+    X, y = make_table(300, 3, missing=0.1)
+    methods = [
+        {"tree_method": "exact", "gamma": 2, "reg_lambda": 0},
+        {"grow_policy": "lossguide", "max_leaves": 30},
+        {"feature_types": ["c", "q", "q"], "max_cat_to_onehot": 1},
+    ]
+    for seed, params in enumerate(methods * 2):
+        model = XGBRegressor(n_estimators=2, max_depth=12, **params)
+        table = np.c_[np.rint(4 * abs(X[:, 0])), X[:, 1:]]
+        with emulating(Device(seed), **SMALL_LAUNCHES):
+            assert_backends_agree(model, {"X": table, "y": y, "eval_set": [(table, y)], "verbose": False})
     X, y = make_table(900, 4)
     for seed in range(3):
         models = (XGBRegressor(booster="gblinear", n_estimators=2, device=name) for name in ("cpu", "cuda"))

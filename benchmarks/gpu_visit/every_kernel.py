@@ -22,9 +22,13 @@ class Case(NamedTuple):
     is_on_device: bool = False
     is_cramped: bool = False
     estimator: type | None = None  # by default, an XGB one
+    n_categories: int = 0  # of the second and the third column, if any
 
 
 _SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bylevel": 0.8, "colsample_bynode": 0.8}
+_CONSTRAINTS = {"monotone_constraints": (1, 0, -1), "interaction_constraints": [[0], [1, 2]]}
+_LEAF_WISE = {"grow_policy": "lossguide", "max_leaves": 6}
+_CATEGORIES = {"feature_types": ["q", "c", "c"]}
 _N_ROWS = 1100  # enough for CART trees to be binned
 
 CASES = {
@@ -35,6 +39,12 @@ CASES = {
     "no depth limit": Case(3, 0, {"max_depth": 0, "min_child_weight": 30}),
     "cramped, float64": Case(24, 0, {"max_depth": 5, "colsample_bynode": 0.2}, np.float64, is_cramped=True),
     "cramped, two-byte bins": Case(3, 3, {"max_bin": 1024}, np.float64, is_cramped=True),
+    "leaf-wise, three classes": Case(3, 3, _LEAF_WISE),
+    "constraints": Case(3, 0, _CONSTRAINTS),
+    "single categories": Case(3, 2, _CATEGORIES, n_categories=5),
+    "sets of categories": Case(3, 0, _CATEGORIES | {"max_cat_to_onehot": 1}, n_categories=40),
+    "exact, pruned": Case(3, 2, {"tree_method": "exact", "gamma": 5, "subsample": 0.7}),
+    "cramped, exact": Case(3, 0, {"tree_method": "exact", "max_depth": 4}, is_cramped=True),
     "linear": Case(3, 3, {"booster": "gblinear", "max_depth": None, "feature_selector": "thrifty"}),
     "cramped, linear": Case(3, 0, {"booster": "gblinear", "max_depth": None}, is_cramped=True),
     "forest by histograms": Case(5, 2, {"max_depth": 6}, estimator=RandomForestClassifier),
@@ -69,6 +79,8 @@ def run_case(case: Case) -> None:
     y = X[:, 0] + X[:, 1] * X[:, -1] + rng.standard_normal(_N_ROWS)
     if case.n_classes:
         y = y.argsort().argsort() * case.n_classes // _N_ROWS
+    if case.n_categories:
+        X[:, 1:3] = X[:, 1:3].argsort(axis=0).argsort(axis=0) * case.n_categories // _N_ROWS
     X[rng.random(X.shape) < 0.05] = np.nan
     weights = rng.uniform(0.5, 2, _N_ROWS)
     table = runtime.as_cupy(X) if case.is_on_device else X

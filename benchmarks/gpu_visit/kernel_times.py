@@ -20,7 +20,7 @@ from benchmarks.workloads import WORKLOADS
 from gpuboost import XGBClassifier
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.backends.cuda.stages import CudaStages
+from gpuboost.backends.cuda.stages import CudaHistogramStages
 
 HOLD_SOURCE = Path(__file__).with_name("hold.cu")
 _HOLD_CYCLES = 1_000_000  # about half a millisecond
@@ -64,20 +64,20 @@ def _timing_launches(clock: Clock) -> Iterator[dict[str, list[Reading]]]:
 
     with (
         mock.patch.object(Gpu, "launch", timed_launch),
-        mock.patch.object(CudaStages, "record", lambda _, run_round: run_round),
+        mock.patch.object(CudaHistogramStages, "record", lambda _, run_round: run_round),
     ):
         yield readings
 
 
 @contextmanager
 def _timing_replays(clock: Clock) -> Iterator[list[Reading]]:
-    readings, record = [], CudaStages.record
+    readings, record = [], CudaHistogramStages.record
 
-    def timed_record(stages: CudaStages, run_round: Callable[[], None]) -> Callable[[], None]:
+    def timed_record(stages: CudaHistogramStages, run_round: Callable[[], None]) -> Callable[[], None]:
         replay = record(stages, run_round)
         return lambda: readings.append(clock(replay))
 
-    with mock.patch.object(CudaStages, "record", timed_record):
+    with mock.patch.object(CudaHistogramStages, "record", timed_record):
         yield readings
 
 

@@ -16,6 +16,8 @@ from gpuboost.data.cuts import cut_runs
 
 _ENTRIES_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
 _MAX_ENTRIES = 2**31 - 1
+_SWEEP_BYTES_PER_ENTRY = 40  # on a GPU: a key, two running sums, a score, and room to sort
+_LESS_MEMORY = "Use fewer rows or columns, or tree_method='hist' in place of 'exact'"
 
 
 class Entries(NamedTuple):
@@ -160,11 +162,14 @@ def _page(
     firsts, missing = bins.offsets[:-1], bins.offsets[1:] - 1
     parts = np.append(np.stack([firsts, firsts + absent_bins, missing], axis=1), bins.offsets[-1])
     arrays = (absent_bins, bins.offsets, np.searchsorted(by_column[1], parts), *by_column, *by_row)
+    n_bytes = sum(array.nbytes for array in arrays) + _SWEEP_BYTES_PER_ENTRY * len(by_column[0])
+    backend.require_memory(n_bytes, _LESS_MEMORY)
     return SparsePage._make([*map(backend.upload, arrays), len(by_row[0]) - 1, len(absent_bins)])
 
 
 def dense_page(backend: Backend, entries: Entries, bins: Bins) -> Page:
-    starts = np.searchsorted(entries.cells, bins.offsets)
+    starts, bin_bytes = np.searchsorted(entries.cells, bins.offsets), 1 + (np.diff(bins.offsets).max() > 2**8)
+    backend.require_memory(2 * int(bin_bytes) * entries.n_rows * len(entries.absent_bins), _LESS_MEMORY)
 
     def columns_of(features: slice) -> Array:
         columns = np.empty((features.stop - features.start, entries.n_rows), np.uint16)

@@ -58,7 +58,7 @@ class CudaStages(Stages):
     def update_scores(self, page: AnyPage, raw_scores: Array, forest: Forest) -> None:
         shape = self._gpu.shape_for(page.n_rows, forest.n_outputs)
         if isinstance(page, SparsePage):
-            self._launch("sweep.update_scores", shape, page, raw_scores, forest)
+            self._launch("sweep.update_sparse_scores", shape, page, raw_scores, forest)
         else:
             variant = Variant(bin_bytes=page.columns.dtype.itemsize)
             self._gpu.launch("scores.update_scores", variant, shape, page, raw_scores, forest)
@@ -93,14 +93,8 @@ class CudaHistogramStages(CudaStages):
             )
         self._launch("nodes.apply_splits", self._one_block, *arguments)
         if n_categorical:
-            self._launch(
-                "categories.note_sets",
-                self._gpu.shape_for(level.n_slots * WARP),
-                self._is_unseen,
-                forest,
-                search,
-                level,
-            )
+            shape = self._gpu.shape_for(level.n_slots * WARP)
+            self._launch("categories.note_sets", shape, self._is_unseen, forest, search, level)
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
@@ -139,7 +133,7 @@ class CudaSweepStages(CudaStages):
         )
 
     def sample_rows(self, page: SparsePage, rows: Rows, forest: Forest, level: Level) -> None:
-        self._launch("sweep.sample_rows", self._by_row, page, rows, self._sweep, forest, level, self.rules)
+        self._launch("sweep.fill_root", self._by_row, page, rows, self._sweep, forest, level, self.rules)
         self._launch("sweep.value_root", self._one_block, forest, level, self.rules)
 
     def split_nodes(self, page: SparsePage, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
@@ -152,8 +146,8 @@ class CudaSweepStages(CudaStages):
             sweep.sums[stat] = xp.cumsum(sweep.sums[stat], out=xp.empty(sweep.n_entries + 1, np.uint64))
         search.candidates[...] = 0
         for phase in range(_SWEEP_PHASES):
-            self._launch("sweep.find_splits", self._by_entry, page, sweep, *arguments, phase)
+            self._launch("sweep.try_thresholds", self._by_entry, page, sweep, *arguments, phase)
         self._launch("nodes.apply_splits", self._one_block, *arguments)
 
     def partition(self, page: SparsePage, rows: Rows, forest: Forest, level: Level) -> None:
-        self._launch("sweep.partition", self._by_row, page, self._sweep, forest, level)
+        self._launch("sweep.descend_rows", self._by_row, page, self._sweep, forest, level)
