@@ -1,6 +1,6 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
-from gpuboost import callback, core, sklearn
+from gpuboost import callback, core, plotting, sklearn
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError
 from gpuboost.core import Booster, DMatrix, QuantileDMatrix
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -9,9 +9,11 @@ from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegre
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.explanation import explain
+from gpuboost.inspection.rules import export_text
 from gpuboost.native.config import config_context, get_config, set_config
 from gpuboost.native.cross_validation import cv
 from gpuboost.native.training import train
+from gpuboost.plotting import export_graphviz, plot_importance, plot_learning_curve, plot_tree, to_graphviz
 from gpuboost.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 
 __version__ = "0.1.0"
@@ -41,8 +43,15 @@ __all__ = [
     "core",
     "cv",
     "explain",
+    "export_graphviz",
+    "export_text",
     "get_config",
+    "plot_importance",
+    "plot_learning_curve",
+    "plot_tree",
+    "plotting",
     "set_config",
     "sklearn",
+    "to_graphviz",
     "train",
 ]

@@ -12,6 +12,8 @@ from gpuboost.backends import open_backend
 
 REPOSITORY = Path(__file__).parents[1]
 
+AWKWARD_NAMES = ['say "hi"', "{a}|[b]", "$x^$", "<b>a<1</b>", "年龄", "_a\\l &amp;", "two\nlines"]
+
 # So small that a few hundred rows need several blocks, chunks and passes of each loop.
 SMALL_LAUNCHES = {
     "block_threads": 64,

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
@@ -16,6 +17,7 @@ from gpuboost.data.training import read_dense_table, without_blank_lines, withou
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
+from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
 from gpuboost.training.adaboost import Round, Task
@@ -119,6 +121,13 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
     def _grown_trees(self) -> Ensemble:
         """The trees that `_adopt` was given."""
         return self.ensemble_
+
+    def _view(self) -> ModelView:
+        view = super()._view()
+        return replace(view, criterion=vars(self.estimator_)["criterion"], shares=self._grown_trees().value)
+
+    def _learning_log(self) -> dict[str, Any]:
+        return {"each tree": {"weighted error": self.estimator_errors_[: self.ensemble_.n_trees]}}
 
     def _tree_weights(self) -> np.ndarray:
         return self.estimator_weights_[: self.ensemble_.n_trees]

@@ -17,6 +17,9 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.inspection.features import Features
+from gpuboost.inspection.methods import Inspectable
+from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import preorder
 from gpuboost.native.contributions import by_feature, shap_backend
@@ -24,7 +27,7 @@ from gpuboost.native.prediction import prediction_backend
 from gpuboost.training.params import check_number
 
 
-class Estimator(BaseEstimator):
+class Estimator(Inspectable, BaseEstimator):
     device: str | None
     n_jobs: int | None
 
@@ -73,6 +76,13 @@ class Estimator(BaseEstimator):
         self._check_fitted()
         values = self._contributions(np.zeros((1, self.n_features_in_)), has_pairs=False)[0, :, -1]
         return values if len(values) > 1 else float(values[0])
+
+    def _view(self) -> ModelView:
+        """That of the CART families."""
+        self._check_fitted()
+        trees, classes = vars(self)["ensemble_"], vars(self).get("_classes", [])
+        criterion = vars(self).get("criterion", "impurity") if classes else "squared_error"
+        return ModelView(trees, Features.of(self._schema), 1, criterion, classes, trees.value)
 
     def _summed_trees(self) -> tuple[Ensemble, float]:
         """The trees whose sum, divided by the number, is the model's output."""

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -19,6 +20,9 @@ from gpuboost.data.training import read_dense_table, without_blank_lines, withou
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
 from gpuboost.estimators.xgb_params import functions_in
+from gpuboost.inspection.view import ModelView
+from gpuboost.model import Ensemble
+from gpuboost.model.structure import as_shares
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.model import BoostedModel, objective_of
 from gpuboost.native.parameters import ALIASES
@@ -166,6 +170,22 @@ class ClusteredXGBClassifier(Classifier, Estimator):
     def predict(self, X: Any) -> Array:
         """The label that wins each row's vote."""
         return self._vote(X, lambda backend, shares: labels_of(shares.argmax(axis=1), self.classes_, backend))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """The mean of those of the members that vote."""
+        self._check_fitted()
+        return as_shares(np.sum([voter.feature_importances_ for voter in self.estimators_], axis=0))
+
+    def _view(self) -> ModelView:
+        """The trees of one voter after those of another."""
+        self._check_fitted()
+        trees = Ensemble.joined([voter.ensemble_ for voter in self.estimators_])
+        return replace(self.estimators_[0]._view(), learned=trees)
+
+    def _learning_log(self) -> dict[str, Any]:
+        pairs = zip(self.chosen_indices_, self.estimators_, strict=True)
+        return {f"member {index}": log for index, voter in pairs for log in voter.evals_result_.values()}
 
     def _template(self) -> XGBClassifier:
         """The estimator, under those of the ensemble's settings that are not left at their defaults."""

@@ -130,6 +130,10 @@ class GradientBoosting(HasMembers, Estimator):
         leaves = self._leaves(self._read_like_fitted(X), self.ensemble_)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if is_classifier(self) else leaves
 
+    def _learning_log(self) -> dict[str, Any]:
+        scores = {"train": self.train_score_, "out of bag": vars(self).get("oob_scores_")}
+        return {name: {self._loss_name: each} for name, each in scores.items() if each is not None}
+
     def _read_rows(
         self, table: Array, y: Any, weights: np.ndarray | None
     ) -> tuple[LabelledRows, np.ndarray | None]:

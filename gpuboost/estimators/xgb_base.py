@@ -25,6 +25,8 @@ from gpuboost.estimators.xgb_fit import (
 )
 from gpuboost.estimators.xgb_functions import as_metric, as_objective, is_score
 from gpuboost.estimators.xgb_params import XGBParameters, functions_in
+from gpuboost.inspection.importances import importance_shares
+from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native import prediction
@@ -60,6 +62,7 @@ class XGBModel(XGBParameters):
         Only if X was a data frame with text column names.
     """
 
+    importance_type: str | None
     _hardware: tuple[str | None, int | None]  # the device and n_jobs that the Booster knows of
 
     def __sklearn_tags__(self) -> Tags:
@@ -150,6 +153,11 @@ class XGBModel(XGBParameters):
         return learned
 
     @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the scores of `importance_type`."""
+        return importance_shares(self._view(), self.importance_type)
+
+    @property
     def coef_(self) -> np.ndarray:
         if not isinstance(learned := self.get_booster().model.learned, LinearModel):
             raise AttributeError("coef_ exists only for booster='gblinear'.")
@@ -174,6 +182,12 @@ class XGBModel(XGBParameters):
             booster.set_param({"device": self.device or "auto", "n_jobs": self.n_jobs or 0})
             self._hardware = now
         return booster.model
+
+    def _view(self) -> ModelView:
+        return self.get_booster()._view()
+
+    def _learning_log(self) -> EvalsLog:
+        return self.evals_result_
 
     def _read_targets(
         self, y: Any, n_rows: int, settings: dict[str, Any], earlier: Any

@@ -75,6 +75,8 @@ class XGBParameters(Estimator):
         A number in X that means missing, as NaN always does.
     feature_types : sequence of str, default=None
         "c" for each column of categories and "q" for numbers. A data frame's own types usually tell.
+    importance_type : {"gain", "weight", "cover", "total_gain", "total_cover"}, default="gain"
+        What `feature_importances_` shares out. The linear booster has only "weight".
     random_state : int or NumPy generator, default=None
         Seeds all sampling. None is seed 0.
     n_jobs : int, default=None

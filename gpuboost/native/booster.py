@@ -8,6 +8,9 @@ import numpy as np
 
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_table
+from gpuboost.inspection.features import Features
+from gpuboost.inspection.methods import Inspectable
+from gpuboost.inspection.view import ModelView
 from gpuboost.native import prediction
 from gpuboost.native.contributions import contributions
 from gpuboost.native.features import names_of, read_names, types_of
@@ -19,7 +22,7 @@ from gpuboost.native.state import CustomMetric, CustomObjective, State
 from gpuboost.training.params import check_choice
 
 
-class Booster:
+class Booster(Inspectable):
     """A boosted model. `train` makes one; `update` adds a round to it.
 
     `cache` lists the matrices that it will be scored on between updates, and `model_file` is a model to
@@ -226,6 +229,10 @@ class Booster:
     @property
     def feature_types(self) -> list[str] | None:
         return types_of(self.model.schema)
+
+    def _view(self) -> ModelView:
+        model = self.model
+        return ModelView(model.learned, Features.of(model.schema), model.num_parallel_tree)
 
     def _best(self, key: str) -> str:
         if (text := self.attr(key)) is None:
