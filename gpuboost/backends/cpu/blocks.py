@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -26,7 +27,7 @@ class Source(NamedTuple):
     table: Table
     row_starts: np.ndarray  # empty if the table is dense
     columns: np.ndarray
-    slots: np.ndarray  # for each column up to the last used one: 1 + its place among those used, or 0
+    slots: np.ndarray  # how far a column's keys lie before the spare ones; later columns share the last
     absent: int  # the key of an entry that is not stored
 
 
@@ -42,9 +43,9 @@ def source_of(table: Array, trees: PackedTrees) -> Source:
     )
 
 
-def empty_keys(source: Source, shape: tuple[int, ...]) -> np.ndarray:
-    """Room for keys, as `load_block` expects to find it."""
-    dtype = source.table.bits.dtype
+def empty_keys(source: Source, n_workers: int, n_used_features: int, n_rows: int) -> np.ndarray:
+    """Room for keys, as `load_block` expects it. Stored entries that no split uses go to a spare feature."""
+    shape, dtype = (n_workers, n_used_features + 1, n_rows), source.table.bits.dtype
     return np.full(shape, source.absent, dtype) if len(source.row_starts) else np.empty(shape, dtype)
 
 
@@ -56,8 +57,8 @@ def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def _slots_of(features: np.ndarray) -> np.ndarray:
-    slots = np.zeros(features[-1] + 1, np.int32)
-    slots[features] = np.arange(1, len(features) + 1)
+    slots = np.zeros(int(features[-1]) + 2, np.int32)
+    slots[features] = np.arange(len(features), 0, -1)
     return _read_only(slots, np.int32)
 
 
@@ -65,15 +66,13 @@ def _slots_of(features: np.ndarray) -> np.ndarray:
 def _scatter(source: Source, begin: int, n_rows: int, keys: np.ndarray, clears: np.bool_) -> None:
     for i in range(n_rows if len(source.row_starts) else 0):
         for entry in range(source.row_starts[begin + i], source.row_starts[begin + i + 1]):
-            column = at(source.columns[at(entry)])
-            if column < at(len(source.slots)) and source.slots[column]:
-                key = source.absent if clears else read_key(source.table, entry, 0)
-                keys[at(source.slots[column] - 1), i] = key
+            slot = source.slots[at(min(source.columns[at(entry)], len(source.slots) - 1))]
+            keys[at(len(keys) - 1 - slot), i] = source.absent if clears else read_key(source.table, entry, 0)
 
 
 @internal
 def load_block(source: Source, features: np.ndarray, begin: int, n_rows: int, keys: np.ndarray) -> None:
-    """Fill `keys`, (n_used_features, at least n_rows), from row `begin` on. Call `unload_block` after use."""
+    """Fill a worker's `keys`, [used feature][row], from row `begin` on. Call `unload_block` after use."""
     _scatter(source, begin, n_rows, keys, np.bool_(False))
     for first in range(0, 0 if len(source.row_starts) else n_rows, _ROWS_READ_TOGETHER):
         for used in range(len(features)):
@@ -89,14 +88,21 @@ def unload_block(source: Source, begin: int, n_rows: int, keys: np.ndarray) -> N
 
 
 @intrinsic
-def _as_float(_: Any, key: Any) -> Any:
-    """The value of a key that is not negative. The missing key is a NaN."""
-    result = types.float32 if key.bitwidth == 32 else types.float64
+def _place_of(_: Any, key: Any) -> Any:
+    """The bit that stands for a key. As in XGBoost, a fraction is rounded down and no set has a negative."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
+        (bits,), place = arguments, ir.IntType(64)
+        real = ir.FloatType() if key.bitwidth == 32 else ir.DoubleType()
+        value = builder.bitcast(builder.or_(bits, builder.ashr(bits, bits.type(key.bitwidth - 1))), real)
+        past_all = real(2.0**31)  # where negative keys, which have just become NaN, go too
+        code = builder.fptosi(
+            builder.select(builder.fcmp_ordered("<", value, past_all), value, past_all), place
+        )
+        is_missing = builder.icmp_signed("==", bits, bits.type(key.maxval))
+        return builder.select(is_missing, place(MISSING_BIT), builder.add(code, place(FIRST_CODE_BIT)))
 
-    return result(key), generate
+    return types.int64(key), generate
 
 
 @inlined
@@ -111,11 +117,8 @@ def passes_threshold(route: Any, key: int) -> bool:
 
 @inlined
 def takes_right(route: Any, key: int, category_bits: np.ndarray) -> bool:
-    """As in XGBoost, a fractional code is rounded down and a negative one is in no set."""
-    if route.feature >= 0:
-        return passes_threshold(route, key)
-    value = _as_float(key)
-    if key < 0 or value >= int64(route.span) - FIRST_CODE_BIT:
-        return False
-    place = MISSING_BIT if np.isnan(value) else int64(value) + FIRST_CODE_BIT
-    return category_bits[at(route.first_right + (place >> 5))] >> (place & 31) & 1 != 0
+    """For trees that have `category_bits`. It has no branch, since the kinds of split come in any order."""
+    place, by_category = _place_of(key), int64(route.feature < 0)
+    has_bit = by_category & int64(place < int64(route.span))
+    word = int64(category_bits[at((route.first_right + (place >> 5)) & -has_bit)])
+    return (word >> (place & 31) & has_bit) | (int64(passes_threshold(route, key)) & ~by_category) != 0

@@ -1,4 +1,4 @@
-"""Predicting a table block by block, with a walk or with sweep.py. The twin of kernels/predict.cu."""
+"""Predicting a table block by block, with a walk or with stripes.py. The twin of kernels/predict.cu."""
 
 from typing import Any
 
@@ -24,10 +24,8 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import Outputs, PackedTrees, derived
 
 _WALKS_TOGETHER = 256  # a block of fewer rows walks several trees at once
-_NODES_PER_ROW, _LONG_BLOCK_ROWS = (
-    8,
-    3072,
-)  # a large tree is fetched for each block, so it needs long ones
+# A tree is fetched anew for each block, so a large one needs long blocks.
+_NODES_PER_ROW, _LONG_BLOCK_ROWS = 8, 3072
 _KEY_BYTES = 2**22  # the most that a block's keys take, unless that leaves it under 16 rows
 _WALKS_PER_CALL = 2**23  # per thread: about a tenth of a second, after which Ctrl-C is heard
 _TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP = 8, 2**16
@@ -38,7 +36,7 @@ def walk(team: Team, table: Array, trees: PackedTrees, out: Outputs) -> None:
     block_rows, crowns = (1, None) if n_rows <= 1 else _plan(trees, n_rows, team.size, table.dtype.itemsize)
     padding = 16 * (block_rows % 32 == 0)  # or a row's keys would compete for a few sets of the cache
     scratch = Scratch(
-        empty_keys(source, (team.size, trees.n_used_features, block_rows + padding)),
+        empty_keys(source, team.size, trees.n_used_features, block_rows + padding),
         np.empty((team.size, WALK_FIELDS, max(block_rows, _WALKS_TOGETHER)), np.uint32),
         np.empty((team.size, len(out.scores) // trees.value_width, block_rows * trees.value_width)),
     )
