@@ -154,8 +154,52 @@ def test_a_model_in_use_is_uploaded_once_and_many_models_take_no_more_memory(emu
         each.predict(rows)
         used.append(emulator.used_bytes)
     assert used[20] == used[-1]
-    del model, models, each
+    del models, each
     assert emulator.used_bytes == idle
+    model.predict(rows)
+    XGBRegressor(n_estimators=1).fit(X, y)
+    assert emulator.used_bytes == idle
+
+
+def test_host_rows_leave_nothing_on_the_device_and_upload_a_model_once(emulator):
+    X, y = make_table(60)
+    model = XGBRegressor(n_estimators=3, device="cpu").fit(X, y).set_params(device="cuda")
+    uploaded = []
+    for chunk_cells in (2**23, 100):
+        emulator.counts.clear()
+        with mock.patch("gpuboost.backends.shap._CHUNK_CELLS", chunk_cells):
+            model.shap_values(X)
+        uploaded.append(emulator.counts["bytes to device"])
+        assert emulator.used_bytes == 0
+    assert uploaded[0] == uploaded[1]
+
+
+def test_device_rows_are_no_longer_in_use_when_the_call_returns(emulator):
+    from gpuboost.backends.cuda import runtime
+
+    X, y = make_table(60)
+    model, rows = XGBRegressor(n_estimators=3).fit(X, y), runtime.cupy.asarray(X)
+    launched = []
+    with mock.patch.object(
+        runtime, "synchronize", side_effect=lambda: launched.append(emulator.launches.copy())
+    ):
+        model.predict(rows)
+    assert launched == [emulator.launches]
+
+
+@pytest.mark.parametrize("name", ["no trees", "only leaves", "only categories"])
+def test_a_large_batch_with_nothing_to_sweep(name):
+    X = np.arange(20_000.0)[:, None] % 3
+    y = X[:, 0] * (name == "only categories")
+    model = XGBRegressor(n_estimators=10 * (name != "no trees"), feature_types=["c"]).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y, atol=0.05)
+    np.testing.assert_allclose(model.shap_values(X)[:, 0] + model.shap_expected_value(), y, atol=0.05)
+
+
+def test_more_nodes_than_routes_can_number():
+    trees = ENSEMBLES["only leaves"]
+    with pytest.raises(ValueError, match="2,147,483,648 nodes"):
+        pack_trees(replace(trees, left=np.broadcast_to(-1, 2**31)), np.dtype(float), range(1))
 
 
 def test_threads_may_predict_and_fit_at_once(hardware):

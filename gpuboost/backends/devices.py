@@ -80,10 +80,10 @@ def _parse(device: str | None) -> tuple[str, int | None]:
     return (device if device in ("auto", "cpu") else "cuda"), ordinal
 
 
-def _cuda_backend(ordinal: int | None, returns_memory: bool) -> Backend:
+def _cuda_backend(ordinal: int | None, returns_memory: bool, has_device_input: bool = False) -> Backend:
     from gpuboost.backends.cuda.backend import CudaBackend
 
-    return CudaBackend(ordinal, returns_memory)
+    return CudaBackend(ordinal, returns_memory, has_device_input)
 
 
 def open_backend(device: str | None, n_jobs: int | None, n_cells: int) -> Backend:
@@ -101,9 +101,11 @@ def open_backend(device: str | None, n_jobs: int | None, n_cells: int) -> Backen
     return CpuBackend(n_jobs, n_cells)
 
 
-def open_prediction_backend(device: str | None, n_jobs: int | None, n_cells: int, is_small: bool) -> Backend:
+def open_prediction_backend(
+    device: str | None, n_jobs: int | None, n_cells: int, is_small: bool, has_device_input: bool
+) -> Backend:
     """The backend to predict on. A model predicts anywhere, so a missing GPU is no error here."""
     kind, ordinal = _parse(device)
-    if kind == "cpu" or (kind == "auto" and is_small) or cuda_obstacle(ordinal):
+    if kind == "cpu" or (kind == "auto" and is_small and not has_device_input) or cuda_obstacle(ordinal):
         return CpuBackend(n_jobs, n_cells)
-    return _cuda_backend(ordinal, returns_memory=False)
+    return _cuda_backend(ordinal, returns_memory=False, has_device_input=has_device_input)

@@ -14,6 +14,8 @@ from gpuboost.model import LEAF, Ensemble
 # A split by category owns a run of bits, set for what goes right: missing values first, then each code.
 MISSING_BIT, FIRST_CODE_BIT = 0, 1
 
+_MAX_NODES = 2**31 - 1  # routes number them in an int32
+
 _Derived = TypeVar("_Derived")
 
 
@@ -83,6 +85,11 @@ def derived(owner: np.ndarray, build: Callable[..., _Derived], *arguments: Any) 
 
 
 def _pack(ensemble: Ensemble, value_dtype: np.dtype) -> PackedTrees:
+    if (n_nodes := len(ensemble.left)) > _MAX_NODES:
+        raise ValueError(
+            f"This model has {n_nodes:,} nodes, and one that predicts may have {_MAX_NODES:,}. Use fewer or "
+            "smaller trees."
+        )
     splits = ensemble.left != LEAF
     features = np.unique(ensemble.feature[splits]) if splits.any() else np.zeros(1)
     tree_start = ensemble.tree_starts[ensemble.tree_of_nodes()]

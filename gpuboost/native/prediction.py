@@ -22,8 +22,8 @@ _WALKS_PER_CELL = 8  # a backend sizes its threads by a table's values, each of 
 
 def prediction_backend(device: str | None, n_jobs: int | None, table: Array, n_trees: int) -> Backend:
     n_walks = len(table) * n_trees
-    is_small = n_walks < _WALKS_WORTH_A_GPU and not is_on_device(table)
-    return open_prediction_backend(device, n_jobs, n_walks // _WALKS_PER_CELL, is_small)
+    is_small = n_walks < _WALKS_WORTH_A_GPU
+    return open_prediction_backend(device, n_jobs, n_walks // _WALKS_PER_CELL, is_small, is_on_device(table))
 
 
 def backend_for(model: BoostedModel, table: Array, rounds: range) -> Backend:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, histogram, linear, predict, ranking, runtime, shap
+from gpuboost.backends.cuda import binning, histogram, linear, predict, ranking, resident, runtime, shap
 from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import WARP, Gpu
-from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
@@ -28,18 +26,28 @@ class CudaBackend(Backend):
     is_asynchronous = True
     n_host_threads = 4
 
-    def __init__(self, ordinal: int | None, returns_memory: bool) -> None:
-        """With `returns_memory`, what CuPy's pool holds unused at the end goes back to the device."""
+    def __init__(self, ordinal: int | None, returns_memory: bool, has_device_input: bool = False) -> None:
+        """`returns_memory` is for a fit: what CuPy's pool holds unused at the end goes back to the device.
+
+        `has_device_input` is for predicting rows that are on a GPU. Only then may a model's copy stay there.
+        """
         self._gpu = Gpu(runtime.current_device() if ordinal is None else ordinal)
         self.name, self.xp = f"cuda:{self._gpu.ordinal}", runtime.array_module()
         self._returns_memory, self._on_exit = returns_memory, ExitStack()
+        self._has_device_input = has_device_input
+        self._model_copies: dict[int, tuple[np.ndarray, Array]] = {}
         self._expected_bytes, self._remedy = 0, "Pass fewer rows at a time"
 
     def __enter__(self) -> Self:
         self._on_exit.enter_context(runtime.using_device(self._gpu.ordinal))
-        self._used_before = runtime.used_bytes()
         if self._returns_memory:
+            resident.forget()  # a fit may need the room
             self._on_exit.callback(runtime.return_unused_memory)
+        if self._has_device_input:
+            # The rows' own library knows nothing of this stream, and may reuse them once the call returns.
+            self._on_exit.callback(runtime.synchronize)
+        self._on_exit.callback(self._model_copies.clear)
+        self._used_before = runtime.used_bytes()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
@@ -107,9 +115,17 @@ class CudaBackend(Backend):
         shap.add_contributions(self._gpu, keys, trees, integral, sums)
 
     def _with_model_arrays(self, fields: Any) -> Any:
-        """A named tuple with its host arrays on the device. Training leaves no copy of them there."""
-        upload = self.upload if self._returns_memory else partial(resident, self._gpu.ordinal, self.upload)
-        return fields._make(upload(field) if isinstance(field, np.ndarray) else field for field in fields)
+        """A named tuple with its host arrays on the device."""
+        return fields._make(self._copy_of(each) if isinstance(each, np.ndarray) else each for each in fields)
+
+    def _copy_of(self, array: np.ndarray) -> Array:
+        if self._returns_memory:  # a fit's model changes with every round
+            return self.upload(array)
+        if id(array) not in self._model_copies:  # one call may walk many runs of rows
+            stays = self._has_device_input
+            copy = resident.copy_of(self._gpu.ordinal, self.upload, array) if stays else self.upload(array)
+            self._model_copies[id(array)] = array, copy
+        return self._model_copies[id(array)][1]
 
     def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
         n_outputs, n_rows = targets.scores.shape

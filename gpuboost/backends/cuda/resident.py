@@ -1,6 +1,6 @@
-"""Device copies of the models that predicted last, so that a model in use is not uploaded on every call.
+"""Device copies of the models that last predicted device rows, so that each call need not upload one.
 
-No model refers to its copy. A copy goes when its model does, or when newer ones need its place.
+No model refers to its copy. A copy goes with its model, when newer ones need its place, or when a fit starts.
 """
 
 import threading
@@ -21,7 +21,7 @@ _copies: OrderedDict[tuple[int, ...], tuple[Any, Array]] = OrderedDict()
 _lock = threading.RLock()
 
 
-def resident(ordinal: int, upload: Callable[[np.ndarray], Array], array: np.ndarray) -> Array:
+def copy_of(ordinal: int, upload: Callable[[np.ndarray], Array], array: np.ndarray) -> Array:
     """`upload(array)`, or what that gave before. The array must never change."""
     key = (id(array), ordinal, *runtime.stream_identity())
     room = runtime.properties(ordinal).memory_bytes * _MEMORY_SHARE
@@ -37,4 +37,5 @@ def resident(ordinal: int, upload: Callable[[np.ndarray], Array], array: np.ndar
 
 
 def forget() -> None:
-    _copies.clear()
+    with _lock:
+        _copies.clear()

@@ -43,6 +43,10 @@ def stream_identity() -> tuple[int, int]:
     return handle, threading.get_ident() if handle == _PER_THREAD_STREAM else 0
 
 
+def synchronize() -> None:
+    cupy.cuda.get_current_stream().synchronize()
+
+
 def using_device(ordinal: int) -> Any:
     return cupy.cuda.Device(ordinal)
 
@@ -98,9 +102,9 @@ def on_current_device(array: Array) -> Array:
     # CuPy queues the copy on this device's stream, which knows nothing of the other's.
     with array.device:
         array = array if array.flags.f_contiguous else cupy.ascontiguousarray(array)
-        cupy.cuda.get_current_stream().synchronize()
+        synchronize()
     copy = cupy.asarray(array)
-    cupy.cuda.get_current_stream().synchronize()  # before the other device may reuse the source
+    synchronize()  # before the other device may reuse the source
     return copy
 
 
