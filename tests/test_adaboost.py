@@ -137,6 +137,13 @@ def test_the_same_draws_give_sklearns_regressor(loss, params):
     assert sorted(ours[0].tree_.n_node_samples) == sorted(theirs[0].tree_.n_node_samples)
 
 
+def test_the_regressor_s_error_counts_the_rows_that_were_not_drawn():
+    X, y = make_table(20_000, 3)
+    model = AdaBoostRegressor(n_estimators=1, random_state=0).fit(X, y)
+    errors = abs(model.predict(X) - y)
+    assert model.estimator_errors_[0] == pytest.approx(errors.mean() / errors.max())
+
+
 def test_medians_do_not_depend_on_the_chunk(device, monkeypatch):
     X, y = make_table(101)
     model = booster(None).fit(X, y)
@@ -329,7 +336,8 @@ def test_a_grid_search_reaches_the_tree_through_a_pipeline(kind):
 @parametrize_with_checks(
     [AdaBoostClassifier(n_estimators=5), AdaBoostRegressor(n_estimators=5)],
     expected_failed_checks=lambda estimator: {
-        "check_sample_weight_equivalence_on_dense_data": "scikit-learn's AdaBoost fails it too"
+        f"check_sample_weight_equivalence_on_{kind}_data": "scikit-learn's AdaBoost fails it too"
+        for kind in ("dense", "sparse")
     },
 )
 def test_estimator_checks(estimator, check):

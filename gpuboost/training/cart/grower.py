@@ -97,7 +97,8 @@ class CartGrower:
         self._sample = Sample(
             None, None, backend.upload(directions.astype(np.int32)), columns, offsets, n_rows
         )
-        self._finder, self._n_grown_nodes = backend.finder(self.table, self._rules, length), 0
+        self._finder = backend.finder(self.table, self._rules, length)
+        self._listed_rows: np.ndarray | None = None  # of each node just grown, if none was pruned
 
     def grow(self, labels: Labels, weights: Array, keys: np.ndarray) -> Ensemble:
         """A tree for each uint64 key and row of `weights`, which is (n_trees, n_rows) float64 on the backend.
@@ -105,15 +106,16 @@ class CartGrower:
         Each tree needs a positive weight. The values of a node are its means, or the shares of all classes.
         """
         grown = self.grow_unassembled(labels, weights, keys)
-        self._n_grown_nodes = len(grown.nodes)
-        return assemble(grown, self._settings)
+        trees = assemble(grown, self._settings)
+        self._listed_rows = trees.n_rows if len(trees.left) == len(grown.nodes) else None
+        return trees
 
     def look_up(self, tree: Ensemble, values: np.ndarray) -> Array:
         """For each row of the table, the item of `values` at its leaf of `tree`, which was just grown."""
         backend, n_rows, n_nodes = self._backend, len(self.table), len(tree.left)
-        assert tree.n_rows is not None
-        is_listed = n_nodes == self._n_grown_nodes and tree.n_rows[0] == n_rows
-        if not is_listed or backend.is_asynchronous or n_nodes * _ROWS_PER_LISTED_NODE > n_rows:
+        sizes = self._listed_rows  # not `tree.n_rows`, which a caller may have changed to count draws
+        prefers_walk = backend.is_asynchronous or n_nodes * _ROWS_PER_LISTED_NODE > n_rows
+        if prefers_walk or sizes is None or (len(sizes), sizes[0]) != (n_nodes, n_rows):
             leaves = backend.apply(self.table, pack_trees(tree, self.table.dtype, range(1)))[0]
             return backend.upload(values).take(leaves)
 
@@ -122,10 +124,10 @@ class CartGrower:
         while pending:
             node, depth, begin = pending.pop()
             if (left := tree.left[node]) == LEAF:
-                rows = self._grove.lists[depth % 2, begin : begin + tree.n_rows[node]]
+                rows = self._grove.lists[depth % 2, begin : begin + sizes[node]]
                 found[rows.astype(np.intp)] = values[node]
             else:
-                pending += [(left, depth + 1, begin), (left + 1, depth + 1, begin + tree.n_rows[left])]
+                pending += [(left, depth + 1, begin), (left + 1, depth + 1, begin + sizes[left])]
         return found
 
     def grow_unassembled(self, labels: Labels, weights: Array, keys: np.ndarray) -> Harvest:
