@@ -38,10 +38,10 @@ def empty(device, shape, dtype, order="C"):
     return ndarray(device, block.view(dtype).reshape(shape, order=order))
 
 
-def new_array(device, values):
-    """The result of an array operation."""
+def new_array(device, values, keeps_order=False):
+    """The result of an array operation. Unlike NumPy's, CuPy's are in C order, except for conversions."""
     values = np.asarray(values)
-    order = "F" if values.flags.f_contiguous and not values.flags.c_contiguous else "C"
+    order = "F" if keeps_order and values.flags.fnc else "C"
     array = empty(device, values.shape, values.dtype, order)
     array._host[...] = values
     device.counts["array operations"] += 1
@@ -128,7 +128,7 @@ class ndarray:
         return (
             self
             if dtype == self.dtype and not copy
-            else new_array(self._device, flushed(self._host).astype(dtype))
+            else new_array(self._device, flushed(self._host).astype(dtype), keeps_order=True)
         )
 
     def sort(self, axis=-1):

@@ -28,11 +28,11 @@ def make_cupy(device):
         if isinstance(a, ndarray):
             if a._ordinal != device.current and a._ordinal in device.busy_gpus:
                 raise DeviceFault("a copy from another GPU does not wait for the work on that one")
-            return a if a._ordinal == device.current else new_array(device, a._memory)
+            return a if a._ordinal == device.current else new_array(device, a._memory, keeps_order=True)
         if hasattr(a, "__cuda_array_interface__"):
             return asarray(a.array)  # of the tests' stand-ins for other libraries
         device.counts["bytes to device"] += np.asarray(a).nbytes
-        return new_array(device, a)
+        return new_array(device, a, keeps_order=True)
 
     def from_dlpack(array):
         return array.__dlpack__(stream=device.stream)
