@@ -3,13 +3,16 @@
 import os
 import pickle
 import warnings
+from unittest import mock
 
 import pytest
 
 from gpuboost import XGBClassifier, __main__
-from gpuboost.backends import DeviceUnavailableError, devices
+from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
 from gpuboost.backends.cpu import team
 from gpuboost.backends.cuda import backend as cuda_backend
+from gpuboost.backends.cuda.stages import CudaStages
+from tests.families import FAMILIES, classifier
 from tests.support import make_table, run_python
 
 X, Y = make_table(100, 3, n_classes=2)
@@ -27,10 +30,10 @@ def driver(monkeypatch):
     """Sets the version of the driver that gpuboost finds, and makes `auto` mean what it does by default."""
     monkeypatch.delenv("GPUBOOST_DEVICE")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    devices.cuda_obstacle.cache_clear()
+    devices._lasting_obstacle.cache_clear()
     devices._warn_once.cache_clear()
     yield lambda version: monkeypatch.setattr(devices, "driver_version", lambda: version)
-    devices.cuda_obstacle.cache_clear()
+    devices._lasting_obstacle.cache_clear()
 
 
 def test_device_tells_where_the_fit_ran(device):
@@ -70,9 +73,20 @@ def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
     monkeypatch.setattr(cuda_backend, "check_device", fail)
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert {XGBClassifier(n_estimators=1).fit(X, Y).device_ for _ in range(2)} == {"cpu"}
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(DeviceUnavailableError, match=advice):
         XGBClassifier(device="cuda").fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "error", [DeviceMemoryError(), RuntimeError("cudaErrorMemoryAllocation: out of memory")], ids=repr
+)
+def test_a_gpu_that_was_full_is_used_once_it_has_room(emulator, monkeypatch, error):
+    with monkeypatch.context() as patched:
+        patched.setattr(cuda_backend, "check_device", mock.Mock(side_effect=error))
+        with pytest.raises(DeviceUnavailableError, match="the GPU is full"):
+            XGBClassifier().fit(X, Y)
+    assert XGBClassifier(n_estimators=1).fit(X, Y).device_ == "cuda:0"
 
 
 def test_a_cupy_that_raises_at_import(tmp_path):
@@ -95,12 +109,12 @@ def test_the_cpu_never_imports_cupy():
     )
 
 
-def test_a_model_fitted_on_a_gpu_predicts_without_cupy(cuda, tmp_path):
-    model = XGBClassifier(n_estimators=3, device="cuda").fit(X, Y)
-    (tmp_path / "model").write_bytes(pickle.dumps((model, X)))
-    code = "import pickle, sys; sys.modules['cupy'] = None; m, X = pickle.load(open(sys.argv[1], 'rb'))\n"
-    printed = run_python(code + "print(m.predict_proba(X).tobytes().hex())", tmp_path / "model")
-    assert bytes.fromhex(printed) == model.predict_proba(X).tobytes()
+def test_models_fitted_on_a_gpu_predict_without_cupy(cuda, tmp_path):
+    models = [classifier(family, device="cuda").fit(X, Y) for family in FAMILIES]
+    (tmp_path / "models").write_bytes(pickle.dumps((models, X)))
+    code = "import pickle, sys; sys.modules['cupy'] = None; ms, X = pickle.load(open(sys.argv[1], 'rb'))\n"
+    printed = run_python(code + "for m in ms: print(m.predict_proba(X).tobytes().hex())", tmp_path / "models")
+    assert printed.split() == [model.predict_proba(X).tobytes().hex() for model in models]
 
 
 def test_a_child_forked_after_cuda_was_used_falls_back_to_the_cpu():
@@ -125,11 +139,12 @@ with emulating(Device()) as cupy:
 def test_fit_fork_and_fit_again():
     code = """
 import multiprocessing
-def total(_):
-    return fit(n_jobs=2).predict(X).sum()
-expected = total(0)
+from tests.families import FAMILIES, classifier
+def total(family):
+    return classifier(family, n_jobs=2).fit(X, X[:, 0] > 0.5).predict_proba(X)[:, 1].sum()
+expected = list(map(total, FAMILIES))
 with multiprocessing.get_context("fork").Pool(2) as pool:
-    print(pool.map(total, range(4)) == [expected] * 4)
+    print(pool.map(total, FAMILIES) == expected)
 """
     assert run_python(FIT_IN_A_NEW_PROCESS + code) == "True\n"
 
@@ -166,7 +181,7 @@ def test_the_report_compares_the_backends(cuda, capsys):
 
 
 def test_the_report_fails_if_the_backends_differ(emulator, monkeypatch, capsys):
-    monkeypatch.setattr(cuda_backend.CudaStages, "update_scores", lambda *arguments: None)
+    monkeypatch.setattr(CudaStages, "update_scores", lambda *arguments: None)
     assert __main__.main() == 1
     assert "FAILED" in capsys.readouterr().out
 

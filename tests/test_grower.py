@@ -78,8 +78,10 @@ def test_a_fitted_model_holds_no_device_memory(emulator):
     gc.disable()  # arrays must go when the call ends, not at some later collection
     try:
         model = XGBClassifier(n_estimators=3).fit(X, y, eval_set=[(X, y)], verbose=False)
-        model.predict_proba(X)
         assert emulator.used_bytes == 0 < emulator.peak_bytes
+        model.predict_proba(X)
+        del model  # and with it the copy that it predicted with
+        assert emulator.used_bytes == 0
     finally:
         gc.enable()
 

@@ -4,13 +4,14 @@ import ctypes
 import os
 import re
 import sys
-import warnings
 from functools import cache
 
 from gpuboost.backends.cpu import CpuBackend
 from gpuboost.backends.interface import Backend
+from gpuboost.cautions import warn_caller
 
 _DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")
+_TAKEN = re.compile("out of memory|busy or unavailable")  # the runtime's and the driver's words
 
 
 class DeviceUnavailableError(RuntimeError):
@@ -29,9 +30,17 @@ def driver_version() -> tuple[int, int] | None:
     return (version.value // 1000, version.value % 1000 // 10) if version.value else None
 
 
-@cache
 def cuda_obstacle(ordinal: int | None) -> str | None:
     """Why a GPU (None is the current one) cannot be used and what would help, or None if it can."""
+    try:
+        return _lasting_obstacle(ordinal)
+    except DeviceUnavailableError as error:
+        return str(error)
+
+
+@cache
+def _lasting_obstacle(ordinal: int | None) -> str | None:
+    """One that may pass is raised instead, so that it is not remembered."""
     version = driver_version()
     if version is None:
         return "no NVIDIA driver was found. Install one, or start the container with `--gpus all`."
@@ -50,6 +59,10 @@ def cuda_obstacle(ordinal: int | None) -> str | None:
             return f"only {count_devices()} GPU(s) are visible, numbered from 0."
         check_device(ordinal)
     except Exception as error:
+        if isinstance(error, MemoryError) or _TAKEN.search(str(error)):
+            raise DeviceUnavailableError(
+                "the GPU is full or in exclusive use. `nvidia-smi` lists the processes that hold it."
+            ) from error
         return (
             f"CuPy cannot run a kernel ({type(error).__name__}: {error}). Check that `nvidia-smi` lists a "
             "GPU, that CUDA_VISIBLE_DEVICES does not hide it, and that this process was not forked from one "
@@ -59,13 +72,13 @@ def cuda_obstacle(ordinal: int | None) -> str | None:
 
 
 if sys.platform != "win32":  # CUDA does not survive a fork, so a child must find out for itself
-    os.register_at_fork(after_in_child=cuda_obstacle.cache_clear)
+    os.register_at_fork(after_in_child=_lasting_obstacle.cache_clear)
 
 
 @cache
 def _warn_once(obstacle: str) -> None:
     message = f"gpuboost is running on the CPU because {obstacle}\nPass device='cpu' to silence this warning."
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    warn_caller(message, RuntimeWarning)
 
 
 def _parse(device: str | None) -> tuple[str, int | None]:

@@ -1,10 +1,10 @@
 """Finding a column's categories, and the codes of its values among them."""
 
-import warnings
 from contextlib import suppress
 
 import numpy as np
 
+from gpuboost.cautions import warn_caller
 from gpuboost.data.columns import Column, as_text, is_number, parse_number, parsed
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
 
@@ -23,11 +23,9 @@ def find_categories(column: Column, label: str) -> np.ndarray:
     if len(values) > MAX_CATEGORIES:
         # Equally common values stay or go together, so that the order of the rows cannot matter.
         most_rows = int(np.partition(counts, -MAX_CATEGORIES - 1)[-MAX_CATEGORIES - 1])
-        warnings.warn(
+        warn_caller(
             f"{label} has {len(values):,} categories; the limit is {MAX_CATEGORIES:,}. Those of up to "
-            f"{most_rows} row(s) count as missing. If it identifies rows, drop it.",
-            UserWarning,
-            stacklevel=2,
+            f"{most_rows} row(s) count as missing. If it identifies rows, drop it."
         )
         values = values[counts > most_rows]
     if not column.is_text:

@@ -1,8 +1,8 @@
 """Numbers and times as floats that keep distinct values distinct."""
 
-import warnings
-
 import numpy as np
+
+from gpuboost.cautions import warn_caller
 
 LONGEST_EXACT = 2**53  # a float64 holds every integer up to this
 
@@ -24,11 +24,9 @@ def choose_origin(values: np.ndarray, label: str) -> float:
     is_merged = (floats[1:] == floats[:-1]) & (ordered[1:] != ordered[:-1])
     if is_merged.any():
         first = is_merged.argmax()
-        warnings.warn(
+        warn_caller(
             f"{label} spans more than 53 bits, so no split can part {ordered[first]} from "
-            f"{ordered[first + 1]}. If such neighbours matter, give the low digits a column of their own.",
-            UserWarning,
-            stacklevel=2,
+            f"{ordered[first + 1]}. If such neighbours matter, give the low digits a column of their own."
         )
     return origin
 

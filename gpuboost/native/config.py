@@ -1,19 +1,14 @@
 """Settings that hold for all models."""
 
-import os
-import sys
-import traceback
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import takewhile
 from numbers import Integral
 from typing import Any
 
+from gpuboost.cautions import warn_caller
 from gpuboost.training.params import check_number
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _verbosity: ContextVar[int] = ContextVar("verbosity", default=1)
 _nthread: ContextVar[int] = ContextVar("nthread", default=0)
 
@@ -47,8 +42,5 @@ def n_jobs_of(params: Mapping[str, Any]) -> int:
 
 
 def warn(params: Mapping[str, Any], message: str) -> None:
-    """A warning that points at the line that called the package."""
     if params.get("verbosity", _verbosity.get()):
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        n_own = len(list(takewhile(lambda name: name.startswith(_PACKAGE), files)))
-        warnings.warn(message, UserWarning, stacklevel=n_own + 1)
+        warn_caller(message)

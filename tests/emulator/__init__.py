@@ -10,7 +10,7 @@ from tests.emulator.standin import make_cupy
 
 __all__ = ["Device", "DeviceFault", "emulating", "make_cupy"]
 
-_CACHES = [runtime.properties, runtime._module, launch._load, devices.cuda_obstacle]
+_CACHES = [runtime.properties, runtime._module, launch._load, devices._lasting_obstacle]
 
 
 @contextmanager

@@ -1,0 +1,15 @@
+"""Warnings that point at the user's own line."""
+
+import os
+import sys
+import traceback
+import warnings
+from itertools import takewhile
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    n_own = len(list(takewhile(lambda name: name.startswith(_PACKAGE), files)))
+    warnings.warn(message, category, stacklevel=n_own + 1)
