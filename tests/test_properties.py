@@ -1,12 +1,16 @@
 """Random tables and parameters: no crash, no NaN prediction, and the same model on both backends."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
 
-from tests.families import FAMILIES, assert_same_fit, classifier, regressor
+from gpuboost.data.table import read_table
+from tests.families import FAMILIES, REGRESSION_FAMILIES, assert_same_fit, classifier, regressor
+from tests.support import make_table
 
 COLUMNS = [
     lambda random, n: random.standard_normal(n),
@@ -44,6 +48,15 @@ PARAMETERS = {
         "max_leaves": [0, 5],
         "grow_policy": ["depthwise", "lossguide"],
         "num_parallel_tree": [1, 2],
+        "tree_method": ["hist", "hist", "approx", "exact"],
+        "gamma": [0, 0, 0.5],
+        "sampling_method": ["uniform", "gradient_based"],
+        "max_cat_to_onehot": [1, 4, None],
+        "max_cat_threshold": [1, 64],
+        "monotone_constraints": [None, (1,), (-1,)],
+        "interaction_constraints": [None, None, [[0]]],
+        "missing": [np.nan, np.nan, 0, 7],
+        "rate_drop": [None, None, 0.5],
     },
     "DecisionTree": TREE,
     "RandomForest": TREE | {"bootstrap": [False, True], "n_estimators": [1, 2]},
@@ -74,11 +87,17 @@ def random_table(random, n_rows):
     return np.asarray(values, order=pick(random, "CF"))
 
 
+# XGB has the most parameters, and so gets half of the problems.
+PROBLEMS = list(enumerate(24 * [*FAMILIES, "XGB", "XGB", "XGB", "XGB"]))
+
+
+@pytest.mark.filterwarnings("ignore:No tree could split")
 @pytest.mark.parametrize(
-    "seed", [*range(36), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(36, 180))]
+    ("seed", "family"),
+    [*PROBLEMS[:40], *(pytest.param(*each, marks=pytest.mark.slow) for each in PROBLEMS[40:])],
 )
-def test_random_problems(cuda, seed):
-    random, family = np.random.default_rng(seed), FAMILIES[seed % len(FAMILIES)]
+def test_random_problems(cuda, seed, family):
+    random = np.random.default_rng(seed)
     n_classes = pick(random, [2, 3] if family == "ClusteredXGB" else [0, 0, 2, 4])
     n_rows = max(pick(random, [1, 2, 33, 65, 257, 1100]), 2 * n_classes)
     X = random_table(random, n_rows)
@@ -91,6 +110,9 @@ def test_random_problems(cuda, seed):
     if weights is not None:
         weights[: max(2 * n_classes, 1)] = 1
     params = {name: pick(random, options) for name, options in PARAMETERS[family].items()}
+    if family == "XGB" and (categories := read_table(X).categories):  # which these two refuse
+        params["tree_method"] = params["tree_method"].replace("exact", "hist")
+        params["monotone_constraints"] = None if 0 in categories else params["monotone_constraints"]
 
     def fit(device):
         model = (classifier if n_classes else regressor)(family, device=device, **params)
@@ -107,3 +129,15 @@ def test_random_problems(cuda, seed):
     np.testing.assert_array_equal(found, expected)
     if on_cpu is not None:
         assert_same_fit(on_gpu, on_cpu)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "n_classes"),
+    [*((family, None) for family in REGRESSION_FAMILIES), *product(FAMILIES, [2, 3])],
+)
+def test_long_tables(cuda, family, n_classes):
+    """The CPU has shortcuts that only nodes of thousands of rows take."""
+    X, y = make_table(20_000, 3, n_classes, missing=0.05)
+    make = classifier if n_classes else regressor
+    assert_same_fit(*(make(family, device=device).fit(X, y) for device in ("cpu", "cuda")))

@@ -165,7 +165,9 @@ def test_a_batch_may_be_read_as_another_type():
     assert_reads_as(in_pandas([7, 12], "category"), in_pandas(["12", "8"]), [1, NAN])
     assert_reads_as(in_pandas([0.1, 0.2], "category"), in_pandas([0.2], "float32"), [1])
     assert_reads_as(in_pandas(["7", "?", "12"]), in_pandas(["B", "9"]), [NAN, 9])
-    assert_reads_as(in_pandas([None, None], "string"), in_pandas(["B"]), [NAN])
+    for nulls in (in_pandas([None], "string"), in_polars([None]), csv(" ").astype("Float64")):
+        for later in (["B"], [dt.datetime(2024, 1, 1)]):
+            assert_reads_as(nulls, in_pandas(later), [NAN])
     for null in (in_polars([None]), in_polars([None], pl.String), in_pandas([pd.NaT]), [[None]], [[NAN]]):
         for fitted in (csv("A B"), csv("1 2"), in_pandas([dt.datetime(2024, 1, 1)])):
             assert_reads_as(fitted, null, [NAN])

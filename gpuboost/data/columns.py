@@ -33,6 +33,11 @@ class Column(NamedTuple):
     def is_time(self) -> bool:
         return self.values.dtype.kind in "Mm"
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether `values` are all missing. The first usually tells."""
+        return not any((part == part).any() for part in (self.values[:1], self.values))
+
     def as_categories_of(self, codes: np.ndarray, is_ordered: bool) -> "Column":
         """The column that holds, in each row, the row of this one that its code names."""
         codes = codes.astype(np.intp)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.categories import codes_among, find_categories
-from gpuboost.data.columns import Column, is_number, parsed
+from gpuboost.data.columns import Column, as_text, is_number, parsed
 from gpuboost.data.numbers import as_floats, choose_origin
 from gpuboost.data.schema import Schema
 
@@ -56,8 +56,10 @@ class Encoder:
 
     def _learn(self, index: int, column: Column) -> Column:
         is_categorical = self._is_categorical.get(index, column.is_categorical or None)
-        if is_categorical is None and len(column.values) == 0:
-            is_categorical = True  # it holds only nulls, so whatever it holds later is unseen
+        if not is_categorical and column.is_empty and not column.is_time:
+            # Readers give a column of nulls any type, and what it holds later cannot matter.
+            self.numerals += (index,)
+            return column._replace(values=np.full(len(column.values), np.nan, np.float32))
         if column.is_text and not is_categorical:
             with suppress(ValueError):
                 column = self._without_marker(parsed(column.present()))
@@ -75,18 +77,20 @@ class Encoder:
         """A column whose type is not the expected one, if it can stand for that."""
         if len(column.values) == 0:  # nothing but nulls, as in a single row, can have any type
             return column._replace(values=np.empty(0, np.float32))
-        if column.is_text and index in self.numerals:
+        if index in self.numerals:
+            column = column._replace(values=np.fromiter(map(as_text, column.values), object))
             column = column.without(~np.fromiter(map(is_number, column.values), bool))
         if index in self.times:
             raise ValueError(
                 f"{self.label(index)} holds {str(column.values[0])!r}, but in fit it held dates or "
                 "durations. Convert it, for example with pandas.to_datetime."
             )
-        fault = f"it holds the time {column.values[0]}"
         if column.is_text:
             try:
                 return self._without_marker(parsed(column))
             except ValueError as error:
                 fault = str(error)
+        else:
+            fault = f"it holds the time {column.values[0]}"
         why = "as it did in fit" if self._is_fitted else "as feature_types says"
         raise ValueError(f"{self.label(index)} must hold numbers, {why}: {fault}. Correct or remove that.")

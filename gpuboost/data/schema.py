@@ -19,7 +19,7 @@ class Schema(NamedTuple):
     absent_is_missing: bool = False  # XGBoost's reading of a sparse matrix, for models that it trained
     times: tuple[int, ...] = ()  # dates and durations, which are held as seconds (since 1970, in UTC)
     origins: dict[int, float] = {}  # noqa: RUF012 - subtracted from values too long for a float64
-    numerals: tuple[int, ...] = ()  # text that held only numbers, where any other text is unseen
+    numerals: tuple[int, ...] = ()  # held only nulls, or text of numbers; all but numbers is unseen there
 
     def places_in(self, names: tuple[Any, ...] | None, n_columns: int, name: str) -> list[int] | None:
         """Where each fitted column is among the given ones, or None if they are in order."""

@@ -163,6 +163,10 @@ def _as_array(X: Any, name: str) -> Array:
         array = (np.from_dlpack if is_dlpack_only else np.asarray)(detached(X))
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must be a table with as many values in each row: {error}") from None
+    if array.ndim == 0:
+        raise ValueError(
+            f"{name} must be a 2-D array, a data frame or a sparse matrix, got {type(X).__name__}."
+        )
     # NumPy finds one type for all of a list, which can turn numbers to text and round long integers.
     if isinstance(X, list | tuple) and (array.dtype.kind in "US" or may_be_rounded(array)):
         return np.array(X, object)

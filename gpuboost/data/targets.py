@@ -1,12 +1,12 @@
 """Reading labels and sample weights into checked host arrays."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.arrays import to_host
+from gpuboost.cautions import warn_caller
 from gpuboost.data.columns import is_missing_value
 from gpuboost.data.limits import MAX_CLASSES
 
@@ -21,7 +21,7 @@ def _read_column(column: Any, n_rows: int, name: str) -> np.ndarray:
     values = np.asarray(to_host(column))
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector y was passed when a 1d array was expected. Pass {name}.ravel() instead."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warn_caller(message, DataConversionWarning)
         values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{name} should be a 1d array with one value per row, but has shape {values.shape}.")
@@ -48,6 +48,10 @@ def _refuse_rows(is_bad: np.ndarray, fault: str, remedy: str) -> None:
 def read_numbers(column: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """One finite float64 per row."""
     values = _read_column(column, n_rows, name)
+    if values.dtype.kind in "Mm":  # their number would depend on a unit that the reader chose
+        raise ValueError(
+            f"{name} holds times ({values[0]}). Convert them to numbers, such as seconds or days."
+        )
     try:
         values = values.astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -16,15 +16,17 @@ _BIN_BYTES = 2
 
 
 def without_blank_lines(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-    """Polars reads each blank line at the end of a CSV file as a row of nulls, where pandas skips it."""
+    """Polars reads each blank line of a CSV file as a row of nulls, where pandas skips it."""
     if not nw.dependencies.is_polars_dataframe(X) or not nw.dependencies.is_polars_series(y):
         return X, y, sample_weight
-    n_rows = len(X)
-    while len(y) == len(X) and n_rows > 1 and y[n_rows - 1] is None and set(X.row(n_rows - 1)) == {None}:
-        n_rows -= 1
-    if n_rows < len(X) and np.shape(sample_weight) == (len(X),):
-        sample_weight = sample_weight[:n_rows]
-    return (X[:n_rows], y[:n_rows], sample_weight) if n_rows < len(X) else (X, y, sample_weight)
+    if len(y) != len(X) or not 0 < y.null_count() < len(y):
+        return X, y, sample_weight
+    is_kept = y.is_not_null()
+    for column in X.iter_columns():
+        is_kept |= column.is_not_null()
+    if np.shape(sample_weight) == (len(X),):
+        sample_weight = np.asarray(to_host(sample_weight))[is_kept.to_numpy()]
+    return X.filter(is_kept), y.filter(is_kept), sample_weight
 
 
 def read_dense_table(X: Any, schema: Schema | None = None, **options: Any) -> Table:

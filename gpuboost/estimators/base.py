@@ -17,6 +17,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.training import without_blank_lines
 from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
@@ -165,6 +166,7 @@ class HasMembers(ABC):
 class Classifier(ClassifierMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted rightly."""
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
         labels, predictions = (np.asarray(to_host(each)) for each in (y, self.predict(X)))
         if predictions.dtype == object:  # scikit-learn takes numbers only in an array of their own type
             labels, predictions = np.array(labels.tolist()), np.array(predictions.tolist())
@@ -174,6 +176,7 @@ class Classifier(ClassifierMixin):
 class Regressor(RegressorMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
+        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
         return float(r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight)))
 
 

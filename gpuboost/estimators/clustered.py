@@ -26,6 +26,7 @@ from gpuboost.model.structure import as_shares
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.model import BoostedModel, objective_of
 from gpuboost.native.parameters import ALIASES
+from gpuboost.native.training import warn_if_too_light
 from gpuboost.training.clustered import Member, Plan, train_clustered
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import choose_metrics
@@ -150,11 +151,12 @@ class ClusteredXGBClassifier(Classifier, Estimator):
                 stacklevel=2,
             )
 
-        self.estimators_ = [
+        voters = [
             _as_estimator(template, members[index], settings, table, classes, backend.name)
             for index in chosen
         ]
-        self.chosen_indices_, self.cluster_labels_ = chosen, clusters
+        warn_if_too_light(voters[0]._model)
+        self.estimators_, self.chosen_indices_, self.cluster_labels_ = voters, chosen, clusters
         self.validation_scores_, self.validation_metric_ = scores, plan.metrics[-1].name
         held = plan.held_rows
         self.validation_indices_ = held if weights is None else np.flatnonzero(weights)[held]

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Schema, Table, read_table
-from gpuboost.data.training import without_blank_lines, without_weightless_categories
+from gpuboost.data.training import without_weightless_categories
 from gpuboost.estimators.xgb_fit import (
     EvalSets,
     Given,
@@ -258,17 +258,17 @@ class XGBModel(XGBParameters):
         self, given: Given, settings: dict[str, Any], schema: Schema | None, earlier: Any
     ) -> tuple[Rows, LabelReader, dict[str, Any]]:
         """The rows, and the rest of what `_read_targets` returns."""
-        X, y, weight = without_blank_lines(given.X, given.y, given.weight)
+        given = given.without_blank_lines()
         table = read_table(
-            X,
+            given.X,
             "X",
             schema,
             missing=settings.get("missing"),
             feature_types=self.feature_types,
             keeps_columns=True,
         )
-        labels, read_labels, fitted = self._read_targets(y, len(table.values), settings, earlier)
-        rows = read_rows(table, labels, given._replace(weight=weight))
+        labels, read_labels, fitted = self._read_targets(given.y, len(table.values), settings, earlier)
+        rows = read_rows(table, labels, given)
         if schema is None and table.categories:
             rows = rows.with_table(without_weightless_categories(table, rows.weights))
         return rows, read_labels, fitted

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.targets import check_magnitudes
+from gpuboost.data.training import without_blank_lines
 from gpuboost.native.matrix import DMatrix
 from gpuboost.native.row_info import read_any_weights, read_group_starts, read_margins, row_weights
 from gpuboost.native.rows import Rows
@@ -31,6 +32,10 @@ class Given(NamedTuple):
 
     def is_same_as(self, other: "Given") -> bool:
         return all(mine is theirs for mine, theirs in zip(self, other, strict=True))
+
+    def without_blank_lines(self) -> "Given":
+        X, y, weight = without_blank_lines(self.X, self.y, self.weight)
+        return self._replace(X=X, y=y, weight=weight)
 
 
 def read_eval_sets(eval_set: EvalSets, lists: Mapping[str, Sequence[Any] | None]) -> list[Given]:
@@ -57,6 +62,7 @@ def read_rows(table: Table, labels: np.ndarray, given: Given, whose: str = "") -
 
 
 def read_eval_rows(given: Given, name: str, schema: Schema, read_labels: LabelReader) -> Rows:
+    given = given.without_blank_lines()
     table = read_table(given.X, f"X of {name}", schema, keeps_columns=True)
     return read_rows(table, read_labels(given.y, len(table.values), f"y of {name}"), given, f" of {name}")
 

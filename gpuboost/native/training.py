@@ -124,7 +124,7 @@ def train(
     booster._state.device_name = backend.name
     if evals_result is not None:
         evals_result.update(log)
-    _warn_if_too_light(booster.model)
+    warn_if_too_light(booster.model)
     return booster
 
 
@@ -188,7 +188,7 @@ def _read_evals(evals: Iterable[tuple[DMatrix, str]] | None) -> list[tuple[DMatr
     return pairs
 
 
-def _warn_if_too_light(model: BoostedModel) -> None:
+def warn_if_too_light(model: BoostedModel) -> None:
     trees, least = model.learned, model.params.get("min_child_weight", 1)
     if (
         isinstance(trees, Ensemble)
