@@ -9,7 +9,6 @@ from gpuboost.backends.layout import Forest, Level, Page, Rows, Rules, Search
 _WIDTHS = (32, 16, 8, 4)
 _RESERVED_SHARED_BYTES = 1024  # that the system takes for each block
 _THREADS_BY_REGISTERS = 1024  # per multiprocessor, at the kernel's 64 registers a thread
-_WAVES_FOR_MANY_TILES = 4
 
 
 class HistogramShape(NamedTuple):
@@ -39,10 +38,10 @@ class HistogramBuilder:
         shared_bytes = shared_bins * bytes_per_bin
 
         blocks_that_fit = device.shared_bytes_per_multiprocessor // (shared_bytes + _RESERVED_SHARED_BYTES)
-        threads = tuning.histogram_threads * (1 if blocks_that_fit > 1 else 2)
+        threads = min(tuning.histogram_threads * (1 if blocks_that_fit > 1 else 2), _THREADS_BY_REGISTERS)
         resident = device.n_multiprocessors * max(1, min(blocks_that_fit, _THREADS_BY_REGISTERS // threads))
-        # All blocks get the same work, so one full wave is best. Many tiles cannot fill it evenly.
-        n_blocks = resident * (1 if 16 * n_tiles <= resident else _WAVES_FOR_MANY_TILES)
+        n_waves = tuning.histogram_waves if 16 * n_tiles <= resident else tuning.wide_histogram_waves
+        n_blocks = resident * n_waves
 
         self._gpu = gpu
         self._variant = Variant(

@@ -18,11 +18,15 @@ class Tuning(NamedTuple):
     """Launch shapes and limits. None of them can change a model."""
 
     block_threads: int = 256
+    grid_waves: int = 1  # the most times that a striding kernel's grid fills the device
     histogram_threads: int = 512  # a multiple of 128; doubled if only one block fits a multiprocessor
+    histogram_waves: int = 1  # all blocks get the same work, so one should be best
+    wide_histogram_waves: int = 4  # where tiles are too many to fill one wave evenly
     job_overhead: int = 512  # the fields of HistogramShape in kernels/histogram.cu
     min_share: int = 1024
     max_direct_rows: int = 64
     large_twig_threads: int = 512  # more than a warp, and at most this
+    staging_threads: int = 256  # in prediction; halved until their rows fit shared memory
     max_jobs: int = 2048
     short_column: int = 4096  # values that one block of the linear booster takes sooner than two launches
     chunk_bytes: int = 2**25  # of a host table, per copy
@@ -53,7 +57,9 @@ class Gpu:
         """A thread per item, or a full device if that is fewer. Kernels stride over what is left."""
         threads, device = self.tuning.block_threads, self.properties
         n_layers = min(n_layers, MAX_GRID_Y)
-        full = device.n_multiprocessors * device.threads_per_multiprocessor // threads
+        full = (
+            self.tuning.grid_waves * device.n_multiprocessors * device.threads_per_multiprocessor // threads
+        )
         return Shape((max(1, min(-(-n_items // threads), -(-full // n_layers))), n_layers), threads)
 
     def launch(self, kernel: str, variant: Variant, shape: Shape, *arguments: Any) -> None:

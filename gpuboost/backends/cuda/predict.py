@@ -6,7 +6,7 @@ from gpuboost.backends.cuda.sources import device_sources
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import Outputs, PackedTrees
 
-_STAGING_THREADS = (256, 128, 64)
+_FEWEST_STAGING_THREADS = 64
 
 
 def walk(gpu: Gpu, table: Array, trees: PackedTrees, out: Outputs) -> None:
@@ -15,7 +15,10 @@ def walk(gpu: Gpu, table: Array, trees: PackedTrees, out: Outputs) -> None:
     row_bytes = trees.n_used_features * key_bytes
     # Half is left for a second block, or for the first cache, which shares the memory and holds the nodes.
     room = gpu.properties.shared_bytes_per_block // 2
-    staging_threads = next((threads for threads in _STAGING_THREADS if threads * row_bytes <= room), 0)
+    halvings = (gpu.tuning.staging_threads >> times for times in range(5))
+    staging_threads = next(
+        (n for n in halvings if _FEWEST_STAGING_THREADS <= n <= room / max(row_bytes, 1)), 0
+    )
     threads = staging_threads or gpu.tuning.block_threads
 
     for source in device_sources(table, gpu.tuning.chunk_bytes):
