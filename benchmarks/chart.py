@@ -1,50 +1,40 @@
-"""Fit times as a bar chart, with a panel for each workload."""
+"""Every row's ratio, as one chart."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.report import rounded
-from benchmarks.results import OURS, Result
+from benchmarks import report
+from benchmarks.results import Record
 
-_COLOURS = {  # by (is gpuboost, device)
-    (True, "cuda"): "#1b7f3b",
-    (True, "cpu"): "#1f66b3",
-    (False, "cuda"): "#a9cfb4",
-    (False, "cpu"): "#b4c3d6",
-}
+_TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 
 
-def draw(results: Sequence[Result], hardware: str, path: Path) -> None:
-    shown = [result for result in results if any(row.is_measured for row in result.rows)]
+def draw(record: Record, path: Path) -> None:
+    shown = [each for each in record.comparisons() if each.ratio]
     if not shown:
         return
-    heights = [0.7 + 0.25 * len(result.rows) for result in shown]
-    figure = Figure(figsize=(9, 0.7 + sum(heights)), layout="constrained")
-    figure.suptitle(f"Seconds to fit: median and range, shorter is better\n{hardware}", fontsize=10)
-    panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, result in zip(panels, shown, strict=True):
-        _draw_panel(axes, result)
+    figure = Figure(figsize=(8.5, 1.5 + 0.19 * len(shown)), layout="constrained")
+    axes, ends = figure.subplots(), [1.0, 2.0]
+    for place, each in enumerate(shown):
+        ratio, ours, peer = each.ratio, each.ours.seconds, each.peer.seconds
+        ends += [low := min(peer) / max(ours), high := max(peer) / min(ours)]
+        colour = "#c0392b" if ratio < 1 else "#e0a030" if ratio < 2 else "#2a76b8"
+        axes.barh(place, ratio - 1, 0.72, left=1, color=colour)
+        axes.hlines(place, low, high, "#222222", linewidth=0.8)
+        text = f"{report.rounded(ratio)}x {each.peer.library}"
+        axes.annotate(text, (max(high, 1), place), (4, 0), textcoords="offset points", va="center", size=7.5)
+    axes.axvline(1, color="#222222", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.set_xticks(_TICKS, [f"{tick:g}x" for tick in _TICKS])
+    axes.set_xlim(min(ends) / 1.1, max(ends) * (max(ends) / min(ends)) ** 0.2)  # with room for a label
+    axes.set_yticks(range(len(shown)), [report.label(each) for each in shown])
+    axes.set_ylim(-0.7, len(shown) - 0.3)
+    axes.minorticks_off()
+    axes.tick_params(labelsize=8, length=0, labeltop=True)
+    axes.grid(axis="x", color="#dddddd", linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.spines[:].set_visible(False)
+    title = "gpuboost's speed over the fastest peer's: median and range"
+    figure.suptitle(f"{title}\n{report.hardware(record.machine)}\n{report.means(shown)}", size=9.5, wrap=True)
     figure.savefig(path, dpi=130)
-
-
-def _draw_panel(axes: Axes, result: Result) -> None:
-    rows = sorted(result.rows, key=lambda row: (0, median(row.fit_seconds)) if row.is_measured else (1, 0))
-    for place, row in enumerate(rows):
-        end, label = 0.0, (row.problem or "not run").split(":")[0]
-        if row.is_measured:
-            middle, end = median(row.fit_seconds), max(row.fit_seconds)
-            spread = [[middle - min(row.fit_seconds)], [end - middle]]
-            axes.barh(place, middle, xerr=spread, color=_COLOURS[row.library == OURS, row.device])
-            metric, value = next(iter(row.quality.items()))
-            label = f"{rounded(middle)} s, {metric} {rounded(value, 4)}"
-        axes.annotate(label, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=8)
-    axes.set_yticks(range(len(rows)), [f"{row.library} ({row.device})" for row in rows])
-    axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.set_xlim(0, 1.3 * axes.get_xlim()[1])  # room for the longest bar's label
-    axes.set_title(result.title, loc="left", fontsize=10, fontweight="bold")
-    axes.tick_params(labelsize=9)
-    axes.spines[["top", "right"]].set_visible(False)

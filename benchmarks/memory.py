@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 _SAMPLE_SECONDS = 0.001
 
 
@@ -21,19 +23,23 @@ def release_host_memory() -> None:
 def watch_host_peak() -> Callable[[], int | None]:
     """Returns a function that tells the peak of resident bytes above the present level, or None off Linux.
 
-    The kernel keeps the high-water mark, so watching costs the timed code nothing.
+    The peaks of child processes are added. The kernel keeps the marks, so the timed code pays nothing.
     """
     release_host_memory()
+    folders = [Path(f"/proc/{each.pid}") for each in [psutil.Process(), *psutil.Process().children(True)]]
     try:
-        Path("/proc/self/clear_refs").write_text("5")  # resets the mark
-        before = _high_water_mark()
+        for folder in folders:
+            (folder / "clear_refs").write_text("5")  # resets the mark
+        marks = {folder: _high_water_mark(folder) for folder in folders}
     except OSError:
         return lambda: None
-    return lambda: max(0, _high_water_mark() - before)
+    return lambda: sum(max(0, _high_water_mark(folder) - before) for folder, before in marks.items())
 
 
-def _high_water_mark() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())[0])
+def _high_water_mark(process: Path) -> int:
+    with suppress(FileNotFoundError, IndexError):  # it has ended
+        return 1024 * int(re.findall(r"VmHWM:\s+(\d+) kB", (process / "status").read_text())[0])
+    return 0
 
 
 def release_device_memory() -> None:

@@ -1,63 +1,113 @@
-"""What a run has measured so far."""
+"""What has been measured, and the JSON file that keeps it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-OURS = "gpuboost"
+from benchmarks.machine import Machine
+from benchmarks.rows import OURS
 
 
 @dataclass
-class Row:
+class Timing:
     """One library on one device."""
 
     library: str
     device: str
     version: str | None = None
     problem: str | None = None
-    fit_seconds: list[float] = field(default_factory=list)
-    predict_seconds: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
     compile_seconds: float | None = None
-    quality: dict[str, float] = field(default_factory=dict)
+    quality: float | None = None
     host_bytes: int | None = None
     device_bytes: int | None = None
 
     @property
     def is_measured(self) -> bool:
-        return bool(self.fit_seconds) and self.problem is None
+        return bool(self.seconds) and self.problem is None
+
+    @property
+    def median(self) -> float:
+        return median(self.seconds)
+
+
+class Task(NamedTuple):
+    """What a row's libraries were asked to do. Only timings of equal tasks can be compared."""
+
+    n_rows: int  # that the timed call is given
+    n_features: int
+    scale: float
+    settings: str
+    metric: str
+    n_threads: int
 
 
 @dataclass
 class Result:
-    """One workload."""
+    """One row of the matrix."""
 
-    workload: str
-    settings: Mapping[str, Any]
-    scale: float
-    shape: tuple[int, int] | None = None  # of the training table
-    n_test_rows: int = 0
-    n_classes: int = 0
-    problem: str | None = None
-    rows: list[Row] = field(default_factory=list)
+    task: Task
+    timings: list[Timing]
+    wall_seconds: float = 0.0  # of its last run, with the data, the warm-up and the scoring
+
+    def fastest_peer(self, device: str) -> Timing | None:
+        peers = [each for each in self.timings if each.library != OURS and each.device == device]
+        return min((each for each in peers if each.is_measured), key=lambda each: each.median, default=None)
+
+
+class Comparison(NamedTuple):
+    """gpuboost beside the fastest peer on the same device."""
+
+    name: str
+    task: Task
+    ours: Timing
+    peer: Timing | None
 
     @property
-    def title(self) -> str:
-        if self.shape is None:
-            return self.workload
-        task = f"{self.n_classes} classes" if self.n_classes else "regression"
-        shrunk = f", sized down to {100 * self.scale:.3g}%" if self.scale < 1 else ""
-        return f"{self.workload}: {self.shape[0]:,} x {self.shape[1]:,}, {task}{shrunk}"
+    def ratio(self) -> float | None:
+        return self.peer.median / self.ours.median if self.peer and self.ours.is_measured else None
 
-    def ratio(self, row: Row, timing: str) -> float | None:
-        """The median `timing` of the fastest peer on the same device, over the row's. Above 1 is faster."""
-        peers = [
-            median(getattr(peer, timing))
-            for peer in self.rows
-            if peer.is_measured and peer.device == row.device and peer.library != OURS
+
+@dataclass
+class Record:
+    machine: Machine
+    commands: list[str] = field(default_factory=list)
+    results: dict[str, Result] = field(default_factory=dict)
+
+    def merge(self, name: str, new: Result) -> None:
+        """Libraries that were not run again keep their timings, unless the task has changed."""
+        old = self.results.get(name)
+        kept = old.timings if old and old.task == new.task else []
+        timings = {(each.library, each.device): each for each in [*kept, *new.timings]}
+        self.results[name] = Result(new.task, list(timings.values()), new.wall_seconds)
+
+    def comparisons(self) -> list[Comparison]:
+        """The worst first."""
+        found = [
+            Comparison(name, result.task, ours, result.fastest_peer(ours.device))
+            for name, result in self.results.items()
+            for ours in result.timings
+            if ours.library == OURS
         ]
-        return min(peers) / median(getattr(row, timing)) if peers and row.is_measured else None
+        return sorted(found, key=lambda each: each.ratio or 0)
+
+    def as_json(self) -> str:
+        results = {
+            name: asdict(result) | {"task": result.task._asdict()} for name, result in self.results.items()
+        }
+        everything = {"machine": self.machine._asdict(), "commands": self.commands, "results": results}
+        return json.dumps(everything, indent=1) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        def result(task: dict[str, Any], timings: list[dict[str, Any]], wall_seconds: float) -> Result:
+            return Result(Task(**task), [Timing(**each) for each in timings], wall_seconds)
+
+        saved = json.loads(text)
+        results = {name: result(**fields) for name, fields in saved["results"].items()}
+        return cls(Machine(**saved["machine"]), saved["commands"], results)
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -65,3 +115,8 @@ def write_whole(path: Path, text: str) -> None:
     partial = path.with_name("partial")
     partial.write_text(text)
     partial.replace(path)
+
+
+def add_to_json(path: Path, **sections: Any) -> None:
+    earlier = json.loads(path.read_text()) if path.exists() else {}
+    write_whole(path, json.dumps(earlier | sections, indent=1) + "\n")

@@ -1,116 +1,138 @@
-"""Runs a workload: the libraries take turns, so that a slow spell of the machine falls on them all."""
+"""Runs a row: the libraries take turns, so that a slow spell of the machine falls on them all."""
 
-import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from time import perf_counter
 from typing import NamedTuple
 
-import numpy as np
-
-from benchmarks import trials
-from benchmarks.families import Adapter, Job
-from benchmarks.results import Result, Row
+from benchmarks import quality
+from benchmarks.families import Job
+from benchmarks.results import Result, Task, Timing
+from benchmarks.rows import OURS, Row
+from benchmarks.trials import Bench, Entry, save_split
 from benchmarks.worker import Worker, WorkerError
-from benchmarks.workloads import Workload
 
 _CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+_CLOSE = 1.3  # a peer within this factor of the fastest might yet prove faster
 
 
 class Options(NamedTuple):
     libraries: Sequence[str] | None  # None is all that are installed
     devices: Sequence[str]
     repeats: int
+    patience: float  # a peer that has used so many seconds on a row is not run again
     n_threads: int
-    timeout: float  # seconds for one fit and prediction
+    timeout: float  # seconds for one call
     measures_compiling: bool
 
 
+class _Table(NamedTuple):
+    folder: Path
+    shape: tuple[int, int]
+    n_test_rows: int
+    n_classes: int
+    metric: str
+
+
 class Runner:
-    def __init__(self, options: Options, scratch: Path, on_progress: Callable[[], None]) -> None:
-        self._options, self._scratch, self._on_progress = options, scratch, on_progress
-        self._caches: dict[tuple[Adapter, str], Path] = {}
-        self._compile_seconds: dict[tuple[Adapter, str], float] = {}
+    """Tables are made once and workers are kept, since either costs more than most rows' trials."""
 
-    def run(self, workload: Workload, result: Result) -> None:
-        """Fill in `result`, and call `on_progress` after each measurement."""
-        try:
-            has_missing = self._stage_data(workload, result)
-        except ModuleNotFoundError as error:
-            result.problem = f"Skipped: {error.name} is not installed."
-            return
-        result.rows = list(self._rows(workload))
+    def __init__(self, options: Options, scratch: Path) -> None:
+        self._options, self._scratch = options, scratch
+        self._tables: dict[tuple[Callable, float], _Table] = {}
+        self._workers: dict[tuple[str, str], Worker] = {}
 
-        with ExitStack() as stack:
-            workers = []
-            for row in [row for row in result.rows if row.problem is None]:
-                job = Job(
-                    workload.settings, result.n_classes, has_missing, row.device, self._options.n_threads
-                )
-                entry = trials.Entry(workload.family[row.library], job, self._scratch)
-                worker = Worker(entry, self._environment(entry), self._options.timeout)
-                stack.callback(worker.close)
-                workers.append((row, worker))
-                with self._measuring(result, row, worker):
-                    self._prepare(row, worker, entry.adapter)
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
 
-            for repeat in range(self._options.repeats):
-                for row, worker in workers:
-                    if row.problem is None and repeat < workload.max_repeats.get(row.library, repeat + 1):
-                        with self._measuring(result, row, worker):
-                            _record(row, worker.call(trials.run_trial))
+    def entry(self, row: Row, scale: float, library: str, device: str) -> Entry:
+        table, task = self._table(row, scale), self._task(row, scale)
+        job = Job(row.settings, table.n_classes, device, task.n_threads, table.folder)
+        return Entry(row.family[library], job, task.metric, row.n_predicted and task.n_rows)
 
-    def _stage_data(self, workload: Workload, result: Result) -> bool:
-        """Put the data where workers find it. Returns whether it has missing values."""
-        split = workload.load(result.scale)
-        trials.save_split(split, self._scratch)
-        result.shape, result.n_test_rows = split.X.shape, len(split.X_test)
-        result.n_classes = int(split.y.max()) + 1 if split.y.dtype.kind == "i" else 0
-        return bool(np.isnan(split.X.min()) or np.isnan(split.X_test.min()))
+    def run(self, row: Row, scale: float) -> Result:
+        start, result = perf_counter(), Result(self._task(row, scale), list(self._timings(row)))
+        for timing in _unharmed(result):
+            with self._using(timing) as worker:
+                self._prepare(timing, worker, self.entry(row, scale, timing.library, timing.device))
+        for _ in range(self._options.repeats):
+            for timing in [each for each in _unharmed(result) if self._is_worth_a_run(each, result)]:
+                with self._using(timing) as worker:
+                    seconds, timing.quality, host_bytes = worker.call(Bench.run_trial)
+                    timing.seconds.append(seconds)
+                    timing.host_bytes = host_bytes and max(timing.host_bytes or 0, host_bytes)
+        for timing in _unharmed(result):
+            with self._using(timing) as worker:
+                worker.call(Bench.close)
+        result.wall_seconds = perf_counter() - start
+        return result
 
-    def _rows(self, workload: Workload) -> Iterator[Row]:
+    def _table(self, row: Row, scale: float) -> _Table:
+        if (key := (row.load, scale)) not in self._tables:
+            split, folder = row.load(scale), Path(tempfile.mkdtemp(dir=self._scratch))
+            save_split(split, folder)
+            metric = quality.usual_metric(split.y)
+            self._tables[key] = _Table(folder, split.X.shape, len(split.y_test), split.n_classes, metric)
+        return self._tables[key]
+
+    def _task(self, row: Row, scale: float) -> Task:
+        table = self._table(row, scale)
+        n_predicted = min(table.n_test_rows, max(1, round(scale * row.n_predicted)))
+        return Task(
+            n_predicted if row.n_predicted else table.shape[0],
+            table.shape[1],
+            scale,
+            ", ".join(f"{name}={value}" for name, value in row.settings.items()),
+            row.metric or table.metric,
+            row.n_threads or self._options.n_threads,
+        )
+
+    def _timings(self, row: Row) -> Iterator[Timing]:
         named = self._options.libraries
         for device in self._options.devices:
-            for library, adapter in workload.family.items():
-                if device not in adapter.devices or workload.max_repeats.get(library) == 0:
-                    continue
+            for library, adapter in row.adapters.items():
                 is_installed = find_spec(adapter.module) is not None
-                if library in named if named else is_installed:
-                    yield Row(library, device, problem=None if is_installed else "not installed")
+                if device in adapter.devices and (library in named if named else is_installed):
+                    yield Timing(library, device, problem=None if is_installed else "not installed")
 
-    def _environment(self, entry: trials.Entry) -> dict[str, str]:
-        environment = {"OMP_NUM_THREADS": str(entry.job.n_threads)}
-        if self._options.measures_compiling:
-            empty = self._scratch / f"cache-{len(self._caches)}"
-            cache = self._caches.setdefault((entry.adapter, entry.job.device), empty)
-            environment |= {name: str(cache / name) for name in _CACHE_VARIABLES}
-        return environment
+    def _is_worth_a_run(self, timing: Timing, result: Result) -> bool:
+        if timing.library == OURS or not timing.seconds:
+            return True
+        is_close = min(timing.seconds) <= _CLOSE * result.fastest_peer(timing.device).median
+        return is_close and sum(timing.seconds) < self._options.patience
 
-    def _prepare(self, row: Row, worker: Worker, adapter: Adapter) -> None:
-        first_seconds, key = worker.call(trials.warm_up), (adapter, row.device)
-        if self._options.measures_compiling and key not in self._compile_seconds:  # its caches were empty
-            self._compile_seconds[key] = max(0.0, first_seconds - worker.call(trials.warm_up))
-        row.compile_seconds = self._compile_seconds.get(key)
-        row.version = worker.call(trials.library_version)
-        if row.device == "cuda":
-            row.device_bytes = worker.call(trials.device_peak)
+    def _start_worker(self, **environment: str) -> Worker:
+        return Worker({"OMP_NUM_THREADS": str(self._options.n_threads), **environment}, self._options.timeout)
 
     @contextmanager
-    def _measuring(self, result: Result, row: Row, worker: Worker) -> Iterator[None]:
+    def _using(self, timing: Timing) -> Iterator[Worker]:
+        """A worker that fails is replaced when it is next needed."""
+        if (key := (timing.library, timing.device)) not in self._workers:
+            self._workers[key] = self._start_worker()
         try:
-            yield
+            yield self._workers[key]
         except WorkerError as error:
-            row.problem = str(error)
-            worker.close()
-        news = row.problem or (f"{row.fit_seconds[-1]:.3f} s" if row.fit_seconds else "ready")
-        print(f"{result.workload}, {row.library}, {row.device}: {news}", file=sys.stderr, flush=True)
-        self._on_progress()
+            timing.problem = str(error)
+            self._workers.pop(key).close()
+
+    def _prepare(self, timing: Timing, worker: Worker, entry: Entry) -> None:
+        if self._options.measures_compiling and entry.compiles:
+            empty = Path(tempfile.mkdtemp(dir=self._scratch))
+            with closing(
+                self._start_worker(**{name: str(empty / name) for name in _CACHE_VARIABLES})
+            ) as cold:
+                cold.call(entry)
+                timing.compile_seconds = max(0.0, cold.call(Bench.warm_up) - cold.call(Bench.warm_up))
+        worker.call(entry)
+        worker.call(Bench.warm_up)
+        timing.version = worker.call(Bench.library_version)
+        if timing.device == "cuda":
+            timing.device_bytes = worker.call(Bench.device_peak)
 
 
-def _record(row: Row, trial: trials.Trial) -> None:
-    row.fit_seconds.append(trial.fit_seconds)
-    row.predict_seconds.append(trial.predict_seconds)
-    row.quality = trial.quality
-    if trial.host_bytes is not None:
-        row.host_bytes = max(row.host_bytes or 0, trial.host_bytes)
+def _unharmed(result: Result) -> list[Timing]:
+    return [timing for timing in result.timings if timing.problem is None]

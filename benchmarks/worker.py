@@ -1,5 +1,6 @@
-"""A process for one library, so that its threads, memory and crashes stay its own."""
+"""A process for one library, so that its threads, memory and crashes stay its own. It serves many rows."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -10,9 +11,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+import psutil
+
 from benchmarks import ROOT, memory
 from benchmarks.families import UnsupportedError
-from benchmarks.trials import Entry
+from benchmarks.trials import Bench, Entry
 
 
 class WorkerError(Exception):
@@ -20,9 +23,9 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, entry: Entry, environment: Mapping[str, str], timeout: float) -> None:
+    def __init__(self, environment: Mapping[str, str], timeout: float) -> None:
         self._connection, theirs = Pipe()
-        self._entry, self._timeout = entry, timeout
+        self._timeout = timeout
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno())],
@@ -32,10 +35,10 @@ class Worker:
                 pass_fds=[theirs.fileno()],
             )
 
-    def call(self, function: Callable[[Entry], Any]) -> Any:
-        """`function` of the entry, run in the process."""
+    def call(self, request: Entry | Callable[[Bench], Any]) -> Any:
+        """An entry sets up the process's bench. A function, such as a method of Bench, is called on it."""
         try:
-            self._connection.send((function, self._entry))
+            self._connection.send(request)
             if not self._connection.poll(self._timeout):
                 raise WorkerError(f"stopped after {self._timeout:g} s")
             result, problem = self._connection.recv()
@@ -48,26 +51,41 @@ class Worker:
         return result
 
     def close(self) -> None:
-        self._process.kill()
+        if self._process.poll() is None:
+            process = psutil.Process(self._process.pid)
+            for each in [process, *process.children(recursive=True)]:  # such as joblib's and Dask's
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
         self._process.wait()
         self._connection.close()
 
 
-def _answer(function: Callable[[Entry], Any], entry: Entry) -> tuple[Any, str | None]:
-    try:
-        result = function(entry)
-        memory.release_host_memory()  # the next library needs the room
-        if entry.job.device == "cuda":
-            memory.release_device_memory()
-    except UnsupportedError as error:
-        return None, f"unsupported: {error}"
-    except Exception as error:
-        traceback.print_exc()
-        return None, f"failed: {type(error).__name__}: {error}"
-    return result, None
+class _Server:
+    def answer(self, request: Entry | Callable[[Bench], Any]) -> tuple[Any, str | None]:
+        try:
+            return self._do(request), None
+        except UnsupportedError as error:
+            return None, f"unsupported: {error}"
+        except Exception as error:
+            traceback.print_exc()
+            return None, f"failed: {type(error).__name__}: {error}"
+
+    def _do(self, request: Entry | Callable[[Bench], Any]) -> Any:
+        if isinstance(request, Entry):
+            self._bench, self._device = Bench(request), request.job.device
+            return None
+        result = request(self._bench)
+        if request is Bench.close:
+            del self._bench
+            memory.release_host_memory()
+            gc.freeze()  # what is left is modules, and each later collection would take 0.1 s to visit them
+        if self._device == "cuda":
+            memory.release_device_memory()  # the next library needs the room
+        return result
 
 
 if __name__ == "__main__":
+    server = _Server()
     with Connection(int(sys.argv[1])) as parent, suppress(EOFError):
         while True:
-            parent.send(_answer(*parent.recv()))
+            parent.send(server.answer(parent.recv()))

@@ -3,17 +3,22 @@ import re
 import sys
 import zipfile
 from contextlib import suppress
+from functools import partial
 from unittest import mock
 
+import numpy as np
 import psutil
 import pytest
 
+from benchmarks import gpu_counts
 from benchmarks.__main__ import _parse as parse_benchmark_arguments
-from benchmarks.datasets import Generated
+from benchmarks.datasets import Generated, Split
 from benchmarks.gpu_visit import __main__ as visit
-from benchmarks.gpu_visit import every_kernel, kernel_times
+from benchmarks.gpu_visit import clock, every_kernel, floors, kernel_times, rates, sweep
 from benchmarks.gpu_visit.steps import Step, run_steps
-from gpuboost.backends.cuda.launch import Gpu
+from gpuboost import XGBClassifier
+from gpuboost.backends.cuda import launch
+from gpuboost.backends.cuda.launch import Gpu, Tuning
 from gpuboost.backends.cuda.source import KERNEL_FOLDER, Variant, kernel_parameters, kernel_source
 from tests import nvrtc
 from tests.emulator import Device, emulating
@@ -98,11 +103,11 @@ def test_wheels_serve_later_steps_and_are_then_removed(tmp_path, monkeypatch):
 
 
 def test_the_sanitizer_workload_reaches_every_kernel_and_kind_of_variant(gpu):
-    with mock.patch.object(Gpu, "launch", autospec=True, side_effect=Gpu.launch) as launch:
+    with mock.patch.object(Gpu, "launch", autospec=True, side_effect=Gpu.launch) as spy:
         every_kernel.run_cases()
 
     def calls(kernel):
-        return [call.args[2:] for call in launch.call_args_list if call.args[1].endswith(f".{kernel}")]
+        return [call.args[2:] for call in spy.call_args_list if call.args[1].endswith(f".{kernel}")]
 
     sources = [kernel_source(path.stem, Variant()) for path in KERNEL_FOLDER.glob("*.cu")]
     assert set(gpu.launches) == {name for source in sources for name in kernel_parameters(source)}
@@ -125,28 +130,111 @@ def test_the_sanitizer_workload_reaches_every_kernel_and_kind_of_variant(gpu):
     assert predictions == {(4, True), (8, True), (8, False)}
 
 
-def test_the_kernel_timer_sees_each_launch_and_each_replay(gpu):
-    def counting_clock(queue_work):
-        """Every kernel takes one second."""
+@pytest.fixture
+def counting_clock(gpu):
+    """Every kernel takes one second."""
+
+    def time(queue_work):
         before = gpu.launches.total()
         queue_work()
         seconds = gpu.launches.total() - before
         return lambda: seconds
 
-    launch = Gpu.launch
-    times = kernel_times.measure(Generated(200, 28)(1.0), {"n_estimators": 3, "max_depth": 2}, counting_clock)
+    return time
 
-    assert Gpu.launch is launch
+
+def test_the_kernel_timer_sees_each_launch_and_each_replay(gpu, counting_clock):
+    untimed, settings = Gpu.launch, {"n_estimators": 3, "max_depth": 2, "max_bin": 256}
+    times = kernel_times.measure(Generated(200, 28)(1.0), settings, counting_clock, rates.Rates(1e5, 1, 0.5))
+
+    assert Gpu.launch is untimed
     assert gpu.counts["graph launches"] == 2  # all in the fit that times replays
     launches = {kernel["kernel"]: kernel["launches"] for kernel in times["kernels"]}
     assert [kernel["seconds"] for kernel in times["kernels"]] == sorted(launches.values(), reverse=True)
     assert launches["histogram.build_histograms"] == 3 * 2
     assert launches["predict.predict_chunk"] == 1
-    assert launches.pop("gradients.compute_gradients") == 3  # the objective's, so no part of the graph
-    assert times["graph_round_seconds"] == sum(count // 3 for count in launches.values())
+    assert times["graph_round_seconds"] == sum(count // 3 for count in launches.values()) - 1  # the gradients
+    causes = {kernel["kernel"]: kernel["floor_set_by"] for kernel in times["kernels"]}
+    kernels = ["histogram.build_histograms", "split.find_splits", "nodes.apply_splits"]
+    assert [causes[name] for name in kernels] == ["atomics", "bytes", "launches"]
+    model = XGBClassifier(**settings).fit(*(split := Generated(200, 28)(1.0))[:2])
+    assert floors.least_work(model, split).keys() <= launches.keys()
     assert "histogram.build_histograms" in kernel_times.describe(json.loads(json.dumps(times)))
 
 
-def test_the_kernel_that_holds_the_stream_compiles():
-    _, kernels = nvrtc.compile_cubin(kernel_times.HOLD_SOURCE.read_text(), 13, "sm_90")
-    assert list(kernels) == ["hold"]
+def test_floors_count_the_rows_of_roots_and_of_smaller_children():
+    X = np.arange(100, dtype=np.float32)[:, None]
+    y = (X[:, 0] >= 70).astype(np.int32)
+    work = floors.least_work(
+        XGBClassifier(n_estimators=2, max_depth=2, max_bin=256).fit(X, y), Split(X, y, X, y)
+    )
+    assert work["histogram.build_histograms"] == (2 * 130 * 13, 2 * 130 * 2)
+    assert work["partition.partition"].n_bytes == 2 * 100 * 9
+
+
+def test_rates_are_the_work_that_was_done_over_its_time(gpu, counting_clock):
+    measured = rates.measure_rates(counting_clock, n_bytes=2**14, n_adds=3)
+    n_atomics = 32 * gpu.counts["shared atomics"] / gpu.launches["add_to_shared"]
+    assert measured == (2**15, n_atomics, 1)
+    assert gpu.counts["bank passes"] == gpu.counts["shared atomics"]
+
+
+@pytest.mark.parametrize("path", [clock.HOLD_SOURCE, rates.SOURCE])
+def test_the_measuring_kernels_compile(path):
+    cubin, kernels = nvrtc.compile_cubin(path.read_text(), 13, "sm_90")
+    assert set(kernels) == set(re.findall(r"__global__ void (\w+)", path.read_text()))
+    if path == rates.SOURCE:
+        code = nvrtc.disassemble(cubin)
+        assert any(opcode.startswith("LDG.E.128") for opcode in code["copy_quads"])
+        assert code["add_to_shared"].count("ATOMS.ADD") >= 8
+
+
+def test_the_sweep_keeps_what_is_faster_and_gives_the_same_result():
+    def call():
+        if launch.TUNING.block_threads == 32:
+            raise RuntimeError("too few")
+        return np.array(launch.TUNING.block_threads == 64)
+
+    def seconds(_):
+        by_threads = {64: 1, 128: 50, 256: 100, 512: 80}[launch.TUNING.block_threads]
+        return by_threads + (launch.TUNING.grid_waves == 1) * 0.1
+
+    knobs = {"block_threads": sweep.Knob((32, 64, 128, 256, 512), "a"), "grid_waves": sweep.Knob((1, 2), "a")}
+    trials, bests = zip(*sweep.sweep(knobs, {"a": lambda: (call, np.asarray)}, seconds), strict=True)
+    problems = ["RuntimeError: too few", "ArithmeticError: the result of a changed", None, None, None]
+    assert [trial.get("problem") for trial in trials] == problems
+    assert bests[-1] == Tuning(block_threads=128)
+    assert Tuning() == launch.TUNING
+
+
+@pytest.mark.slow
+def test_every_value_of_the_sweep_runs_and_changes_no_result(tmp_path, monkeypatch):
+    def shrunk(load):
+        table = load.args[0]
+        small = Generated(1100 if table.n_classes > 2 else 300, min(table.n_features, 40), table.n_classes)
+        return lambda: load.func(small, *(min(size, 2) for size in load.args[1:]), **load.keywords)
+
+    monkeypatch.setattr(sweep, "LOADS", {name: shrunk(load) for name, load in sweep.LOADS.items()})
+    monkeypatch.setattr(sweep, "least_seconds", lambda call: 1.0)
+    (path := tmp_path / "kernels.json").write_text('{"rates": 1}')
+    with emulating(Device()):
+        assert sweep.main([str(path)]) == 0
+    saved = json.loads(path.read_text())
+    assert (saved["rates"], saved["best_tuning"]) == (1, Tuning()._asdict())
+    assert len(saved["sweep"]) == sum(len(knob.values) - 1 for knob in sweep.KNOBS.values())
+
+
+def test_occupancy_follows_the_scarcest_resource():
+    occupancy = gpu_counts.TARGETS["sm_90"].occupancy
+    assert occupancy(256, 32, 0) == 1
+    assert occupancy(256, 33, 0) == 0.75
+    assert occupancy(256, 32, 2**16) == 0.375
+    assert occupancy(32, 32, 0) == 0.5
+
+
+def test_the_counts_of_a_round_and_of_its_kernels_are_tabled():
+    steps, launches = gpu_counts.count_steps({"round": partial(gpu_counts._boost, 2, max_depth=2)}, "sm_90")
+    assert steps.splitlines()[-1].replace("|", "").split()[:7] == ["round", "16", "1", "1", "0", "0", "0"]
+    histograms = {"histogram.build_histograms": launches["histogram.build_histograms"]}
+    cells = gpu_counts.describe_kernels(histograms, "sm_90").splitlines()[-1].replace("|", "").split()
+    assert (cells[1], cells[3], cells[4], cells[6]) == ("512", "0", "65,536", "50%")

@@ -6,7 +6,7 @@ from importlib import import_module
 from inspect import signature
 from typing import Any
 
-from benchmarks.families import Adapter, Job, Model, from_estimators
+from benchmarks.families import BOTH_DEVICES, Adapter, Job, Model, from_estimators
 
 _GRID = {"max_depth": [3, 5, 7, 9, 12, 16, None], "max_features": [2, 4, 6], "min_samples_leaf": [1, 3]}
 
@@ -42,13 +42,14 @@ def _searched(module: str, family: str, job: Job) -> Model:
 
 
 def _adapters(family: str, build: Any, peers: Mapping[str, tuple[str, str]]) -> dict[str, Adapter]:
-    adapters = {"gpuboost": Adapter(partial(build, "gpuboost", family), "gpuboost", ("cpu", "cuda"))}
+    adapters = {"gpuboost": Adapter(partial(build, "gpuboost", family), "gpuboost", BOTH_DEVICES)}
     for library, (module, device) in {"scikit-learn": ("sklearn.ensemble", "cpu"), **peers}.items():
         adapters[library] = Adapter(partial(build, module, family), module.split(".")[0], (device,))
     return adapters
 
 
 _INTELEX = {"intelex": ("sklearnex.ensemble", "cpu")}
+TREES = _adapters("DecisionTree", _plain, {"scikit-learn": ("sklearn.tree", "cpu")})
 FORESTS = _adapters("RandomForest", _plain, _INTELEX | {"cuml": ("cuml.ensemble", "cuda")})
 FOREST_SEARCHES = _adapters("RandomForest", _searched, _INTELEX)
 ADABOOST = _adapters("AdaBoost", _plain, {})

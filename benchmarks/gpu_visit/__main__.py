@@ -20,19 +20,22 @@ def plan(out: Path, wheels: Sequence[Path], site: Path) -> list[Step]:
     """The steps, most valuable first. Their shares add up to SECONDS."""
     python = [sys.executable, "-m"]
     install = "pip install --no-index --no-deps --no-compile --no-cache-dir --target".split()
-    benchmark = (
-        "benchmarks --devices cuda --libraries gpuboost xgboost --workloads 100k 10m 1m 7-classes wide"
+    rows = "xgb-100k large-10m xgb-1m predict-depth-8 shap large-7-classes large-wide"
+    benchmark, kernels = (
+        f"benchmarks {rows} --devices cuda --libraries gpuboost xgboost",
+        out / "kernels.json",
     )
     steps = [
         Step("wheels", [*python, *install, str(site), *map(str, wheels)], 15),
-        Step("self-check", [*python, "gpuboost"], 50),
-        Step("tests", [*python, "pytest", "-m", "gpu", "-v", "--tb=short"], 100),
-        _sanitizer("memcheck", 55),
-        Step("benchmark", [*python, *benchmark.split(), "--out", str(out)], 160),
-        Step("kernel-times", [*python, "benchmarks.gpu_visit.kernel_times", str(out / "kernels.json")], 40),
-        _sanitizer("racecheck", 50),
-        _sanitizer("synccheck", 25),
-        _sanitizer("initcheck", 25),
+        Step("self-check", [*python, "gpuboost"], 35),
+        Step("kernel-times", [*python, "benchmarks.gpu_visit.kernel_times", str(kernels)], 40),
+        Step("tests", [*python, "pytest", "-m", "gpu", "-v", "--tb=short"], 80),
+        _sanitizer("memcheck", 50),
+        Step("benchmark", [*python, *benchmark.split(), "--out", str(out)], 150),
+        Step("sweep", [*python, "benchmarks.gpu_visit.sweep", str(kernels)], 70),
+        _sanitizer("racecheck", 40),
+        _sanitizer("synccheck", 20),
+        _sanitizer("initcheck", 20),
     ]
     return steps if wheels else steps[1:]
 

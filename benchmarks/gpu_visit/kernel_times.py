@@ -1,58 +1,27 @@
-"""The time that each kernel takes on the GPU, and the time of a round that is replayed as a graph."""
+"""The GPU's own rates, each kernel's time against its floor, and the time of a round as a graph."""
 
 import argparse
-import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from typing import Any, Protocol
+from typing import Any
 from unittest import mock
 
-import numpy as np
-
 from benchmarks.datasets import Split
+from benchmarks.gpu_visit.clock import Clock, Reading, event_clock
+from benchmarks.gpu_visit.floors import Work, floor, least_work
+from benchmarks.gpu_visit.rates import Rates, measure_rates
 from benchmarks.machine import describe_machine
+from benchmarks.matrix import MATRIX
 from benchmarks.report import table
-from benchmarks.results import write_whole
-from benchmarks.workloads import WORKLOADS
+from benchmarks.results import add_to_json
 from gpuboost import XGBClassifier
-from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.stages import CudaHistogramStages
 
-HOLD_SOURCE = Path(__file__).with_name("hold.cu")
-_HOLD_CYCLES = 1_000_000  # about half a millisecond
 _N_ROUNDS = 20
-
-Reading = Callable[[], float]
-
-
-class Clock(Protocol):
-    def __call__(self, queue_work: Callable[[], None]) -> Reading:
-        """Queue some work. The result tells its seconds on the device, and may wait for it."""
-
-
-def event_clock() -> Clock:
-    cupy = runtime.array_module()
-    hold = cupy.RawKernel(HOLD_SOURCE.read_text(), "hold")
-
-    def clock(queue_work: Callable[[], None]) -> Reading:
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        # An idle GPU would pass the first event at once, and count the time that Python takes to launch.
-        hold((1,), (1,), (np.int64(_HOLD_CYCLES),))
-        start.record()
-        queue_work()
-        end.record()
-
-        def read() -> float:
-            end.synchronize()
-            return cupy.cuda.get_elapsed_time(start, end) / 1000
-
-        return read
-
-    return clock
 
 
 @contextmanager
@@ -81,15 +50,21 @@ def _timing_replays(clock: Clock) -> Iterator[list[Reading]]:
         yield readings
 
 
-def measure(split: Split, settings: Mapping[str, Any], clock: Clock) -> dict[str, Any]:
+def measure(split: Split, settings: Mapping[str, Any], clock: Clock, rates: Rates) -> dict[str, Any]:
     """Seconds by kernel, slowest first, for one fit and prediction; and the median seconds of a replay."""
     model = XGBClassifier(**settings, device="cuda")
     with _timing_replays(clock) as replays:  # first, since it also compiles the kernels
         model.fit(split.X, split.y).predict_proba(split.X_test)
     with _timing_launches(clock) as launches:
         model.fit(split.X, split.y).predict_proba(split.X_test)
+    work = least_work(model, split)
     kernels = [
-        {"kernel": name, "launches": len(readings), "seconds": sum(read() for read in readings)}
+        {
+            "kernel": name,
+            "launches": len(readings),
+            "seconds": sum(read() for read in readings),
+            **floor(work.get(name, Work()), len(readings), rates),
+        }
         for name, readings in launches.items()
     ]
     return {
@@ -102,29 +77,36 @@ def measure(split: Split, settings: Mapping[str, Any], clock: Clock) -> dict[str
 
 def describe(times: Mapping[str, Any]) -> str:
     total, n_rounds = sum(kernel["seconds"] for kernel in times["kernels"]), times["settings"]["n_estimators"]
+    header = ["Kernel", "Launches", "All, ms", "Share", "Floor, ms", "Set by", "Over the floor"]
     rows = [
-        [name, str(count), f"{1e6 * seconds / count:.1f}", f"{1e3 * seconds:.2f}", f"{seconds / total:.1%}"]
-        for name, count, seconds in map(dict.values, times["kernels"])
+        [
+            name,
+            str(n),
+            f"{1e3 * own:.2f}",
+            f"{own / total:.1%}",
+            f"{1e3 * least:.2f}",
+            why,
+            f"{own / least:.1f}x",
+        ]
+        for name, n, own, least, why in map(dict.values, times["kernels"])
     ]
     replay = times["graph_round_seconds"]
-    graph = "No round ran as a graph." if replay is None else f"A round as a graph: {1e3 * replay:.3f} ms."
+    graph = "No round ran as a graph." if replay is None else f"A round's graph: {1e3 * replay:.3f} ms."
     title = "{:,} x {:,}, {} rounds.".format(*times["shape"], n_rounds)
-    return f"{title} {graph}\n\n{table(['Kernel', 'Launches', 'Each, us', 'All, ms', 'Share'], rows)}\n"
+    return f"{title} {graph}\n\n{table(header, rows)}\n"
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_visit.kernel_times", description=__doc__)
-    parser.add_argument("path", type=Path, help="the JSON file to write")
-    path, machine, clock, tables = (
-        parser.parse_args().path,
-        describe_machine(uses_gpu=True),
-        event_clock(),
-        [],
-    )
-    for workload in (WORKLOADS["100k"], WORKLOADS["10m"]):
-        split = workload.load(workload.scale_for(machine))
-        tables.append(measure(split, {**workload.settings, "n_estimators": _N_ROUNDS}, clock))
-        write_whole(path, json.dumps({"machine": machine._asdict(), "tables": tables}, indent=1) + "\n")
+    parser.add_argument("path", type=Path, help="the JSON file to add to")
+    path, machine, clock = parser.parse_args(argv).path, describe_machine(uses_gpu=True), event_clock()
+    rates, tables = measure_rates(clock), []
+    add_to_json(path, machine=machine._asdict(), rates=rates._asdict())
+    print(rates.describe(), flush=True)
+    for row in (MATRIX["xgb-100k"], MATRIX["large-10m"]):
+        split = row.load(row.scale_for(machine))
+        tables.append(measure(split, {**row.settings, "n_estimators": _N_ROUNDS}, clock, rates))
+        add_to_json(path, tables=tables)
         print(describe(tables[-1]), flush=True)
 
 

@@ -1,0 +1,171 @@
+"""What can be counted without a GPU, as Markdown. It needs the tests' emulator and NVRTC."""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import gpuboost
+from benchmarks.datasets import Generated
+from benchmarks.report import table
+from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
+from gpuboost.backends.cuda.source import Variant, kernel_source
+from tests import nvrtc
+from tests.emulator import Device, emulating
+
+_N_ROWS = 1100  # enough for CART trees to be binned
+_COUNTS = {
+    "Kernels": "kernels",
+    "Graph launches": "graph launches",
+    "Direct launches": "direct launches",
+    "CuPy operations": "array operations",
+    "Syncs": "syncs",
+    "Bytes up": "bytes to device",
+    "Bytes down": "bytes to host",
+}
+
+Launches = dict[str, set[tuple[Variant, int, int]]]  # by kernel: its variants, threads and shared bytes
+
+
+class Multiprocessor(NamedTuple):
+    n_threads: int
+    n_blocks: int
+    shared_bytes: int
+    reserved_bytes: int  # of shared memory, for each block
+
+    def occupancy(self, n_threads: int, n_registers: int, shared_bytes: int) -> float:
+        """Registers come in eights, from four files of 16,384 that each serve their own warps."""
+        n_warps = 4 * (2**14 // (WARP * 8 * -(-n_registers // 8)))
+        by_memory = self.shared_bytes // max(1, shared_bytes + self.reserved_bytes)
+        n_blocks = min(min(n_warps * WARP, self.n_threads) // n_threads, by_memory, self.n_blocks)
+        return n_blocks * n_threads / self.n_threads
+
+
+TARGETS = {
+    "sm_75": Multiprocessor(1024, 16, 64 * 1024, 0),
+    "sm_80": Multiprocessor(2048, 32, 164 * 1024, 1024),
+    "sm_90": Multiprocessor(2048, 32, 228 * 1024, 1024),
+}
+
+
+def _boost(n_classes: int, n_rounds: int, watches: bool = False, **settings: Any) -> Any:
+    X, y, X_test, y_test = Generated(_N_ROWS, 28, n_classes)(1.0)
+    model = gpuboost.XGBClassifier(n_estimators=n_rounds, **{"max_depth": 8, "device": "cuda", **settings})
+    return model.fit(X, y, eval_set=[(X_test, y_test)] if watches else None, verbose=False)
+
+
+def _cart(estimator: type, n_trees: int) -> None:
+    estimator(n_estimators=n_trees, random_state=0, device="cuda").fit(*Generated(_N_ROWS, 28)(1.0)[:2])
+
+
+def _calls(method: str, n_calls: int) -> None:
+    model = _boost(2, 4, max_depth=6, device="cpu").set_params(device="cuda")
+    for _ in range(n_calls):
+        getattr(model, method)(np.zeros((100, 28), np.float32))
+
+
+STEPS: Mapping[str, Callable[[int], object]] = {  # each makes so many steps
+    "XGB round, depth 8": partial(_boost, 2),
+    "XGB round, depth 8, eval set": partial(_boost, 2, watches=True),
+    "XGB round, depth 6, 7 classes": partial(_boost, 7, max_depth=6),
+    "XGB round, leaf-wise, 63 leaves": partial(
+        _boost, 2, max_depth=0, grow_policy="lossguide", max_leaves=63
+    ),
+    "XGB round, exact, depth 6": partial(_boost, 2, max_depth=6, tree_method="exact"),
+    "GBDT round": partial(_cart, gpuboost.GradientBoostingClassifier),
+    "AdaBoost round": partial(_cart, gpuboost.AdaBoostClassifier),
+    "One more tree of a forest": partial(_cart, gpuboost.RandomForestClassifier),
+    "Prediction of 100 host rows": partial(_calls, "predict_proba"),
+    "SHAP values of 100 host rows": partial(_calls, "shap_values"),
+}
+
+
+@contextmanager
+def _emulating(target: Multiprocessor, launches: Launches) -> Iterator[Device]:
+    """Block sizes follow a multiprocessor's shared memory, so the emulator reports the target's."""
+    device, launch, properties = (
+        Device(shared_bytes=min(target.shared_bytes, 96 * 1024)),
+        Gpu.launch,
+        runtime.properties,
+    )
+
+    def noting(gpu: Gpu, kernel: str, variant: Variant, shape: Shape, *arguments: Any) -> None:
+        launches[kernel].add((variant, shape.threads, shape.shared_bytes))
+        launch(gpu, kernel, variant, shape, *arguments)
+
+    def as_target(ordinal: int) -> runtime.Properties:
+        return properties(ordinal)._replace(shared_bytes_per_multiprocessor=target.shared_bytes)
+
+    with (
+        emulating(device),
+        mock.patch.object(Gpu, "launch", noting),
+        mock.patch.object(runtime, "properties", as_target),
+    ):
+        yield device
+
+
+def count_steps(steps: Mapping[str, Callable[[int], object]], target: str) -> tuple[str, Launches]:
+    """A table of what a third step adds to two, and the launches that were made."""
+    rows, launches = [], defaultdict(set)
+    with _emulating(TARGETS[target], launches) as device:
+
+        def counts(call: Callable[[], object]) -> Counter:
+            device.counts.clear()
+            device.launches.clear()
+            call()
+            return device.counts + Counter(kernels=device.launches.total())
+
+        _boost(2, 1, max_depth=1)  # the first use of a device also checks it
+        for name, make_steps in steps.items():
+            two, three = (counts(partial(make_steps, n_steps)) for n_steps in (2, 3))
+            rows.append([name, *(f"{three[count] - two[count]:,}" for count in _COUNTS.values())])
+    return table(["Step", *_COUNTS], rows), launches
+
+
+def describe_kernels(launches: Launches, target: str) -> str:
+    """Each kernel that was launched, with its most demanding variant for each size of block."""
+
+    @cache
+    def compiled(stage: str, variant: Variant) -> tuple[dict[str, nvrtc.Usage], dict[str, list[str]]]:
+        cubin, usages = nvrtc.compile_cubin(kernel_source(stage, variant), 13, target)
+        return usages, nvrtc.disassemble(cubin)
+
+    rows = {}
+    for kernel, shapes in sorted(launches.items()):
+        stage, name = kernel.split(".")
+        for variant, n_threads, dynamic_bytes in sorted(shapes, key=lambda shape: shape[1:]):
+            usage, code = (by_name[name] for by_name in compiled(stage, variant))
+            shared_bytes = usage.shared_bytes + dynamic_bytes
+            occupancy = TARGETS[target].occupancy(n_threads, usage.registers, shared_bytes)
+            widest = max((_load_bytes(opcode) for opcode in code if opcode.startswith("LDG")), default=0)
+            figures = (n_threads, usage.registers, usage.spilled_bytes, shared_bytes, widest)
+            rows[kernel, n_threads] = [f"`{kernel}`", *(f"{each:,}" for each in figures), f"{occupancy:.0%}"]
+    header = ["Kernel", "Threads", "Registers", "Spilled bytes", "Shared bytes", "Widest load", "Occupancy"]
+    return table(header, rows.values())
+
+
+def _load_bytes(opcode: str) -> int:
+    sizes = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+    return next((sizes[part] for part in opcode.split(".") if part in sizes), 4)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu_counts", description=__doc__)
+    parser.add_argument("--target", choices=TARGETS, default="sm_90", help="default: sm_90, an H100")
+    target = parser.parse_args(argv).target
+    steps, launches = count_steps(STEPS, target)
+    print(
+        f"Counted on the emulator with {_N_ROWS:,} x 28 rows, as what a third step adds to two.\n\n{steps}\n"
+    )
+    print(f"Compiled by NVRTC 13 for {target}. Occupancy is the most that a launch's resources allow.\n")
+    print(describe_kernels(launches, target))
+
+
+if __name__ == "__main__":
+    main()
