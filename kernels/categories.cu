@@ -8,7 +8,7 @@ constexpr i64 LARGEST = 0x7FFFFFFFFFFFFFFFll, NOT_HELD = ~LARGEST, BIN_MASK = 0x
 struct Cells {
     i64* gradients;  // running sums; in the end, whether each bin goes right
     const i64* hessians;
-    i64* keys;  // the order of the bins' weights, then the bin
+    i64* keys;  // the order of the bins' ratios of gradient to hessian, then the bin
     int n_bins;
 
     __device__ Sums up_to(int bin) const { return bin < 0 ? Sums{} : Sums{{gradients[bin], hessians[bin]}}; }
@@ -53,7 +53,7 @@ extern "C" __global__ void find_category_splits(const int* features, int n_categ
         Scan scan = {&node, sums_of(node)};
         for (int bin = lane(); bin < cells.n_bins; bin += WARP) {
             const Sums sums = cells.at(bin);
-            const i64 bits = __double_as_longlong(weight_of(sums, -rules.max_step, rules.max_step, criterion, rules));
+            const i64 bits = __double_as_longlong(-double(sums.of[GRADIENT]) / double(max(sums.of[HESSIAN], 1ll)));
             cells.keys[bin] = is_empty(sums) ? NOT_HELD : ((bits < 0 ? -(bits & LARGEST) : bits) & ~BIN_MASK) | bin;
 #pragma unroll 1
             for (int side = 0; side < 2 && is_one_hot && !is_empty(sums); ++side) {

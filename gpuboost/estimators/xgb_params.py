@@ -52,9 +52,9 @@ class XGBParameters(Estimator):
         For each feature, 1 if predictions may only rise with it, -1 if only fall, else 0.
     interaction_constraints : sequence of sequences or str, default=None
         The sets of features that may share a path through a tree.
-    max_cat_to_onehot, max_cat_threshold : int, default=4 and 64
-        A feature with fewer categories than the first splits one against the rest. The second is the most
-        categories on one side of a split.
+    max_cat_to_onehot, max_cat_threshold : int, default=2**32 - 1 and 64
+        A feature with fewer categories than the first splits one against the rest. Any other splits a set
+        of fewer than the second against the rest.
     booster : {"gbtree", "dart", "gblinear"}, default="gbtree"
     objective : str or function, default=None
         By default the estimator and y decide. A function takes (y, raw scores) and returns the gradient and

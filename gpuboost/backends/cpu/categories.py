@@ -1,7 +1,8 @@
 """The best split of each node by the categories of one feature. The twin of kernels/categories.cu.
 
-The chosen categories go right. They are a single one, or those with the lowest or the highest weights: the
-best of all partitions is among these. A category that no training row has goes with the missing values.
+The chosen categories go right. They are a single one, or those with the lowest or the highest ratios of
+gradient to hessian: whatever the penalties, the best of all partitions is among these. A category that no
+training row has goes with the missing values.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
-from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, split_score, weight_of
+from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, split_score
 from gpuboost.backends.cpu.jobs import first_node, may_split_on
 from gpuboost.backends.cpu.sampling import place_in_tree
 from gpuboost.backends.cpu.team import parallel_for
@@ -86,12 +87,10 @@ def _choose_one(cells: Cells, node: Any, criterion: Criterion, best: Any) -> Non
 @internal
 def _choose_several(cells: Cells, node: Any, criterion: Criterion, rules: Rules, best: Any) -> None:
     n_held = 0
-    for bin_ in range(len(cells.keys)):  # a key orders the bins that the node holds by their weights
+    for bin_ in range(len(cells.keys)):  # a key orders the bins that the node holds by their ratios
         sums = _sums_at(bin_, cells)
         if sums[0] | sums[1]:
-            bits = int64(
-                np.float64(weight_of(sums, -rules.max_step, rules.max_step, criterion)).view(np.int64)
-            )
+            bits = int64(np.float64(-float(sums[0]) / float(max(sums[1], 1))).view(np.int64))
             cells.keys[n_held] = (-(bits & _LARGEST) if bits < 0 else bits) & ~_BIN_MASK | bin_
             n_held += 1
 
@@ -149,10 +148,8 @@ def note_sets(is_unseen: np.ndarray, forest: Forest, search: Search, level: Leve
         route, words = forest.routes[index], forest.sets[index]
         if route.span == 0 or route.first_right:
             continue
-        is_chosen, first_cell = (
-            _cells_of(route.feature, place, search).gradients,
-            search.features[route.feature].category_cell,
-        )
+        is_chosen = _cells_of(route.feature, place, search).gradients
+        first_cell = search.features[route.feature].category_cell
         n_bins, missing_right = len(is_chosen), int64(route.span) - len(is_chosen)
         for word in range(len(words)):
             bits = 0

@@ -152,10 +152,8 @@ class CpuSweepStages(CpuStages):
         )
 
     def split_nodes(self, page: SparsePage, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        arguments, n_tracks = (
-            (forest, search, level, self.rules),
-            level.n_slots + 16,
-        )  # apart from the next worker's
+        arguments = (forest, search, level, self.rules)
+        n_tracks = level.n_slots + 16  # apart from the next worker's
         scratch = (self._per_worker(dtype, n_tracks) for dtype in (sweep.TRACK, np.int64))
         self._run(sweep.find_splits, sweep.Sweep(page, self._rows, *arguments, *scratch), self._shares)
         self._run_alone(nodes.apply_splits, *arguments)

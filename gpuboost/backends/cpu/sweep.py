@@ -154,15 +154,13 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
         lacks_missing = absent_cell > last_cell  # the missing values are then those that have no entry
         missing_entries = (starts[0], starts[1]) if lacks_missing else (starts[2], starts[3])
         has_missing, n_met = missing_entries[1] > missing_entries[0], 0
+        spans = (
+            (missing_entries[0], missing_entries[1] - missing_entries[0], 1),
+            (starts[0], starts[1] - starts[0], 1),  # up to the absent bin
+            (starts[2] - 1, starts[2] - starts[1], -1),  # down to it
+        )
         for turn in range(3):
-            if turn == 0:
-                span = missing_entries[0], missing_entries[1] - missing_entries[0], 1
-            else:
-                span = (
-                    (starts[0], starts[1] - starts[0], 1)
-                    if turn == 1
-                    else (starts[2] - 1, starts[2] - starts[1], -1)
-                )
+            span = spans[turn]
             if span[1] == 0:
                 continue
             n_met = _pass_entries(span, (feature, in_tree, has_missing, turn > 0), n_met, worker, sweep)
