@@ -246,6 +246,7 @@ def test_frames_are_matched_by_name(library):
         ({"verbose": "yes"}, "verbose must be"),
         ({"estimator": XGBRegressor()}, "estimator must be a gpuboost.XGBClassifier"),
         ({"estimator__max_depth": -1}, "max_depth must be"),
+        ({"estimator__tree_method": "exact"}, "does not support this tree_method"),
         ({"estimator__base_score": 2}, "base_score must be"),
         ({"estimator__eval_metric": "loss"}, "Unknown eval_metric"),
     ],

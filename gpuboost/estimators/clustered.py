@@ -138,7 +138,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         weights = read_weights(sample_weight, len(codes))
         table = without_weightless_categories(table, weights)
         settings |= for_classes(settings, len(classes))
-        plan = self._plan(settings, Dataset(table.values, codes, weights))
+        plan = self._plan(settings, Dataset(table.values, codes, weights), table)
 
         n_cells = table.values.size * plan.objective.n_outputs
         with open_backend(settings.get("device"), n_jobs_of(settings), n_cells) as backend:
@@ -213,7 +213,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             raise ValueError(f"voting must be 'hard' or 'soft', got {self.voting!r}.")
         return self.voting
 
-    def _plan(self, settings: dict[str, Any], dataset: Dataset) -> Plan:
+    def _plan(self, settings: dict[str, Any], dataset: Dataset, table: Table) -> Plan:
         n_members = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
         n_clusters = check_number("n_clusters", self.n_clusters, "[1, inf)", Integral)
         if n_clusters > n_members:
@@ -235,6 +235,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             raise ValueError("eval_metric 'auc' needs two held-out classes, but only one class has two rows.")
         return Plan(
             dataset=dataset,
+            n_categories={column: len(values) for column, values in table.categories.items()},
             training_rows=training_rows,
             held_rows=held_rows,
             objective=objective,
@@ -280,7 +281,7 @@ def _member_settings(template: XGBClassifier) -> dict[str, Any]:
     settings = template._settings()
     refused = {
         "booster": settings.get("booster") == "gblinear",
-        "tree_method": settings.get("tree_method") == "approx",
+        "tree_method": settings.get("tree_method") in ("approx", "exact"),
         "objective": callable(template.objective),
         "eval_metric": functions_in(template.eval_metric),
         "callbacks": template.callbacks,

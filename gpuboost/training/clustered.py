@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     """What is settled, and checked, before a device does any work."""
 
     dataset: Dataset  # has no row of weight 0
+    n_categories: dict[int, int]  # by column, for those that hold the codes of categories
     training_rows: np.ndarray
     held_rows: np.ndarray
     objective: Objective
@@ -63,7 +64,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
     n_values = table.size + plan.drawn_shape[0] * plan.drawn_shape[1]
     n_rows = (plan.drawn_shape[0], len(plan.held_rows))
     require_room(backend, n_values, plan.params.max_bin, n_rows, plan.objective)
-    bins, page = fit_bins(backend, table, Wishes(plan.params.max_bin))
+    bins, page = fit_bins(backend, table, Wishes(plan.params.max_bin, plan.n_categories))
     held = Dataset(
         backend.upload(take_rows(table, plan.held_rows)),
         labels[plan.held_rows],
