@@ -104,6 +104,7 @@ def test_a_models_parameters_are_plain():
         ({"colsample_by_tree": 0.5}, "Did you mean 'colsample_bytree'?"),
         ({"multi_strategy": "multi_output_tree"}, "does not support trees with vector leaves"),
         ({"process_type": "update"}, "does not support updating"),
+        ({"default_direction": "left"}, "does not support fixing the side"),
         ({"updater": "refresh"}, "updater must be one of"),
         ({"objective": "survival:aft"}, "survival:aft"),
         ({"booster": "gbforest"}, "booster must be one of"),

@@ -63,7 +63,9 @@ def fit_entries(backend: Backend, table: Array, wishes: Wishes | None) -> tuple[
     cells = np.concatenate(
         [block.cells + bins.offsets[first] for block, first in zip(blocks, firsts, strict=False)]
     )
-    return bins, _without_absent(Entries(rows, cells, _absent_bins(bins, sparse), n_rows), bins)
+    absent_bins = _absent_bins(bins, sparse)
+    is_needed = _needs_entry(cells, absent_bins, bins)
+    return bins, Entries(rows[is_needed], cells[is_needed], absent_bins, n_rows)
 
 
 def _bin_block(
@@ -76,12 +78,8 @@ def _bin_block(
     feature = np.arange(n_features, dtype=np.min_scalar_type(n_features)).repeat(counts)
     order = keys.argsort()
     order = order[feature[order].argsort(kind="stable")]
-    keys, rows, is_stand_in, column_starts = (
-        keys[order],
-        rows[order],
-        rows[order] < 0,
-        np.cumsum(counts) - counts,
-    )
+    keys, rows = keys[order], rows[order]
+    is_stand_in, column_starts = rows < 0, np.cumsum(counts) - counts
 
     starts_run = np.append(True, keys[1:] != keys[:-1])
     starts_run[column_starts] = True
@@ -121,11 +119,11 @@ def _absent_bins(bins: Bins, table: SparseTable) -> np.ndarray:
     return bins.zero_bins if table.absent == 0 else np.diff(bins.offsets) - 1
 
 
-def _without_absent(entries: Entries, bins: Bins) -> Entries:
+def _needs_entry(cells: np.ndarray, absent_bins: np.ndarray, bins: Bins) -> np.ndarray:
+    """A sweep expects no entry in a feature's absent bin."""
     is_absent = np.zeros(bins.offsets[-1], bool)
-    is_absent[bins.offsets[:-1] + entries.absent_bins] = True
-    is_needed = ~is_absent[entries.cells]
-    return entries._replace(rows=entries.rows[is_needed], cells=entries.cells[is_needed])
+    is_absent[bins.offsets[:-1] + absent_bins] = True
+    return ~is_absent[cells]
 
 
 def apply_entries(backend: Backend, table: Array, bins: Bins) -> SparsePage:
@@ -183,9 +181,11 @@ def dense_page(backend: Backend, entries: Entries, bins: Bins) -> Page:
 
 
 def select_entries(backend: Backend, page: SparsePage, rows: np.ndarray, bins: Bins) -> SparsePage:
-    """A page of some of the rows of one that trees were to grow on."""
+    """A page to grow trees on, of some of the rows of any other."""
     starts, cells, absent_bins = map(backend.download, (page.row_starts, page.row_cells, page.absent_bins))
-    by_row = csr_array((np.ones(len(cells), bool), cells, starts), (page.n_rows, bins.offsets[-1]))[rows]
+    is_needed = _needs_entry(cells, absent_bins, bins)
+    by_row = csr_array((is_needed, cells, starts), (page.n_rows, bins.offsets[-1]))[rows]
+    by_row.eliminate_zeros()
     by_cell = csc_array(by_row)
     sorted_cells = np.arange(bins.offsets[-1], dtype=np.int32).repeat(np.diff(by_cell.indptr))
     row_arrays = (by_row.indptr.astype(np.int64), by_row.indices.astype(np.int32))

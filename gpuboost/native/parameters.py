@@ -43,11 +43,14 @@ LINEAR_UPDATERS = ("coord_descent", "shotgun", "gpu_coord_descent")
 WITHOUT_EFFECT = frozenset(
     """silent predictor use_label_encoder enable_categorical validate_parameters single_precision_histogram
     deterministic_histogram seed_per_iteration n_gpus fail_on_invalid_gpu_id max_cached_hist_node
-    sparse_threshold sketch_eps""".split()
+    sparse_threshold sketch_eps opt_dense_col debug_synchronize use_rmm use_cuda_async_pool
+    extmem_single_page num_feature num_pbuffer""".split()
 )
 # XGBoost's features that gpuboost lacks, each with the value that asks for none of it.
 NOT_BUILT = {
     "multi_strategy": ("one_output_per_tree", "trees with vector leaves"),
+    "multi_projection_ratio": (1, "trees with vector leaves"),
+    "default_direction": ("learn", "fixing the side of missing values"),
     "process_type": ("default", "updating the trees of an existing model"),
     "refresh_leaf": (1, "updating the trees of an existing model"),
     "aft_loss_distribution": (None, "survival objectives"),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import AnyPage, Array, Page
+from gpuboost.backends.layout import AnyPage, Array, Page, SparsePage
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.binning import Bins, Wishes, apply_bins, fit_bins
 from gpuboost.data.entries import apply_entries, dense_page, fit_entries, select_entries, sparse_page
@@ -40,6 +40,10 @@ class Binned(NamedTuple):
         is_dense = not isinstance(table, SparseTable) and _fit_a_page(self.bins)
         page = (apply_bins if is_dense else apply_entries)(backend, table, self.bins)
         return self._replace(page=page, table=None if self.table is None else table)
+
+    def for_training(self, backend: Backend) -> "Binned":
+        """The result of `like`, with entries by column too if it is a list of those."""
+        return self.take(backend, np.arange(self.page.n_rows)) if isinstance(self.page, SparsePage) else self
 
     def take(self, backend: Backend, rows: np.ndarray) -> "Binned":
         """Some of the rows, without binning them again."""

@@ -19,6 +19,8 @@ def _parsed(name: str, given: Any) -> Any:
 def _place_of(feature: Any, name: str, n_features: int, names: Sequence[Any] | None) -> int:
     if names is not None and feature in names:
         return names.index(feature)
+    if names is not None and isinstance(feature, str) and feature in map(str, names):
+        return list(map(str, names)).index(feature)  # as `feature_names` shows them
     if isinstance(feature, Integral) and 0 <= int(feature) < n_features:
         return int(feature)
     raise ValueError(f"{name} mentions {feature!r}, which is no name or index of the {n_features} features.")

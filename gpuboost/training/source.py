@@ -50,10 +50,12 @@ class Source:
         known = self._binned
         if known is None or known[0] != key:
             known = self._binned = None  # before its successor needs the memory
-            if self._reference is None:
+            if self._reference is None or params.tree_method == "exact":
                 rows = bin_table(backend, self._values, self.features, params)
             else:
-                rows = self.binned_like(backend, self._reference.binned(backend, params))
+                rows = self.binned_like(backend, self._reference.binned(backend, params)).for_training(
+                    backend
+                )
             known = self._binned = (key, rows)
         return known[1]
 
