@@ -1,6 +1,7 @@
 """Seeded random problems, and the check that both backends solve them alike."""
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
 from gpuboost import XGBClassifier, XGBRegressor
@@ -46,6 +47,44 @@ def random_problem(seed):
     unseen = random.permuted(X, axis=0) * 1.5
     unseen[::5] = np.nan
     return model, {"X": X, "y": y, "sample_weight": weights, "eval_set": [(unseen, y)], "verbose": False}
+
+
+def random_method(seed):
+    """A random problem with a random mix of tree method, growth, constraints, categories and sparsity."""
+    (model, arguments), random = random_problem(seed), np.random.default_rng([seed, 1])
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    rows = slice(700)
+    X, y, weights = arguments["X"][rows, :28], arguments["y"][rows], arguments["sample_weight"]
+    tables, n_features = [X, arguments["eval_set"][0][0][rows, :28]], X.shape[1]
+    directions = random.integers(-1, 2, n_features)
+    kind = pick("dense", "sparse", "categories")
+    if kind == "sparse":
+        is_stored = random.random(X.shape) < pick(0.05, 0.05, 0.5)
+        tables = [sparse.csr_array(np.where(is_stored, table, 0)) for table in tables]
+        model.set_params(missing=pick(np.nan, 0))
+    elif kind == "categories":
+        scale, directions[::3] = pick(1, 10, 300), 0
+        for table in tables:
+            table[:, ::3] = np.rint(scale * abs(table[:, ::3]).clip(0, 9))
+        types = ["q" if place % 3 else "c" for place in range(n_features)]
+        model.set_params(
+            feature_types=types, max_cat_to_onehot=pick(None, 1, 6), max_cat_threshold=pick(2, 5, 64)
+        )
+    model.set_params(
+        tree_method=pick("hist", "hist", "approx", "hist" if kind == "categories" else "exact"),
+        grow_policy=pick("depthwise", "lossguide"),
+        max_leaves=pick(0, 0, 3, 10, 40),
+        sampling_method=pick("uniform", "gradient_based"),
+        num_parallel_tree=pick(1, 1, 1, 2),
+        monotone_constraints=pick(None, directions),
+        interaction_constraints=pick(None, None, random.integers(n_features, size=(3, 4))),
+        feature_weights=pick(None, None, random.random(n_features)),
+    )
+    weights = None if weights is None else weights[rows]
+    return model, arguments | {"X": tables[0], "y": y, "sample_weight": weights, "eval_set": [(tables[1], y)]}
 
 
 def assert_backends_agree(model, arguments):

@@ -8,7 +8,7 @@ from gpuboost.backends.cpu import CpuBackend, backend, stages, team
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.interface import Budget
 from tests.emulator import Device, emulating
-from tests.parity import assert_backends_agree, random_problem
+from tests.parity import assert_backends_agree, random_method, random_problem
 from tests.support import SMALL_LAUNCHES, assert_same_model, make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could split")
@@ -27,6 +27,13 @@ def _threads_share_even_small_tables(monkeypatch):
 )
 def test_random_problems(cuda, seed):
     assert_backends_agree(*random_problem(seed))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(24), *(pytest.param(n, marks=pytest.mark.slow) for n in range(24, 120))]
+)
+def test_random_methods(cuda, seed):
+    assert_backends_agree(*random_method(seed))
 
 
 @pytest.mark.parametrize("shared_kilobytes", [64, 99])
