@@ -9,11 +9,13 @@ from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegre
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.explanation import explain
+from gpuboost.formats.checks import ModelFileError
 from gpuboost.inspection.rules import export_text
 from gpuboost.native.config import config_context, get_config, set_config
 from gpuboost.native.cross_validation import cv
 from gpuboost.native.training import train
 from gpuboost.plotting import export_graphviz, plot_importance, plot_learning_curve, plot_tree, to_graphviz
+from gpuboost.saving import load, save
 from gpuboost.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 
 __version__ = "0.1.0"
@@ -29,6 +31,7 @@ __all__ = [
     "DeviceUnavailableError",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "ModelFileError",
     "QuantileDMatrix",
     "RandomForestClassifier",
     "RandomForestRegressor",
@@ -46,10 +49,12 @@ __all__ = [
     "export_graphviz",
     "export_text",
     "get_config",
+    "load",
     "plot_importance",
     "plot_learning_curve",
     "plot_tree",
     "plotting",
+    "save",
     "set_config",
     "sklearn",
     "to_graphviz",

@@ -59,6 +59,21 @@ def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarra
     )
 
 
+def given_codes(column: Column, n_codes: int, label: str) -> np.ndarray:
+    """A column's own codes, as XGBoost reads them. The last stands for any that is out of range."""
+    if column.has_declared_codes:
+        values = np.arange(len(column.values))
+    elif (column := column.present()).values.dtype.kind in "biuf" or len(column.values) == 0:
+        values = column.values
+    else:
+        raise ValueError(
+            f"{label} holds {as_text(column.values[0])!r}, but the model's file has only the codes of its "
+            "categories. Pass the codes, or a pandas Categorical with the same categories as in training."
+        )
+    codes = np.floor(values.astype(np.float64).clip(-1, n_codes).astype(np.float32))
+    return column.by_row(np.where((codes < 0) | (codes >= n_codes), n_codes - 1, codes).astype(np.float32))
+
+
 def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "O":  # one more character tells longer texts apart
         values = values.astype(f"U{categories.itemsize // 4 + 1}")

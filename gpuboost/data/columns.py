@@ -20,6 +20,7 @@ class Column(NamedTuple):
     codes: np.ndarray | None = None
     is_categorical: bool = False  # by its type. Text may yet turn out to be numbers.
     is_ordered: bool = False  # the categories have an order, which is that of `values`
+    has_declared_codes: bool = False  # the frame's own, which do not depend on the rows that it holds
 
     @classmethod
     def around_nulls(cls, present: np.ndarray, is_null: np.ndarray) -> Self:
@@ -41,9 +42,8 @@ class Column(NamedTuple):
     def as_categories_of(self, codes: np.ndarray, is_ordered: bool) -> "Column":
         """The column that holds, in each row, the row of this one that its code names."""
         codes = codes.astype(np.intp)
-        return Column(
-            self.values, codes if self.codes is None else np.append(self.codes, -1)[codes], True, is_ordered
-        )
+        codes = codes if self.codes is None else np.append(self.codes, -1)[codes]
+        return Column(self.values, codes, True, is_ordered, has_declared_codes=True)
 
     def by_row(self, of_values: np.ndarray) -> np.ndarray:
         """Floats for each row, given those for each of `values`."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import codes_among, find_categories
+from gpuboost.data.categories import codes_among, find_categories, given_codes
 from gpuboost.data.columns import Column, as_text, is_number, parsed
 from gpuboost.data.numbers import as_floats, choose_origin
 from gpuboost.data.schema import Schema
@@ -28,6 +28,8 @@ class Encoder:
         self.origins = {} if schema is None else schema.origins
         self.times = () if schema is None else schema.times
         self.numerals = () if schema is None else schema.numerals
+        self.coded = () if schema is None else schema.coded
+        self.declared: dict[int, np.ndarray] = {}
 
     def special_columns(self) -> set[int]:
         """Those that are not taken as they are, even from a table of plain numbers."""
@@ -40,9 +42,12 @@ class Encoder:
 
     def encode(self, index: int, column: Column) -> np.ndarray:
         """One float for each row."""
-        column = self._without_marker(column)
+        if not (index in self.coded and column.has_declared_codes):  # which dropping a value would shift
+            column = self._without_marker(column)
         if not self._is_fitted:
             column = self._learn(index, column)
+        if index in self.coded:
+            return given_codes(column, len(self.categories[index]), self.label(index))
         if index in self.categories:
             return codes_among(self.categories[index], column, self.label(index))
         if column.is_text or column.is_time != (index in self.times):
@@ -66,6 +71,8 @@ class Encoder:
                 self.numerals += (index,)
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))
+            if column.has_declared_codes:
+                self.declared[index] = column.values
             return column
         if column.is_time:
             self.times += (index,)

@@ -104,7 +104,7 @@ def _narwhals_column(series: nw.Series[Any]) -> Column:
         return _narwhals_column(known).as_categories_of(codes, native.type.ordered)
     if isinstance(dtype, nw.Enum):
         return _text_column(series.cast(nw.String), list(dtype.categories))._replace(
-            is_categorical=True, is_ordered=True
+            is_categorical=True, is_ordered=True, has_declared_codes=True
         )
     if dtype == nw.Categorical:
         return _narwhals_column(series.cast(nw.String))._replace(is_categorical=True)

@@ -20,6 +20,8 @@ class Schema(NamedTuple):
     times: tuple[int, ...] = ()  # dates and durations, which are held as seconds (since 1970, in UTC)
     origins: dict[int, float] = {}  # noqa: RUF012 - subtracted from values too long for a float64
     numerals: tuple[int, ...] = ()  # held only nulls, or text of numbers; all but numbers is unseen there
+    coded: tuple[int, ...] = ()  # categorical columns of which an XGBoost file knew only the codes
+    was_sparse: bool = False  # the table of the fit
 
     def places_in(self, names: tuple[Any, ...] | None, n_columns: int, name: str) -> list[int] | None:
         """Where each fitted column is among the given ones, or None if they are in order."""

@@ -13,6 +13,7 @@ from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data import sparse
+from gpuboost.data.categories import codes_among
 from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
 from gpuboost.data.frames import open_frame
@@ -36,9 +37,11 @@ class Table(NamedTuple):
     times: tuple[int, ...] = ()
     origins: dict[int, float] = {}  # noqa: RUF012
     numerals: tuple[int, ...] = ()
+    was_sparse: bool = False
+    declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - not in a Schema: a frame's categories, by its codes
 
     def schema(self, owner: str) -> Schema:
-        known = {name: getattr(self, name) for name in self._fields[1:]}
+        known = {name: getattr(self, name) for name in self._fields[1:] if name != "declared"}
         return Schema(self.values.shape[1], owner=owner, **known)
 
 
@@ -79,7 +82,8 @@ def read_table(
         order = places or range(n_features)
         values = _read_columns(lambda index: frame.column(order[index]), n_features, encoder)
         values = values if keeps_columns and values.size > _CELLS_WORTH_COLUMNS else values.copy()
-    return Table(values, names, encoder.categories, missing, encoder.times, encoder.origins, encoder.numerals)
+    found = (encoder.times, encoder.origins, encoder.numerals, issparse(source), encoder.declared)
+    return Table(values, names, encoder.categories, missing, *found)
 
 
 def conform(table: Table, schema: Schema, name: str = "X") -> Table:
@@ -107,7 +111,11 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         )
 
     def recode(index: int, column: Column) -> np.ndarray:
-        return encoder.encode(index, _decoded(table, order[index], column.present()))
+        column = _decoded(table, order[index], column.present())
+        if index in schema.coded and order[index] in table.declared:
+            declared = table.declared[order[index]]
+            column = Column(codes_among(declared.astype(str) if column.is_text else declared, column, name))
+        return encoder.encode(index, column)
 
     own = {*table.categories, *table.times, *table.origins}
     special = encoder.special_columns() | {index for index, place in enumerate(order) if place in own}
@@ -117,9 +125,8 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         else:
             with device_of(values):
                 values = _with_encoded(values, values, stale, recode)
-    return Table(
-        values, names, schema.categories, table.missing, schema.times, schema.origins, schema.numerals
-    )
+    fitted = (schema.times, schema.origins, schema.numerals)
+    return Table(values, names, schema.categories, table.missing, *fitted, table.was_sparse)
 
 
 def _decoded(table: Table, index: int, column: Column) -> Column:

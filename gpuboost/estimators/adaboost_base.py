@@ -14,6 +14,7 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.estimators import records
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
@@ -31,6 +32,7 @@ _SHARED_DEFAULTS = {"random_state": None, "max_bins": 255, "n_jobs": None, "devi
 
 
 class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
+    _family = records.ADABOOST
     _tree_type: ClassVar[type[DecisionTree]]
     _sklearn_tree_type: ClassVar[type]
     _default_depth: ClassVar[int]

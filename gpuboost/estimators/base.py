@@ -18,6 +18,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.training import without_blank_lines
+from gpuboost.estimators.records import Recorded
 from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
@@ -28,7 +29,7 @@ from gpuboost.native.prediction import prediction_backend
 from gpuboost.training.params import check_number
 
 
-class Estimator(Inspectable, BaseEstimator):
+class Estimator(Inspectable, Recorded, BaseEstimator):
     device: str | None
     n_jobs: int | None
 
@@ -147,11 +148,6 @@ class HasMembers(ABC):
     @property
     @abstractmethod
     def estimators_(self) -> Any: ...
-
-    def __getstate__(self) -> dict[str, Any]:
-        # They are views of `ensemble_`, which a pickle would copy.
-        state: Any = super().__getstate__()
-        return {name: None if name == "_members" else value for name, value in state.items()}
 
     def __len__(self) -> int:
         return len(self.estimators_)

@@ -17,6 +17,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.data.table import Table
 from gpuboost.data.targets import read_classes, read_weights
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.estimators import records
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
 from gpuboost.estimators.xgb_params import functions_in
@@ -97,6 +98,8 @@ class ClusteredXGBClassifier(Classifier, Estimator):
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
     """
+
+    _family = records.CLUSTERED
 
     def __init__(
         self,

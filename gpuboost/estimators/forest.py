@@ -17,6 +17,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.estimators import records
 from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
@@ -55,6 +56,7 @@ _FOREST_PARAMETERS_DOC = f"""n_estimators : int, default=100
 
 
 class RandomForest(HasMembers, AveragedTrees):
+    _family = records.FOREST
     _tree_type: ClassVar[type[DecisionTree]]
     _out_of_bag_name: ClassVar[str]
     n_estimators: int

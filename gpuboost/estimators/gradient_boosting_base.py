@@ -16,6 +16,7 @@ from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.estimators import records
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
@@ -31,6 +32,7 @@ Finish = Callable[[Backend, Array], Array]
 
 
 class GradientBoosting(HasMembers, Estimator):
+    _family = records.GRADIENT_BOOSTING
     loss: str
     warm_start: bool
     verbose: int

@@ -12,6 +12,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import read_supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.estimators import records
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
@@ -53,6 +54,7 @@ TREE_PARAMETERS_DOC = """max_depth : int, default=None
 
 
 class DecisionTree(AveragedTrees):
+    _family = records.TREE
     random_state: Any
     _structure: TreeStructure | None
 
@@ -86,12 +88,6 @@ class DecisionTree(AveragedTrees):
             n_classes = [len(classes) for classes in self._classes] or [1] * self.n_outputs_
             self._structure = TreeStructure.of(self.ensemble_, n_classes)
         return self._structure
-
-    def __getstate__(self) -> dict[str, Any]:
-        # It is built on demand, and would come back writeable.
-        return {
-            name: None if name == "_structure" else value for name, value in super().__getstate__().items()
-        }
 
     def get_depth(self) -> int:
         return self.tree_.max_depth

@@ -11,6 +11,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.targets import read_classes, read_known_classes
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.xgb_base import XGBModel
+from gpuboost.estimators.xgb_files import read_note
 from gpuboost.estimators.xgb_fit import LabelReader
 from gpuboost.native.booster import Booster
 from gpuboost.native.row_info import read_columns
@@ -145,5 +146,7 @@ def _classes_of(earlier: Any, y: Any, n_rows: int) -> np.ndarray:
     if hasattr(earlier, "classes_"):
         return earlier.classes_
     model = Booster(model_file=earlier).model
+    if "classes" in (note := read_note(model)):
+        return note["classes"]
     n_classes, found = max(model.learned.n_outputs, 2), read_classes(y, n_rows, least=1)[0]
     return found if len(found) == n_classes else np.arange(n_classes)

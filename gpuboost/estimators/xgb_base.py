@@ -12,6 +12,8 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.training import without_weightless_categories
+from gpuboost.estimators import records
+from gpuboost.estimators.xgb_files import XGBFiles
 from gpuboost.estimators.xgb_fit import (
     EvalSets,
     Given,
@@ -43,7 +45,7 @@ from gpuboost.training.randomness import read_seed
 _ALSO_IN_FIT = ("eval_metric", "early_stopping_rounds", "callbacks", "feature_weights")
 
 
-class XGBModel(XGBParameters):
+class XGBModel(XGBFiles, XGBParameters):
     __doc__ = f"""Gradient boosting with XGBoost's parameters.
 
     {XGBParameters.__doc__}
@@ -62,6 +64,7 @@ class XGBModel(XGBParameters):
         Only if X was a data frame with text column names.
     """
 
+    _family = records.XGB
     importance_type: str | None
     _hardware: tuple[str | None, int | None]  # the device and n_jobs that the Booster knows of
 

@@ -12,6 +12,7 @@ from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
 from gpuboost.native import prediction
+from gpuboost.native.booster_files import BoosterFiles, model_of
 from gpuboost.native.contributions import contributions
 from gpuboost.native.features import names_of, read_names, types_of
 from gpuboost.native.matrix import DMatrix, rows_of
@@ -22,17 +23,18 @@ from gpuboost.native.state import CustomMetric, CustomObjective, State
 from gpuboost.training.params import check_choice
 
 
-class Booster(Inspectable):
+class Booster(Inspectable, BoosterFiles):
     """A boosted model. `train` makes one; `update` adds a round to it.
 
     `cache` lists the matrices that it will be scored on between updates, and `model_file` is a model to
-    start from. `model` is all that it knows, as plain arrays.
+    start from: a Booster, or a file of XGBoost's format or its bytes. `model` is all that it knows, as
+    plain arrays.
     """
 
     def __init__(
         self, params: Params | None = None, cache: Sequence[DMatrix] | None = None, model_file: Any = None
     ) -> None:
-        self._state = State(None if model_file is None else _model_of(model_file))
+        self._state = State(None if model_file is None else model_of(model_file))
         self._state.set_params(canonical(params))
         for index, matrix in enumerate(cache or ()):
             self._state.watch(matrix, f"cache[{index}]")
@@ -45,12 +47,9 @@ class Booster(Inspectable):
     def model(self) -> BoostedModel:
         return self._state.model
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_state": self._state.at_rest()}
-
     def copy(self) -> Self:
         twin = type(self).__new__(type(self))
-        twin.__dict__.update(self.__getstate__())
+        twin.__dict__.update(vars(self), _state=self._state.at_rest())
         return twin
 
     def reset(self) -> Self:
@@ -238,15 +237,6 @@ class Booster(Inspectable):
         if (text := self.attr(key)) is None:
             raise AttributeError("best_iteration and best_score exist only after early stopping.")
         return text
-
-
-def _model_of(source: Any) -> BoostedModel:
-    source = source.get_booster() if hasattr(source, "get_booster") else source
-    model = source.model if isinstance(source, Booster) else source
-    if not isinstance(model, BoostedModel):
-        kind = type(source)
-        raise TypeError(f"Expected a gpuboost.Booster to start from, got {kind.__module__}.{kind.__name__}.")
-    return model
 
 
 def _shaped(result: Array, strict_shape: bool) -> Array:

@@ -7,6 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gpuboost.formats.atomic import write_file
 from gpuboost.training.evaluation import Patience
 from gpuboost.training.metrics import higher_is_better
 from gpuboost.training.params import check_number
@@ -160,7 +161,7 @@ class TrainingCheckPoint(TrainingCallback):
             suffix = "pkl" if self.as_pickle else self.default_format
             path = self.directory / f"{self.name}_{model.num_boosted_rounds() - 1}.{suffix}"
             if self.as_pickle:
-                path.write_bytes(pickle.dumps(model))
+                write_file(path, pickle.dumps(model))
             else:
                 model.save_model(path)
         return False

@@ -89,8 +89,8 @@ def train(
     early_stopping_rounds : int
         Stop when the last metric on the last of `evals` has not improved for so many rounds. `maximize`
         overrides its direction. The Booster keeps all rounds, and `best_iteration` tells the best.
-    xgb_model : Booster or estimator
-        A model to continue, which is left as it is.
+    xgb_model : Booster, estimator or model file
+        A model to continue, gpuboost's or XGBoost's, which is left as it is.
     verbose : bool
         Show a progress bar, with the last metric on the last of `evals`.
     """

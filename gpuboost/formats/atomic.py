@@ -1,0 +1,38 @@
+"""Writing a file so that a crash or a full disk leaves the old one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: AnyPath) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` once it is complete and on the disk."""
+    target = Path(path).expanduser()
+    if target.exists() and not target.is_file():  # a pipe or a device must stay what it is
+        with target.open("wb") as file:
+            yield file
+        return
+    target = target.resolve()  # a link goes on pointing at the model
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_file(path: AnyPath, contents: bytes | bytearray | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(contents)

@@ -1,0 +1,77 @@
+"""A Booster's ways to and from files and pickles."""
+
+from dataclasses import replace
+from typing import Any
+
+from gpuboost.formats import archive
+from gpuboost.formats.atomic import AnyPath
+from gpuboost.formats.checks import reading
+from gpuboost.formats.records import Record
+from gpuboost.native import records
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.model_files import ModelFile, is_model_file, model_bytes, read_model, write_model
+from gpuboost.native.state import State
+
+# These say what a model's trees or weights mean, so they come with it.
+OF_THE_MODEL = ("objective", "booster", "num_class", "num_target", "num_parallel_tree", "quantile_alpha")
+
+
+class BoosterFiles:
+    _state: State
+
+    def save_model(self, fname: AnyPath, *, categories: str = "values") -> None:
+        """Write XGBoost's JSON if the name ends in ".json", else its UBJSON. The write is atomic.
+
+        It warns of anything that XGBoost would read differently. `load_model` loses nothing either way.
+        `categories="codes"` is for Treelite and XGBoost before 3.1, which cannot match categories by value.
+        """
+        write_model(self._state.model, fname, categories)
+
+    def save_raw(self, raw_format: str = "ubj", *, categories: str = "values") -> bytearray:
+        """What `save_model` writes, as "ubj" or "json"."""
+        return bytearray(model_bytes(self._state.model, raw_format, categories))
+
+    def load_model(self, fname: ModelFile) -> None:
+        """Become the model in a file of XGBoost's format, or in its bytes. Training parameters are kept."""
+        model = read_model(fname)
+        kept = {name: value for name, value in self._state.params.items() if name not in OF_THE_MODEL}
+        if self._state.params.get("objective", model.objective.name) != model.objective.name:
+            kept.pop("scale_pos_weight", None)
+        self._state = State(replace(model, params={**model.params, **kept}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "_state"}
+        return {"version": archive.VERSION, "fitted": self._record(), "attributes": own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with reading(f"this pickled {type(self).__name__}"):
+            archive.check_version(state["version"])
+            self.__dict__.update(state["attributes"])
+            self._restore(state["fitted"])
+
+    def _record(self) -> Record:
+        state = self._state.at_rest()
+        if state._model is None:
+            return {"params": state.params, "attributes": state.attributes}
+        return records.of_model(state.model)
+
+    def _restore(self, record: Record) -> None:
+        self._state = State(records.to_model(record) if record.keys() - {"params", "attributes"} else None)
+        self._state.params, self._state.attributes = records.to_settings(record)
+
+
+def model_of(source: Any) -> BoostedModel:
+    """The model in a file or its bytes, or in a Booster or an estimator of gpuboost's or XGBoost's."""
+    source = source.get_booster() if hasattr(source, "get_booster") else source
+    if isinstance(source, BoosterFiles):
+        return source._state.model
+    if isinstance(source, BoostedModel):
+        return source
+    if is_model_file(source):
+        return read_model(source)
+    if hasattr(source, "save_raw"):
+        return read_model(source.save_raw("ubj"))
+    kind = type(source)
+    raise TypeError(
+        f"Expected a Booster, an XGB estimator or a model file, got {kind.__module__}.{kind.__name__}."
+    )

@@ -1,0 +1,117 @@
+"""A boosted model as XGBoost's model document, and what XGBoost will read differently."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.limits import MAX_CATEGORIES
+from gpuboost.data.schema import Schema
+from gpuboost.formats import translation
+from gpuboost.formats.translation import columns_named
+from gpuboost.formats.xgboost.columns import write_categories
+from gpuboost.formats.xgboost.numbers import to_float32
+from gpuboost.formats.xgboost.objective import read_base_scores, write_base_scores, write_objective
+from gpuboost.formats.xgboost.tree_writer import write_trees
+from gpuboost.model import Ensemble
+from gpuboost.model.linear import LinearModel
+from gpuboost.native.features import names_of, types_of
+from gpuboost.native.model import BoostedModel
+
+_VERSION = [3, 1, 0]  # the first with categories' values, and with a base score for each output
+_NEGLIGIBLE = 1e-6
+
+
+def write_document(model: BoostedModel, names_categories: bool = True) -> dict[str, Any]:
+    schema, learned, objective = model.schema, model.learned, model.objective
+    is_linear, n_classes = isinstance(learned, LinearModel), objective.params.num_class
+    base_score = write_base_scores(learned.base_scores[: 1 if is_linear else None], objective)
+    shortfall = learned.base_scores - read_base_scores(base_score, objective)
+    if isinstance(learned, LinearModel):
+        weights = to_float32(np.vstack([learned.weights.T, _bias(learned, schema) + shortfall]).ravel())
+        booster = {"name": "gblinear", "model": {"boosted_rounds": learned.n_rounds, "weights": weights}}
+    else:
+        booster = {"name": "gbtree", "model": _gbtree(_raised(learned, shortfall), model, names_categories)}
+    return {
+        "learner": {
+            "attributes": dict(model.attributes),
+            "feature_names": names_of(schema) or [],
+            "feature_types": types_of(schema) or [],
+            "gradient_booster": booster,
+            "learner_model_param": {
+                "base_score": base_score,
+                "boost_from_average": "0",
+                "num_class": str(n_classes if n_classes > 1 else 0),
+                "num_feature": str(schema.n_features),
+                "num_target": str(1 if n_classes > 1 else learned.n_outputs),
+            },
+            "objective": write_objective(objective),
+        },
+        "version": _VERSION,
+    }
+
+
+def caveats(model: BoostedModel) -> Iterator[str]:
+    """The ways in which XGBoost's predictions will differ, or its input has to."""
+    schema, trees = model.schema, model.learned
+    if not np.isnan(missing := model.params.get("missing", schema.missing)):
+        yield f"XGBoost's files do not hold missing={missing:g}. Give it to XGBoost with the data."
+    if not isinstance(trees, Ensemble):
+        if special := {*schema.times, *schema.origins, *schema.categories}:
+            yield f"XGBoost must be given {columns_named(schema, special)} as numbers: codes, or seconds."
+        return
+    yield from translation.number_caveats(trees, schema, "XGBoost", is_float32=True)
+    nameless = {column for column, values in schema.categories.items() if values.dtype.kind not in "iuU"}
+    if nameless := (nameless - _own_codes(schema).keys() - {*schema.coded}) & translation.split_columns(
+        trees
+    ):
+        yield (
+            f"XGBoost knows only text and integers as categories. Give it {columns_named(schema, nameless)} "
+            "as codes, which are the places in categories_."
+        )
+    reads_zero = schema.was_sparse and not schema.absent_is_missing and missing != 0
+    if reads_zero and not translation.sends_zero_with_missing(trees, schema):
+        yield (
+            "XGBoost reads an absent entry of a sparse matrix as missing, but this model reads it as 0, and "
+            "sends the two different ways. Give XGBoost dense input."
+        )
+
+
+def _bias(model: LinearModel, schema: Schema) -> np.ndarray:
+    return model.bias - sum(origin * model.weights[:, column] for column, origin in schema.origins.items())
+
+
+def _raised(trees: Ensemble, shortfall: np.ndarray) -> Ensemble:
+    """The first trees make up for a base score that float32 holds poorly, as a probability near 1 is."""
+    extra, n_first = np.zeros(trees.n_trees), min(trees.n_outputs, trees.n_trees)
+    is_felt = abs(shortfall) > _NEGLIGIBLE * np.maximum(1, abs(trees.base_scores))
+    extra[:n_first] = (shortfall * is_felt)[:n_first]
+    return replace(trees, value=trees.value + extra[trees.tree_of_nodes()])
+
+
+def _gbtree(trees: Ensemble, model: BoostedModel, names_categories: bool) -> dict[str, Any]:
+    schema, own = model.schema, _own_codes(model.schema)
+    trees = translation.without_origins(trees, schema)
+    trees = translation.by_value(trees, own) if own else trees
+    named = {
+        column: values
+        for column, values in schema.categories.items()
+        if names_categories and values.dtype.kind in "iuU" and column not in own
+    }
+    if named:  # XGBoost wants the values of all categorical columns, or of none
+        counts = {column: len(values) for column, values in schema.categories.items()}
+        counts |= {column: int(values.max(initial=0)) + 1 for column, values in own.items()}
+        named = {column: np.arange(n) for column, n in counts.items()} | named
+    return {"cats": write_categories(named, schema.n_features)} | write_trees(trees, model.num_parallel_tree)
+
+
+def _own_codes(schema: Schema) -> dict[int, np.ndarray]:
+    """The categories that XGBoost will take for codes, because they come as plain numbers."""
+    kinds = "bf" if schema.feature_names else "bfiu"  # it matches a frame's integer categories by value
+    return {
+        column: values.astype(np.int32)
+        for column, values in schema.categories.items()
+        if values.dtype.kind in kinds and column not in schema.coded
+        if np.isin(values, np.arange(MAX_CATEGORIES - 1)).all()
+    }
