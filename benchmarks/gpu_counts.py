@@ -160,8 +160,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--target", choices=TARGETS, default="sm_90", help="default: sm_90, an H100")
     target = parser.parse_args(argv).target
     steps, launches = count_steps(STEPS, target)
+    print(f"Counted on the emulator with {_N_ROWS:,} x 28 rows, as what a third step adds to two.", end=" ")
     print(
-        f"Counted on the emulator with {_N_ROWS:,} x 28 rows, as what a third step adds to two.\n\n{steps}\n"
+        f"Trees grown by graphs come down many rounds at a time, with syncs that are not shown.\n\n{steps}\n"
     )
     print(f"Compiled by NVRTC 13 for {target}. Occupancy is the most that a launch's resources allow.\n")
     print(describe_kernels(launches, target))

@@ -16,6 +16,7 @@ from benchmarks.datasets import Generated, Split
 from benchmarks.gpu_visit import __main__ as visit
 from benchmarks.gpu_visit import clock, every_kernel, floors, kernel_times, rates, sweep
 from benchmarks.gpu_visit.steps import Step, run_steps
+from benchmarks.matrix import MATRIX
 from gpuboost import XGBClassifier
 from gpuboost.backends.cuda import launch
 from gpuboost.backends.cuda.launch import Gpu, Tuning
@@ -162,6 +163,18 @@ def test_the_kernel_timer_sees_each_launch_and_each_replay(gpu, counting_clock):
     assert "histogram.build_histograms" in kernel_times.describe(json.loads(json.dumps(times)))
 
 
+def test_the_kernel_timer_saves_the_rates_and_both_tables(counting_clock, tmp_path, monkeypatch, capsys):
+    small = MATRIX["xgb-100k"]._replace(load=Generated(200, 4), settings={"max_depth": 2, "max_bin": 256})
+    monkeypatch.setattr(kernel_times, "MATRIX", dict.fromkeys(MATRIX.keys(), small))
+    monkeypatch.setattr(kernel_times, "_N_ROUNDS", 2)
+    monkeypatch.setattr(kernel_times, "event_clock", lambda: counting_clock)
+    monkeypatch.setattr(kernel_times, "measure_rates", partial(rates.measure_rates, n_bytes=64, n_adds=1))
+    kernel_times.main([str(path := tmp_path / "kernels.json")])
+    saved = json.loads(path.read_text())
+    assert (saved["machine"]["gpu"], saved["rates"]["bytes_per_second"]) == ("Emulated GPU", 128)
+    assert len(saved["tables"]) == capsys.readouterr().out.count("Over the floor") == 2
+
+
 def test_floors_count_the_rows_of_roots_and_of_smaller_children():
     X = np.arange(100, dtype=np.float32)[:, None]
     y = (X[:, 0] >= 70).astype(np.int32)
@@ -217,8 +230,15 @@ def test_every_value_of_the_sweep_runs_and_changes_no_result(tmp_path, monkeypat
     monkeypatch.setattr(sweep, "LOADS", {name: shrunk(load) for name, load in sweep.LOADS.items()})
     monkeypatch.setattr(sweep, "least_seconds", lambda call: 1.0)
     (path := tmp_path / "kernels.json").write_text('{"rates": 1}')
-    with emulating(Device()):
+    block_sizes, launch_kernel = set(), Gpu.launch
+
+    def noting(gpu, kernel, variant, shape, *arguments):
+        block_sizes.add((kernel, shape.threads))
+        launch_kernel(gpu, kernel, variant, shape, *arguments)
+
+    with emulating(Device()), mock.patch.object(Gpu, "launch", noting):
         assert sweep.main([str(path)]) == 0
+    assert {("histogram.build_histograms", 768), ("predict.predict_chunk", 64)} < block_sizes
     saved = json.loads(path.read_text())
     assert (saved["rates"], saved["best_tuning"]) == (1, Tuning()._asdict())
     assert len(saved["sweep"]) == sum(len(knob.values) - 1 for knob in sweep.KNOBS.values())
