@@ -89,7 +89,7 @@ MATRIX = {
     "real-fertility": Row(Real(real.fertility), XGB, USUAL, THREE),
     "real-ames-categories": Row(Real(real.ames, has_categories=True), XGB, boost(100, 6), TWO),
     "real-speech": Row(Real(real.speech), XGB, USUAL, THREE),
-    "real-digits": Row(Real(real.digits), XGB, USUAL, THREE),
+    "real-digits": Row(Real(real.digits), XGB, boost(100, 6), THREE),
     "real-movielens-ranking": Row(real.movielens, RANKERS, boost(30, 6)),
     "real-cancer-forest": Row(Real(real.cancer), FORESTS, trees(100), metric="error"),
     "real-diamonds-forest": Row(Real(real.diamonds), FORESTS, trees(50), FAST_FORESTS),

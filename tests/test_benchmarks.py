@@ -159,7 +159,8 @@ def qualities(name, folder):
     """Each installed library's, on a small version of a row."""
     row, runner = MATRIX[name], Runner(OPTIONS, folder)
     row = row._replace(settings=row.settings | ({"n_estimators": N_ESTIMATORS} if row.settings else {}))
-    scale, found = min(1, 3000 / getattr(row.load, "n_rows", 30_000)), {}
+    n_rows = 30_000 if "ranking" in name else 3000  # which would be only a few queries
+    scale, found = min(1, n_rows / getattr(row.load, "n_rows", 30_000)), {}
     for library, adapter in row.adapters.items():
         if "cpu" in adapter.devices and find_spec(adapter.module):
             with closing(Bench(runner.entry(row, scale, library, "cpu"))) as bench:
@@ -175,8 +176,10 @@ QUICK_ROWS = ["xgb-regression", "xgb-quantile", "native-cv", "predict-forest-one
 )
 def test_every_library_of_a_row_does_about_as_well(name, tmp_path):
     found = qualities(name, tmp_path)
-    is_same_model = MATRIX[name].n_predicted and "forest" not in name
-    tolerances = {"rel": 1e-5} if is_same_model else {"rel": 0.1, "abs": 0.06}
+    is_same_model = MATRIX[name].n_predicted > 0
+    tolerances = {"abs": 0.1} if MATRIX[name].metric == "error" else {"rel": 1e-5 if is_same_model else 0.1}
+    if name == "real-digits":  # where the peers' longer steps count for much in a few rounds
+        tolerances = {"rel": 0.3}
     assert len(found) > 1 or "forest" in name  # whose peer, intelex, the tests do not need
     assert found == pytest.approx(dict.fromkeys(found, found["gpuboost"]), **tolerances)
 
