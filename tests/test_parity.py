@@ -8,6 +8,7 @@ from gpuboost.backends.cpu import CpuBackend, backend, stages, team
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.interface import Budget
 from tests.emulator import Device, emulating
+from tests.methods import METHODS
 from tests.parity import assert_backends_agree, random_method, random_problem
 from tests.support import SMALL_LAUNCHES, assert_same_model, make_table
 
@@ -50,16 +51,30 @@ def test_levels_wider_than_a_block():
         assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
 
 
-@pytest.mark.parametrize("max_jobs", [1, 3, 16])
-def test_little_memory_changes_nothing(device, monkeypatch, max_jobs):
+def _allow_little_memory(monkeypatch, max_jobs):
     """Classes then grow in turns, and wide levels are built in parts, without subtraction."""
-    X, y = make_table(600, 6, n_classes=3, missing=0.1)
-    params = {"n_estimators": 3, "max_depth": 7, "min_child_weight": 0.1, "subsample": 0.8}
-    expected = XGBClassifier(device="cpu", **params).fit(X, y)
     for kind in (CpuBackend, CudaBackend):
         monkeypatch.setattr(
             kind, "budget", lambda _: Budget(2**30, 8 * 1200, max_jobs, sort_cells=1000, grove_bytes=1)
         )
+
+
+@pytest.mark.parametrize("max_jobs", [1, 3, 16])
+def test_little_memory_changes_nothing(device, monkeypatch, max_jobs):
+    X, y = make_table(600, 6, n_classes=3, missing=0.1)
+    params = {"n_estimators": 3, "max_depth": 7, "min_child_weight": 0.1, "subsample": 0.8}
+    expected = XGBClassifier(device="cpu", **params).fit(X, y)
+    _allow_little_memory(monkeypatch, max_jobs)
+    assert_same_model(expected, XGBClassifier(**params).fit(X, y))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_little_memory_changes_no_method(device, monkeypatch, method):
+    params, make = METHODS[method]
+    (X, y), params = make(), {"n_estimators": 1, "max_depth": 4, "min_child_weight": 0.1} | params
+    y = np.digitize(y, [-0.5, 0.5])
+    expected = XGBClassifier(device="cpu", **params).fit(X, y)
+    _allow_little_memory(monkeypatch, 3)
     assert_same_model(expected, XGBClassifier(**params).fit(X, y))
 
 
