@@ -203,3 +203,32 @@ def test_rounding_keeps_thresholds_apart():
     X = np.array([[40.7121, 1e-7], [40.7123, 1e-7], [40.7125, 1e-7], [40.7125, 3e-7]])
     text = gpuboost.export_text(gpuboost.DecisionTreeRegressor().fit(X, [0, 10, 20, 21]))
     assert set(re.findall(r"<= (.*)", text)) == {"40.7122", "40.7124", "2.00e-07"}
+
+
+def test_a_model_from_xgboost(tmp_path):
+    X, y = make_table(300, 3, missing=0.1)
+    X = pd.DataFrame(X.round(1), columns=list("abc")).assign(kind=pd.Categorical(list("uvwxyz") * 50))
+    theirs = xgboost.XGBRegressor(n_estimators=3, max_depth=4, n_jobs=1, enable_categorical=True)
+    theirs.fit(X, y + 2 * X["kind"].isin(["u", "x"])).save_model(tmp_path / "model.json")
+    ours = gpuboost.XGBRegressor()
+    ours.load_model(tmp_path / "model.json")
+    assert_dumps_are_true(ours, X)
+    np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, rtol=1e-5)
+
+
+def test_xgboost_s_thresholds_are_shown_as_strict(tmp_path):
+    X = np.arange(40.0)[:, None] // 4
+    xgboost.XGBRegressor(n_estimators=1, max_depth=1, n_jobs=1).fit(X, X).save_model(tmp_path / "model.json")
+    text = gpuboost.export_text(gpuboost.Booster(model_file=tmp_path / "model.json"))
+    assert re.findall("feature_0 (.*)", text) == ["< 5.00", ">= 5.00"]
+    own = gpuboost.DecisionTreeRegressor().fit([[1700000063], [1700000065]], [0, 1])
+    assert "<= 1700000064.00" in gpuboost.export_text(own)
+
+
+@every_family
+def test_a_saved_model_looks_the_same(tmp_path, family):
+    model = classifier(family).fit(*make_table(100, n_classes=3))
+    gpuboost.save(model, tmp_path / "model")
+    loaded = gpuboost.load(tmp_path / "model")
+    assert loaded.get_dump(with_stats=True) == model.get_dump(with_stats=True)
+    assert gpuboost.export_graphviz(loaded) == gpuboost.export_graphviz(model)

@@ -208,7 +208,7 @@ def _tint(colour: str, strength: float) -> str:
 
 def _wrapped(lines: list[str]) -> list[str]:
     # A line breaks before a comparison, never between that and its threshold.
-    glued = (line.replace(" <= ", " <=\0") for line in lines)
+    glued = (line.replace(" <= ", " <=\0").replace(" < ", " <\0") for line in lines)
     options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     return [
         part.replace("\0", " ") for line in glued for part in textwrap.wrap(line, _LINE_CHARACTERS, **options)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gpuboost.inspection.features import Features, Number
 from gpuboost.inspection.view import Node, Split
 
@@ -31,6 +33,13 @@ def rounded(number: Number, decimals: int, keeps_zeros: bool = False) -> str:
     return text if keeps_zeros or not decimals else text.rstrip("0").rstrip(".")
 
 
+def _strict_bound(threshold: float, decimals: int) -> float | None:
+    """The `s` of `float32(x) < s`, XGBoost's test, if `x <= threshold` is that and would round to it."""
+    with np.errstate(over="ignore"):
+        below, above = np.array([threshold, math.nextafter(threshold, math.inf)], np.float32).tolist()
+    return above if below < above and above - threshold < 10.0**-decimals / 2 else None
+
+
 class Wording:
     """The splits of one tree. A feature gets as many decimals as tell its thresholds apart."""
 
@@ -48,8 +57,15 @@ class Wording:
             if split is not None and split.threshold is not None:
                 thresholds[split.feature].add(split.threshold)
         self._texts: dict[int, dict[float, str]] = {}
+        # Rows often lie on XGBoost's thresholds, so rounding must not put those on the other side.
+        self._strict: dict[int, dict[float, float]] = defaultdict(dict)
         for feature, values in thresholds.items():
             bounds = {value: features.last_below(feature, value) for value in values}
+            if feature not in features.schema.origins:
+                self._strict[feature] = {
+                    t: s for t in values if (s := _strict_bound(t, decimals)) is not None
+                }
+            bounds |= self._strict[feature]
             # Nanoseconds are why a time has an origin.
             places = max(decimals, 9) if feature in features.schema.origins else decimals
             n_distinct = len(set(bounds.values()))
@@ -63,7 +79,8 @@ class Wording:
     def condition(self, split: Split, is_met: bool = True, most_categories: int | None = None) -> str:
         name = on_one_line(self._features.name(split.feature, self._unnamed))
         if split.threshold is not None:
-            return f"{name} {'<=' if is_met else '> '} {self._texts[split.feature][split.threshold]}"
+            signs = ("<", ">=") if split.threshold in self._strict[split.feature] else ("<=", "> ")
+            return f"{name} {signs[not is_met]} {self._texts[split.feature][split.threshold]}"
         if split.categories is None:
             return f"{name} is {'present' if is_met else 'missing'}"
         shown = [on_one_line(value) for value in split.categories[:most_categories]]
