@@ -111,7 +111,7 @@ MATRIX = {
     "predict-forest": Row(BATCH, FORESTS, trees(30), FAST_FORESTS, "error", n_predicted=200_000),
     "predict-forest-one-row": Row(Generated(5000, 28), FORESTS, trees(100), metric="error", n_predicted=1),
     "shap": Row(BATCH, SHAP, DEEP, n_predicted=1000),
-    "shap-interactions": Row(BATCH, INTERACTIONS, boost(100, 6), n_predicted=200),
+    "shap-interactions": Row(BATCH, INTERACTIONS, boost(100, 6), "xgboost", n_predicted=500),
     # For a GPU, or for patience
     f"{LARGE}10m": Row(Generated(10_000_000, 28), XGB, DEEP, ON_GPUS),
     f"{LARGE}wide": Row(Generated(400_000, 2000), XGB, DEEP, ON_GPUS),
