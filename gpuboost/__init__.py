@@ -9,6 +9,8 @@ from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegre
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.explanation import explain
+from gpuboost.exports.boosters import to_booster
+from gpuboost.exports.onnx import to_onnx
 from gpuboost.formats.checks import ModelFileError
 from gpuboost.inspection.rules import export_text
 from gpuboost.native.config import config_context, get_config, set_config
@@ -57,6 +59,8 @@ __all__ = [
     "save",
     "set_config",
     "sklearn",
+    "to_booster",
     "to_graphviz",
+    "to_onnx",
     "train",
 ]

@@ -78,6 +78,10 @@ def test_the_files_of_every_format_version_still_load(folder):
     assert model.classes_.tolist() == ["low", "mid", "top"]
 
 
+def test_this_format_version_has_fixtures():
+    assert (FIXTURES / f"format{archive.VERSION}").is_dir()
+
+
 def test_the_file_is_json_and_arrays_that_numpy_reads(tmp_path):
     gpuboost.save(model := fitted("RandomForestClassifier"), tmp_path / "forest")
     with np.load(tmp_path / "forest", allow_pickle=False) as entries:

@@ -6,79 +6,31 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-import treelite
 import xgboost
 from scipy import sparse
 
 import gpuboost
 from gpuboost.formats import ubjson
 from tests.families import classifier, regressor
+from tests.interchange import (
+    CASES,
+    CLASSES,
+    OF_XGBOOST,
+    X,
+    Y,
+    around_thresholds,
+    assert_close,
+    by_treelite,
+    trained,
+)
 from tests.saved import assert_same, fitted, frame, outputs_of, values_of
-from tests.support import assert_same_model, make_table
+from tests.support import assert_same_model
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning"),
     pytest.mark.filterwarnings("ignore:.*WARNING.*deprecated"),
 ]
 both_forms = pytest.mark.parametrize("form", ["json", "ubj"])
-
-X, Y = make_table(300, 4, missing=0.1)
-CLASSES, PAIRS = np.digitize(Y, [-1, 0.2]), np.c_[Y > 0, Y > 1]
-CASES = {
-    "squared": ({"base_score": 3.5}, Y),
-    "targets": ({}, np.c_[Y, 5 - Y]),
-    "logistic": ({"objective": "binary:logistic", "scale_pos_weight": 2}, Y > 0),
-    "near_one": ({"objective": "binary:logistic", "base_score": 0.99999, "min_child_weight": 0}, Y > 0),
-    "labels": ({"objective": "binary:logistic"}, PAIRS),
-    "logitraw": ({"objective": "binary:logitraw"}, Y > 0),
-    "hinge": ({"objective": "binary:hinge"}, Y > 0),
-    "softprob": ({"objective": "multi:softprob", "num_class": 3}, CLASSES),
-    "softmax": ({"objective": "multi:softmax", "num_class": 3}, CLASSES),
-    "parallel": (
-        {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "subsample": 0.5},
-        CLASSES,
-    ),
-    "poisson": ({"objective": "count:poisson"}, CLASSES),
-    "gamma": ({"objective": "reg:gamma"}, CLASSES + 1),
-    "tweedie": ({"objective": "reg:tweedie", "tweedie_variance_power": 1.25}, CLASSES),
-    "huber": ({"objective": "reg:pseudohubererror", "huber_slope": 2}, Y),
-    "absolute": ({"objective": "reg:absoluteerror"}, Y),
-    "logs": ({"objective": "reg:squaredlogerror"}, CLASSES),
-    "quantiles": ({"objective": "reg:quantileerror", "quantile_alpha": [0.25, 0.75]}, Y),
-    "ndcg": ({"objective": "rank:ndcg"}, CLASSES),
-    "map": ({"objective": "rank:map", "lambdarank_num_pair_per_sample": 4}, Y > 0),
-    "dart": ({"booster": "dart", "rate_drop": 0.5, "objective": "multi:softprob", "num_class": 3}, CLASSES),
-    "linear": ({"booster": "gblinear"}, Y + 3),
-    "linear_classes": ({"booster": "gblinear", "objective": "multi:softprob", "num_class": 3}, CLASSES),
-}
-OF_XGBOOST = CASES | {
-    "pruned": ({"tree_method": "exact", "gamma": 3, "max_depth": 6}, Y),
-    "lossguide": ({"grow_policy": "lossguide", "max_leaves": 9}, Y),
-    "vectors": ({"multi_strategy": "multi_output_tree"}, np.c_[Y, Y * Y]),
-}
-
-
-def trained(library, case, n_rounds=3):
-    params, y = OF_XGBOOST[case]
-    depth = {} if "linear" in case else {"max_depth": 3}
-    return library.train({"nthread": 1} | depth | params, library.DMatrix(X, y), n_rounds)
-
-
-def around_thresholds(trees, dtype=np.float64):
-    """Rows of X in which one value is on a threshold, or the next float32 or float64 to either side."""
-    if not hasattr(trees, "left"):
-        return X.astype(dtype)
-    nodes = np.flatnonzero((trees.left >= 0) & (abs(trees.threshold) < 1e30))
-    values = [trees.threshold[nodes].astype(each) for each in (np.float32, np.float64)]
-    values += [np.nextafter(each, each.dtype.type(end)) for each in values for end in (-np.inf, np.inf)]
-    table = np.resize(X, (6 * len(nodes) * 5, X.shape[1]))
-    table[np.arange(len(table)), np.tile(trees.feature[nodes], 30)] = np.tile(np.concatenate(values), 5)
-    return np.vstack([X, table]).astype(dtype)
-
-
-def assert_close(ours, theirs):
-    assert np.shape(ours) == np.shape(theirs)
-    np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
 
 
 def assert_predict_alike(ours, theirs, table, **options):
@@ -92,11 +44,6 @@ def assert_predict_alike(ours, theirs, table, **options):
 
 def in_xgboost(booster, form="ubj"):
     return xgboost.Booster({"nthread": 1}, model_file=booster.save_raw(form))
-
-
-def by_treelite(path, table):
-    model = treelite.frontend.load_xgboost_model(path)
-    return treelite.gtil.predict(model, table, nthread=1, pred_margin=True).squeeze()
 
 
 @pytest.mark.parametrize("case", OF_XGBOOST)
@@ -368,6 +315,47 @@ def test_load_model_replaces_the_model_and_keeps_training_parameters():
     assert_predict_alike(booster, theirs, X)
     booster.update(gpuboost.DMatrix(X, CLASSES))
     assert booster.model.learned.depths().max() == 3
+
+
+_TUNED = {"eta": 0.1, "max_depth": 2, "lambda": 3, "monotone_constraints": (1, 0, 0, -1), "seed": 2**40 + 1}
+
+
+@pytest.mark.parametrize("case", ["poisson", "parallel", "quantiles", "map", "dart", "linear"])
+def test_a_configuration_sets_the_same_parameters_again(case):
+    params, y = CASES[case]
+    params = params | ({"eta": 0.1, "top_k": 2} if case == "linear" else _TUNED)
+    booster = gpuboost.train(params, matrix := gpuboost.DMatrix(X, y), 1)
+    before = dict(booster.model.params)
+    booster.load_config(booster.save_config())
+    assert booster.model.params == before
+    (fresh := gpuboost.Booster()).load_config(booster.save_config())
+    fresh.update(matrix)
+    assert_same(fresh.model.learned, booster.model.learned)
+
+
+def test_a_configuration_has_xgboosts_layout_and_may_be_edited():
+    ours, theirs = (library.train(_TUNED, library.DMatrix(X, Y), 1) for library in (gpuboost, xgboost))
+    configs = [json.loads(each.save_config()) for each in (ours, theirs)]
+    groups = [each["learner"]["gradient_booster"]["tree_train_param"] for each in configs]
+    for name in ("max_depth", "eta", "reg_lambda", "subsample", "max_bin"):
+        assert float(groups[0][name]) == pytest.approx(float(groups[1][name]))
+    groups[0]["eta"] = "0.123456789012"
+    ours.load_config(json.dumps(configs[0]))
+    assert ours.model.params["learning_rate"] == 0.123456789012
+    ours.load_config(theirs.save_config())
+    assert ours.model.params["learning_rate"] == 0.1
+
+
+def test_xgboosts_booster_brings_its_parameters():
+    theirs = xgboost.train(_TUNED, xgboost.DMatrix(X, Y), 1)
+    assert gpuboost.Booster(model_file=theirs).model.params == {
+        "objective": "reg:squarederror",
+        "learning_rate": 0.1,
+        "max_depth": 2,
+        "reg_lambda": 3,
+        "monotone_constraints": "(1,0,0,-1)",
+        "random_state": 2**40 + 1,
+    }
 
 
 def test_a_checkpoint_loads_here_and_in_xgboost(tmp_path):

@@ -11,14 +11,18 @@ from gpuboost.training.sums import to_fixed_point
 _CHUNK_BITS = 20  # a chunk holds up to 2**20 leaves
 
 
+def whole_shares(weights: np.ndarray) -> np.ndarray:
+    """Whole numbers add up alike on any device. These leave room for a running total over a whole chunk."""
+    return np.maximum(to_fixed_point(weights)[0] >> _CHUNK_BITS, 1)
+
+
 def weighted_medians(backend: Backend, table: Array, trees: Ensemble, weights: np.ndarray) -> Array:
     """For each row, the least prediction that has half of the trees' weight at or below it.
 
     Only the first `len(weights)` trees count.
     """
     xp, n_trees = backend.xp, len(weights)
-    # Whole numbers add up alike on any device. These leave room for a running total over a whole chunk.
-    shares = np.maximum(to_fixed_point(weights)[0] >> _CHUNK_BITS, 1)
+    shares = whole_shares(weights)
     total = int(shares.sum())
 
     # A leaf's rank stands for both its value and its weight, so a plain sort of integers orders the two.

@@ -32,21 +32,25 @@ def split_columns(trees: Ensemble) -> set[int]:
     return set(np.unique(trees.feature[trees.left != LEAF]).tolist())
 
 
-def number_caveats(trees: Ensemble, schema: Schema, target: str, is_float32: bool) -> Iterator[str]:
-    """What `target` will make of the values of numeric columns. The trees still have their origins."""
-    used = split_columns(trees)
+def number_caveats(
+    trees: Ensemble | None, schema: Schema, target: str, is_float32: bool, remedy: str = ""
+) -> Iterator[str]:
+    """What `target` will make of numeric columns. The trees have their origins; a linear model has none."""
+    used = set(range(schema.n_features)) if trees is None else split_columns(trees)
     if times := used & set(schema.times):
         yield f"{target} must be given the times in {columns_named(schema, times)} as seconds since 1970."
     if long := used & schema.origins.keys():
         yield (
             f"{target} will round the values of {columns_named(schema, long)}, which are too long for a "
-            "float, so some rows will go the other way. Subtract a constant from them before training."
+            "float, so some predictions will differ. Subtract a constant from them before training."
         )
+    if trees is None or not is_float32:
+        return
     is_fine = need_float64(trees.threshold) & (trees.left != LEAF)
-    if is_float32 and (fine := set(trees.feature[is_fine].tolist()) - long - schema.categories.keys()):
+    if fine := set(trees.feature[is_fine].tolist()) - long - schema.categories.keys():
         yield (
             f"{target} will round its input to float32, but splits on {columns_named(schema, fine)} part "
-            "values that are the same float32, so some rows will go the other way."
+            f"values that are the same float32, so some rows will go the other way.{remedy}"
         )
 
 

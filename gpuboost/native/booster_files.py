@@ -1,5 +1,6 @@
 """A Booster's ways to and from files and pickles."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from gpuboost.formats.atomic import AnyPath
 from gpuboost.formats.checks import reading
 from gpuboost.formats.records import Record
 from gpuboost.native import records
+from gpuboost.native.configuration import changes_in, write_config
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.model_files import ModelFile, is_model_file, model_bytes, read_model, write_model
 from gpuboost.native.state import State
@@ -39,6 +41,17 @@ class BoosterFiles:
             kept.pop("scale_pos_weight", None)
         self._state = State(replace(model, params={**model.params, **kept}))
 
+    def save_config(self) -> str:
+        """The parameters, defaults included, as JSON in XGBoost's layout."""
+        state = self._state.at_rest()
+        return json.dumps(write_config(state.params, state._model))
+
+    def load_config(self, config: str) -> None:
+        """Take the parameters in what `save_config` returned, here or in XGBoost."""
+        with reading("the configuration"):
+            changes = changes_in(json.loads(config), self._state.params)
+        self._state.set_params(changes)
+
     def __getstate__(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "_state"}
         return {"version": archive.VERSION, "fitted": self._record(), "attributes": own}
@@ -69,8 +82,14 @@ def model_of(source: Any) -> BoostedModel:
         return source
     if is_model_file(source):
         return read_model(source)
-    if hasattr(source, "save_raw"):
-        return read_model(source.save_raw("ubj"))
+    if hasattr(source, "save_raw"):  # XGBoost's Booster, whose parameters are not in its file
+        model = read_model(source.save_raw("ubj"))
+        changes = changes_in(json.loads(source.save_config()), model.params)
+        own = {
+            name: changes[name]
+            for name in changes.keys() - {"device", "n_jobs", "eval_metric", *OF_THE_MODEL}
+        }
+        return replace(model, params={**own, **model.params})
     kind = type(source)
     raise TypeError(
         f"Expected a Booster, an XGB estimator or a model file, got {kind.__module__}.{kind.__name__}."

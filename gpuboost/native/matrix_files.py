@@ -5,7 +5,6 @@ import json
 import os
 import zipfile
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -15,6 +14,7 @@ from sklearn.datasets import load_svmlight_file
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.table import Table, read_table
+from gpuboost.formats.atomic import write_file
 from gpuboost.native.row_info import read_columns, read_group_starts
 from gpuboost.native.rows import Rows
 
@@ -77,7 +77,7 @@ def write_binary(rows: Rows, path: str | os.PathLike[str]) -> None:
     }
     # An error must not cost an earlier file.
     np.savez(contents := io.BytesIO(), header=json.dumps(header), **arrays)
-    Path(path).write_bytes(contents.getbuffer())
+    write_file(path, contents.getbuffer())
 
 
 def _read_binary(path: str) -> Rows:

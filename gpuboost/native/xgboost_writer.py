@@ -19,15 +19,14 @@ from gpuboost.model.linear import LinearModel
 from gpuboost.native.features import names_of, types_of
 from gpuboost.native.model import BoostedModel
 
-_VERSION = [3, 1, 0]  # the first with categories' values, and with a base score for each output
+VERSION = [3, 1, 0]  # the first with categories' values, and with a base score for each output
 _NEGLIGIBLE = 1e-6
 
 
 def write_document(model: BoostedModel, names_categories: bool = True) -> dict[str, Any]:
     schema, learned, objective = model.schema, model.learned, model.objective
-    is_linear, n_classes = isinstance(learned, LinearModel), objective.params.num_class
-    base_score = write_base_scores(learned.base_scores[: 1 if is_linear else None], objective)
-    shortfall = learned.base_scores - read_base_scores(base_score, objective)
+    sizes = write_sizes(model)
+    shortfall = learned.base_scores - read_base_scores(sizes["base_score"], objective)
     if isinstance(learned, LinearModel):
         weights = to_float32(np.vstack([learned.weights.T, _bias(learned, schema) + shortfall]).ravel())
         booster = {"name": "gblinear", "model": {"boosted_rounds": learned.n_rounds, "weights": weights}}
@@ -39,16 +38,22 @@ def write_document(model: BoostedModel, names_categories: bool = True) -> dict[s
             "feature_names": names_of(schema) or [],
             "feature_types": types_of(schema) or [],
             "gradient_booster": booster,
-            "learner_model_param": {
-                "base_score": base_score,
-                "boost_from_average": "0",
-                "num_class": str(n_classes if n_classes > 1 else 0),
-                "num_feature": str(schema.n_features),
-                "num_target": str(1 if n_classes > 1 else learned.n_outputs),
-            },
+            "learner_model_param": sizes,
             "objective": write_objective(objective),
         },
-        "version": _VERSION,
+        "version": VERSION,
+    }
+
+
+def write_sizes(model: BoostedModel) -> dict[str, str]:
+    learned, n_classes = model.learned, model.objective.params.num_class
+    base_scores = learned.base_scores[: 1 if isinstance(learned, LinearModel) else None]
+    return {
+        "base_score": write_base_scores(base_scores, model.objective),
+        "boost_from_average": "0",
+        "num_class": str(n_classes if n_classes > 1 else 0),
+        "num_feature": str(model.schema.n_features),
+        "num_target": str(1 if n_classes > 1 else learned.n_outputs),
     }
 
 
@@ -58,8 +63,9 @@ def caveats(model: BoostedModel) -> Iterator[str]:
     if not np.isnan(missing := model.params.get("missing", schema.missing)):
         yield f"XGBoost's files do not hold missing={missing:g}. Give it to XGBoost with the data."
     if not isinstance(trees, Ensemble):
-        if special := {*schema.times, *schema.origins, *schema.categories}:
-            yield f"XGBoost must be given {columns_named(schema, special)} as numbers: codes, or seconds."
+        yield from translation.number_caveats(None, schema, "XGBoost", is_float32=True)
+        if schema.categories:
+            yield f"XGBoost must be given {columns_named(schema, schema.categories)} as codes."
         return
     yield from translation.number_caveats(trees, schema, "XGBoost", is_float32=True)
     nameless = {column for column, values in schema.categories.items() if values.dtype.kind not in "iuU"}

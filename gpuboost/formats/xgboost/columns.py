@@ -60,7 +60,7 @@ def _read_values(encoding: Mapping[str, Any]) -> np.ndarray:
 
 
 def write_categories(categories: Mapping[int, np.ndarray], n_features: int) -> dict[str, Any]:
-    """ "cats", from text or integers."""
+    """The model's "cats", from text or integers."""
     columns = [categories.get(index) for index in range(n_features if categories else 0)]
     sizes = [0 if values is None else len(values) for values in columns]
     orders = [values.argsort(kind="stable") for values in columns if values is not None]
@@ -72,12 +72,10 @@ def write_categories(categories: Mapping[int, np.ndarray], n_features: int) -> d
 
 
 def _write_values(values: np.ndarray | None) -> dict[str, Any]:
-    if values is None or len(values) == 0:
-        return {"offsets": np.empty(0, np.int32), "values": np.empty(0, np.int8)}
-    if values.dtype.kind in "iu":
+    if values is not None and len(values) and values.dtype.kind in "iu":
         stored = values if values.dtype == np.uint8 else values.astype(f"i{values.itemsize}")
         return {"type": _TYPE_NUMBERS[values.dtype], "values": stored}
-    texts = [text.encode() for text in values.tolist()]
-    data, offsets = b"".join(texts), np.cumsum([0, *map(len, texts)], dtype=np.int32)
-    # XGBoost 3.5 writes these as "utf8_bytes", which earlier versions and Treelite do not know.
-    return {"offsets": offsets, "values": np.frombuffer(data, np.int8)}
+    texts = [] if values is None else [text.encode() for text in values.tolist()]
+    data, offsets = b"".join(texts), np.cumsum([0, *map(len, texts)] if texts else [], dtype=np.int32)
+    # XGBoost 3.5 reads the first, and earlier versions the second.
+    return {"offsets": offsets, "utf8_bytes": np.frombuffer(data, "u1"), "values": np.frombuffer(data, "i1")}

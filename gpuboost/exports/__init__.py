@@ -1,0 +1,1 @@
+"""Models of every family, restated for other programs."""

@@ -1,0 +1,96 @@
+"""Any sum of trees as a Booster, which XGBoost's files can hold."""
+
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.cart_base import AveragedTrees
+from gpuboost.estimators.clustered import ClusteredXGBClassifier
+from gpuboost.estimators.xgb_base import XGBModel
+from gpuboost.model import Ensemble
+from gpuboost.native.booster import Booster
+from gpuboost.native.model import BoostedModel
+
+
+def to_booster(model: Any) -> Booster:
+    """A Booster that predicts what the estimator does. Its `save_model` writes XGBoost's format.
+
+    For a classifier it predicts probabilities: of the second of two classes, or of each of several. Rounds
+    that early stopping left unused are dropped. A median or a vote of trees is no sum, and is refused.
+    """
+    check_exportable(model)
+    if isinstance(model, Booster):
+        return model.copy()
+    if isinstance(model, AdaBoostRegressor):
+        raise TypeError(
+            "AdaBoostRegressor predicts the weighted median of its trees, and a Booster can only add up. "
+            "Use to_onnx."
+        )
+    if isinstance(model, ClusteredXGBClassifier):
+        raise TypeError(
+            "ClusteredXGBClassifier lets its members vote, and a Booster can only add trees up. Use to_onnx, "
+            "or export each of estimators_."
+        )
+    summed = _of_average(model) if isinstance(model, AveragedTrees) else as_sum(model)
+    return Booster.of(replace(summed, learned=_one_output_each(summed.learned)))
+
+
+def check_exportable(model: Any) -> None:
+    if not isinstance(model, Booster | Estimator):
+        kind = type(model)
+        raise TypeError(f"Expected a gpuboost estimator or Booster, got {kind.__module__}.{kind.__name__}.")
+    if isinstance(model, Estimator):
+        model._check_fitted()
+
+
+def as_sum(model: Any) -> BoostedModel:
+    """A boosting estimator under the XGBoost objective that has its link. Leaves may still hold vectors."""
+    if isinstance(model, XGBModel):
+        whole, n_used = model._model, len(model._rounds(None))
+        is_whole = n_used == whole.learned.n_rounds
+        return whole if is_whole else whole.of_rounds(range(n_used // whole.num_parallel_tree))
+    trees, divisor = model._summed_trees()
+    if not is_classifier(model):
+        return BoostedModel(model._schema, trees, {"objective": "reg:squarederror"})
+    if model.n_classes_ == 1:
+        raise ValueError(f"This {type(model).__name__} saw only one class, so its trees decide nothing.")
+    is_adaboost = isinstance(model, AdaBoostClassifier)
+    factor = 1 / (model.n_classes_ - 1) if is_adaboost else getattr(model._loss, "log_odds_per_score", 1.0)
+    params = {"objective": "multi:softprob", "num_class": model.n_classes_}
+    params = params if model.n_classes_ > 2 else {"objective": "binary:logistic"}
+    return BoostedModel(model._schema, _times(trees, factor / divisor), params)
+
+
+def _of_average(model: AveragedTrees) -> BoostedModel:
+    """One round of parallel trees, whose raw scores are the means."""
+    trees, n_classes = model.ensemble_, [len(classes) for classes in model._classes]
+    if n_classes == [2]:
+        trees = replace(trees, value=trees.value[:, 1:], base_scores=trees.base_scores[1:])
+    params = {"objective": "reg:squarederror", "num_parallel_tree": trees.n_trees}
+    has_classes = len(n_classes) == 1 and trees.n_outputs > 1
+    return BoostedModel(
+        model._schema,
+        _times(trees, 1 / trees.n_trees),
+        params | {"num_class": trees.n_outputs} if has_classes else params,
+        n_targets=1 if has_classes else trees.n_outputs,
+    )
+
+
+def _times(trees: Ensemble, factor: float) -> Ensemble:
+    return replace(trees, value=trees.value * factor, base_scores=trees.base_scores * factor)
+
+
+def _one_output_each(learned: Any) -> Any:
+    """As a Booster's trees are: one for each value of a leaf, and without CART's statistics."""
+    if not isinstance(learned, Ensemble):
+        return learned
+    trees = replace(learned, n_rows=None, impurity=None)
+    if trees.value.ndim == 1:
+        return trees
+    singles = (trees.trees(index, index + 1) for index in range(trees.n_trees))
+    return Ensemble.joined(
+        [replace(tree, value=values.copy()) for tree in singles for values in tree.value.T]
+    )
