@@ -254,7 +254,7 @@ def test_a_full_disk_leaves_the_old_file_whole(save, tmp_path, monkeypatch):
 
     (path := tmp_path / "model").write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"No space.*/model'"):
         save(regressor("XGB").fit(X, Y).get_booster(), path)
     assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
 

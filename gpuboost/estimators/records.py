@@ -156,7 +156,7 @@ def _of_adaboost(model: Any) -> Record:
 
 def _to_adaboost(model: Any, record: Record) -> None:
     cart, weights = _to_cart(model, record), array(record["weights"], "weights", np.float64, None)
-    require(len(weights) >= cart.trees.n_trees, "it lacks the weights of some trees")
+    require(len(weights) >= cart.trees.n_trees and np.isfinite(weights).all(), "a tree has no finite weight")
     require(
         len(cart.classes) == 1 or (not cart.classes and cart.trees.n_outputs == 1), "it has several targets"
     )

@@ -29,6 +29,9 @@ def replacing(path: AnyPath) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        error.filename = os.fspath(path)  # the draft's name would mean nothing to the caller
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -39,6 +39,8 @@ def _text_parts(value: Any) -> Iterator[str]:
             yield "," * (index > 0) + (f'"{part}":' if is_object else "")
             yield from _text_parts(value[part] if is_object else part)
         yield "}" if is_object else "]"
+    elif isinstance(value, np.ndarray) and value.dtype.kind != "f":
+        yield json.dumps(value.tolist(), separators=(",", ":"))
     elif isinstance(value, np.ndarray):
         # NumPy gives a float32 its own shortest digits, where Python would give those of a float64.
         numbers = ",".join(value.astype(str).tolist())

@@ -69,9 +69,7 @@ def caveats(model: BoostedModel) -> Iterator[str]:
         return
     yield from translation.number_caveats(trees, schema, "XGBoost", is_float32=True)
     nameless = {column for column, values in schema.categories.items() if values.dtype.kind not in "iuU"}
-    if nameless := (nameless - _own_codes(schema).keys() - {*schema.coded}) & translation.split_columns(
-        trees
-    ):
+    if nameless := (nameless - _own_codes(schema).keys()) & translation.split_columns(trees):
         yield (
             f"XGBoost knows only text and integers as categories. Give it {columns_named(schema, nameless)} "
             "as codes, which are the places in categories_."
@@ -103,7 +101,10 @@ def _gbtree(trees: Ensemble, model: BoostedModel, names_categories: bool) -> dic
     named = {
         column: values
         for column, values in schema.categories.items()
-        if names_categories and values.dtype.kind in "iuU" and column not in own
+        if names_categories
+        and values.dtype.kind in "iuU"
+        and column not in own
+        and column not in schema.coded
     }
     if named:  # XGBoost wants the values of all categorical columns, or of none
         counts = {column: len(values) for column, values in schema.categories.items()}
