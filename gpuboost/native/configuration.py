@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
 from gpuboost.formats.xgboost.numbers import as_setting, to_float32
 from gpuboost.formats.xgboost.objective import read_objective, write_objective
 from gpuboost.native.model import BoostedModel, objective_of
 from gpuboost.native.parameters import ALIASES, canonical
 from gpuboost.native.xgboost_writer import VERSION, write_sizes
 from gpuboost.training.evaluation import choose_metrics
+from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
 from gpuboost.training.setup import BoostingParams, DartParams
 from gpuboost.training.tree_params import TreeParams
 

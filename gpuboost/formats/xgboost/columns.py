@@ -77,5 +77,6 @@ def _write_values(values: np.ndarray | None) -> dict[str, Any]:
         return {"type": _TYPE_NUMBERS[values.dtype], "values": stored}
     texts = [] if values is None else [text.encode() for text in values.tolist()]
     data, offsets = b"".join(texts), np.cumsum([0, *map(len, texts)] if texts else [], dtype=np.int32)
-    # XGBoost 3.5 reads the first, and earlier versions the second.
-    return {"offsets": offsets, "utf8_bytes": np.frombuffer(data, "u1"), "values": np.frombuffer(data, "i1")}
+    # Versions before 3.5 read "values". They order other characters than ASCII differently, and must fail.
+    older = {"values": np.frombuffer(data, np.int8)} if data.isascii() else {}
+    return {"offsets": offsets, "utf8_bytes": np.frombuffer(data, np.uint8)} | older
