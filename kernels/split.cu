@@ -58,12 +58,13 @@ __device__ inline void scan_feature(int feature, const Job& job, const Forest& f
         if (bin >= n_bins) continue;
         keep(bin, below, parent_below - below);
         if (about.category_cell >= 0) {  // left for categories.cu
-            for (int k = 0; k < N_STATS; ++k) {
-                const i64 cell = i64(k) * search.n_category_cells + bin;
-                category_cells(search, level, job.slot, feature)[cell] = below.of[k];
-                if (!parent) continue;
-                category_cells(search, level, job.sibling_slot, feature)[cell] = parent_below.of[k] - below.of[k];
+#pragma unroll 1
+            for (int side = 0; side <= int(level.subtracts); ++side) {
+                const Sums sums = side ? parent_below - below : below;
+                i64* cells = category_cells(search, level, job.slot ^ side, feature) + bin;
+                for (int k = 0; k < N_STATS; ++k) cells[i64(k) * search.n_category_cells] = sums.of[k];
             }
+            continue;
         }
         consider(own, below, bin, n_bins - 1, about.direction, criterion, rules);
         consider(sibling, parent_below - below, bin, n_bins - 1, about.direction, criterion, rules);
