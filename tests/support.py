@@ -58,6 +58,11 @@ def assert_same_model(first, second):
     assert first.equals(second)
 
 
+def skip_on_older_sklearn():
+    """For comparisons with its trees, whose missing values, weights and criterion changed after 1.6."""
+    pytest.importorskip("sklearn", minversion="1.10.dev0")
+
+
 def run_python(code, *arguments, **options):
     """What a new process prints."""
     command = [sys.executable, "-c", code, *map(str, arguments)]

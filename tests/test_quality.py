@@ -11,11 +11,6 @@ from tests.support import make_table, real_table
 xgboost = pytest.importorskip("xgboost")
 
 
-def skip_if_softmax_differs(n_classes):
-    if n_classes > 2:
-        pytest.importorskip("xgboost", minversion="3.5", reason="the multiclass hessian changed in 3.5")
-
-
 def both(kind, **params):
     return getattr(gpuboost, kind)(**params), getattr(xgboost, kind)(n_jobs=1, **params)
 
@@ -27,7 +22,6 @@ def both(kind, **params):
 def test_real_tables(hardware, name, n_repeats):
     X, y = real_table(name)
     is_regression = y.dtype.kind == "f"
-    skip_if_softmax_differs(0 if is_regression else y.max() + 1)
     losses = np.zeros(2)
     for train, test in RepeatedKFold(n_splits=3, n_repeats=n_repeats, random_state=0).split(X):
         for index, model in enumerate(
@@ -96,7 +90,6 @@ def test_small_labels_are_fitted_as_large_ones_are(device):
 )
 @pytest.mark.parametrize("n_classes", [None, 2, 3])
 def test_parameters_mean_what_they_do_in_xgboost(n_classes, params):
-    skip_if_softmax_differs(n_classes or 0)
     X, y = make_table(400, 4, n_classes, missing=0.1)
     X, weights = np.round(X * 8), np.random.default_rng(0).uniform(0.5, 2, 400)
     if "scale_pos_weight" in params and n_classes != 2:
