@@ -22,7 +22,7 @@ from tests.families import (
     every_regressor,
     regressor,
 )
-from tests.support import make_table
+from tests.support import make_table, skip_on_older_sklearn
 
 X, Y = make_table(240, 4, n_classes=2)
 CITIES = np.array(["Lima", "Oslo", "Pune"])[np.arange(240) % 3]
@@ -62,6 +62,37 @@ def test_blank_lines_leave_an_eval_set_with_their_weights():
     model = regressor("XGB", n_estimators=1, learning_rate=0, base_score=0, eval_metric="mae")
     model.fit(frame, y, eval_set=[(frame[:], y)], sample_weight_eval_set=[[1, 9, 1, 2]], verbose=False)
     assert model.evals_result()["validation_0"]["mae"] == [2.75]
+
+
+LETTERS = pd.DataFrame({"letter": np.array(list("abcdef"))[np.arange(1200) % 6]})
+IS_EVEN = LETTERS["letter"].isin(["b", "d", "f"]).to_numpy()
+
+
+@pytest.mark.parametrize("family", REGRESSION_FAMILIES[1:])
+def test_one_cut_parts_any_set_of_common_categories(device, family):
+    params = {} if family == "AdaBoost" else {"max_depth": 1}
+    model = classifier(family, **params).fit(LETTERS, IS_EVEN)
+    assert "".join(model.categories_[0]) == "acebdf"
+    assert model.score(LETTERS, IS_EVEN) == 1
+
+    y, is_kept = np.where(np.arange(1200) < 900, IS_EVEN, -99.0), np.arange(1200) < 900
+    weighted = regressor(family).fit(LETTERS, y, sample_weight=is_kept)
+    assert_same_fit(weighted, regressor(family).fit(LETTERS[is_kept], y[is_kept]))
+    assert set(weighted.categories_[0][:3]) == set("ace")
+
+
+@pytest.mark.parametrize(
+    ("frame", "y", "params"),
+    [
+        (LETTERS[:500], IS_EVEN[:500], {}),
+        (LETTERS.astype(pd.CategoricalDtype(list("abcdef"), ordered=True)), IS_EVEN, {}),
+        (LETTERS, IS_EVEN, {"monotonic_cst": [1]}),
+        (LETTERS, np.arange(1200) % 3, {}),
+    ],
+    ids=["rare", "ordered", "constrained", "three classes"],
+)
+def test_categories_that_keep_their_order(frame, y, params):
+    assert "".join(classifier("DecisionTree", **params).fit(frame, y).categories_[0]) == "abcdef"
 
 
 @pytest.mark.parametrize("params", [{}, {"max_cat_to_onehot": 1}, {"tree_method": "approx"}], ids=str)
@@ -248,6 +279,7 @@ def test_the_progress_bar_shows_the_metric_and_the_time_left(family, shown, capf
 def test_a_few_huge_rows_harm_the_others_no_more_than_in_scikit_learn(
     hardware, family, case, n_rows, n_repeats
 ):
+    skip_on_older_sklearn()
     errors = np.zeros((n_repeats, 2))
     for seed in range(n_repeats):
         X, y = make_table(n_rows + 1000, 3, seed=seed)

@@ -30,6 +30,7 @@ class Encoder:
         self.numerals = () if schema is None else schema.numerals
         self.coded = () if schema is None else schema.coded
         self.declared: dict[int, np.ndarray] = {}
+        self.ordered: tuple[int, ...] = ()
 
     def special_columns(self) -> set[int]:
         """Those that are not taken as they are, even from a table of plain numbers."""
@@ -71,6 +72,7 @@ class Encoder:
                 self.numerals += (index,)
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))
+            self.ordered += (index,) * column.is_ordered
             if column.has_declared_codes:
                 self.declared[index] = column.values
             return column

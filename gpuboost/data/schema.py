@@ -22,6 +22,7 @@ class Schema(NamedTuple):
     numerals: tuple[int, ...] = ()  # held only nulls, or text of numbers; all but numbers is unseen there
     coded: tuple[int, ...] = ()  # categorical columns of which an XGBoost file knew only the codes
     was_sparse: bool = False  # the table of the fit
+    ordered: tuple[int, ...] = ()  # categorical columns whose type gave an order; only a fit needs them
 
     def places_in(self, names: tuple[Any, ...] | None, n_columns: int, name: str) -> list[int] | None:
         """Where each fitted column is among the given ones, or None if they are in order."""

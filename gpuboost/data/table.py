@@ -39,6 +39,7 @@ class Table(NamedTuple):
     numerals: tuple[int, ...] = ()
     was_sparse: bool = False
     declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - not in a Schema: a frame's categories, by its codes
+    ordered: tuple[int, ...] = ()
 
     def schema(self, owner: str) -> Schema:
         known = {name: getattr(self, name) for name in self._fields[1:] if name != "declared"}
@@ -83,7 +84,7 @@ def read_table(
         values = _read_columns(lambda index: frame.column(order[index]), n_features, encoder)
         values = values if keeps_columns and values.size > _CELLS_WORTH_COLUMNS else values.copy()
     found = (encoder.times, encoder.origins, encoder.numerals, issparse(source), encoder.declared)
-    return Table(values, names, encoder.categories, missing, *found)
+    return Table(values, names, encoder.categories, missing, *found, encoder.ordered)
 
 
 def conform(table: Table, schema: Schema, name: str = "X") -> Table:

@@ -13,7 +13,7 @@ from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
-from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
 from gpuboost.estimators import records
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
@@ -54,7 +54,7 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
             raise ValueError(
                 f"y should be a 1d array, but has {n_targets} columns. AdaBoost fits one target."
             )
-        table = without_weightless_categories(table, supervision.weights)
+        table = with_ranked_categories(table, supervision, vars(tree)["monotonic_cst"] is not None)
         values, supervision = without_weightless_rows(table.values, supervision)
         supervision = _without_absent_classes(supervision)
         settings = read_settings(vars(tree), values.shape, 1, supervision.n_classes)

@@ -16,7 +16,7 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table
-from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
 from gpuboost.estimators import records
 from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import (
@@ -82,7 +82,8 @@ class RandomForest(HasMembers, AveragedTrees):
             y, sample_weight, len(table.values), is_classifier(self), class_weight, balances_weights=True
         )
         earlier = self._trees_to_keep(table, of_all_rows) if is_resumed else None
-        table = table if earlier else without_weightless_categories(table, of_all_rows.weights)
+        if not earlier:
+            table = with_ranked_categories(table, of_all_rows, vars(self)["monotonic_cst"] is not None)
         values, supervision = without_weightless_rows(table.values, of_all_rows)
         settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
         bootstrap = self._read_bootstrap(of_all_rows, balances_samples)

@@ -15,7 +15,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
-from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
 from gpuboost.estimators import records
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
@@ -56,9 +56,12 @@ class GradientBoosting(HasMembers, Estimator):
         earlier = self._progress if is_resumed else None
         X, y, sample_weight = without_blank_lines(X, y, sample_weight)
         table = read_dense_table(X, self._schema if earlier else None)
-        weights = read_weights(sample_weight, len(table.values))
-        table = table if earlier else without_weightless_categories(table, weights)
-        rows, classes = self._read_rows(table.values, y, weights)
+        n_rows = len(table.values)
+        weights = read_weights(sample_weight, n_rows)
+        classes, labels = read_classes(y, n_rows) if is_classifier(self) else (None, read_numbers(y, n_rows))
+        supervision = Supervision(labels[:, None], [] if classes is None else [classes], weights)
+        table = table if earlier else with_ranked_categories(table, supervision)
+        rows = _weighted_rows(table.values, supervision)
         if earlier and classes is not None and classes.tolist() != self.classes_.tolist():
             raise ValueError("warm_start needs the same classes in y as the last fit had.")
         if earlier and classes is not None and self.loss != self._loss_name:
@@ -136,21 +139,6 @@ class GradientBoosting(HasMembers, Estimator):
         scores = {"train": self.train_score_, "out of bag": vars(self).get("oob_scores_")}
         return {name: {self._loss_name: each} for name, each in scores.items() if each is not None}
 
-    def _read_rows(
-        self, table: Array, y: Any, weights: np.ndarray | None
-    ) -> tuple[LabelledRows, np.ndarray | None]:
-        """The rows of positive weight, and the classes if there are any."""
-        n_rows = len(table)
-        classes, labels = read_classes(y, n_rows) if is_classifier(self) else (None, read_numbers(y, n_rows))
-        table, (labels, _, weights) = without_weightless_rows(table, Supervision(labels, [], weights))
-        check_magnitudes(labels, weights)
-        if classes is not None and labels.min() == labels.max():
-            raise ValueError("sample_weight leaves only one class in y; a classifier needs at least two.")
-        # Weights of 1 become none, so that weights of 0 and 1 give the very model of the remaining rows.
-        return LabelledRows(
-            table, labels, None if weights is None or (weights == 1).all() else weights
-        ), classes
-
     def _tree_params(self) -> dict[str, Any]:
         shared = (vars(self).keys() & DecisionTreeRegressor._get_param_names()) - {"random_state"}
         params = {name: getattr(self, name) for name in shared}
@@ -192,3 +180,13 @@ class GradientBoosting(HasMembers, Estimator):
                 scores = backend.predict(placed, trees, scores)
                 result = placed_like(finish(backend, scores * 1.0), table)  # a copy, for the caller to keep
             yield result
+
+
+def _weighted_rows(table: Array, supervision: Supervision) -> LabelledRows:
+    table, (columns, classes, weights) = without_weightless_rows(table, supervision)
+    labels = columns[:, 0]
+    check_magnitudes(labels, weights)
+    if classes and labels.min() == labels.max():
+        raise ValueError("sample_weight leaves only one class in y; a classifier needs at least two.")
+    # Weights of 1 become none, so that weights of 0 and 1 give the very model of the remaining rows.
+    return LabelledRows(table, labels, None if weights is None or (weights == 1).all() else weights)

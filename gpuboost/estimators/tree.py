@@ -11,7 +11,7 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import read_supervision
 from gpuboost.data.table import Schema
-from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
 from gpuboost.estimators import records
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
@@ -63,7 +63,7 @@ class DecisionTree(AveragedTrees):
         X, y, sample_weight = without_blank_lines(X, y, sample_weight)
         table, class_weight = read_dense_table(X), vars(self).get("class_weight")
         supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self), class_weight)
-        table = without_weightless_categories(table, supervision.weights)
+        table = with_ranked_categories(table, supervision, vars(self)["monotonic_cst"] is not None)
         values, supervision = without_weightless_rows(table.values, supervision)
         settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
         keys = keys_of(read_fresh_seed(self.random_state), range(1))

@@ -25,7 +25,7 @@ _PER_NODE = {
     "cover": np.float64,
 }
 _OPTIONAL_PER_NODE = {"n_rows": np.int32, "impurity": np.float64, "n_categories": np.int32}
-_SETS_OF_COLUMNS = ("times", "numerals", "coded")
+_SETS_OF_COLUMNS = ("times", "numerals", "coded", "ordered")
 _FLAGS_OF_COLUMNS = ("absent_is_missing", "was_sparse")
 
 
