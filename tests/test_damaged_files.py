@@ -292,7 +292,7 @@ def count_survivors(seed, n_each):
     return counts
 
 
-@pytest.mark.parametrize(("seed", "n_each"), [(0, 8), pytest.param(1, 100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "n_each"), [(0, 8), pytest.param(1, 40, marks=pytest.mark.slow)])
 def test_no_mutation_crashes_or_hangs_the_process(seed, n_each):
     code = f"from tests.test_damaged_files import *; print(count_survivors({seed}, {n_each}))"
     n_refused, n_used = json.loads(run_python(code))

@@ -153,7 +153,7 @@ def test_text_in_onnx_is_given_as_the_codes_that_the_file_lists(tmp_path):
 def test_onnx_says_where_float32_will_not_do():
     days = 20180131.0 + (Y > 0)[:, None]
     model = classifier("DecisionTree").fit(days, Y > 0)
-    with pytest.warns(UserWarning, match='same float32.*dtype="float64"'):
+    with pytest.warns(UserWarning, match='finer than that.*dtype="float64"'):
         gpuboost.to_onnx(model)
     assert_runs_alike(model, days)
     with pytest.warns(UserWarning, match="too long for a float"):

@@ -228,7 +228,7 @@ _DAYS = 20180130 + (Y > 0)
         (
             pd.DataFrame({"day": _DAYS + 1}),
             {},
-            "splits on column.*'day' part values that are the same float32",
+            "splits on column.*'day' are finer than that",
         ),
         (pd.DataFrame({"id": _DAYS + 2**60}), {}, "'id', which are too long"),
         (

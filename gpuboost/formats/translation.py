@@ -49,8 +49,8 @@ def number_caveats(
     is_fine = need_float64(trees.threshold) & (trees.left != LEAF)
     if fine := set(trees.feature[is_fine].tolist()) - long - schema.categories.keys():
         yield (
-            f"{target} will round its input to float32, but splits on {columns_named(schema, fine)} part "
-            f"values that are the same float32, so some rows will go the other way.{remedy}"
+            f"{target} will round its input to float32, but splits on {columns_named(schema, fine)} are "
+            f"finer than that, so some rows may go the other way.{remedy}"
         )
 
 

@@ -68,5 +68,5 @@ def conditions_of(thresholds: np.ndarray) -> np.ndarray:
 
 
 def need_float64(thresholds: np.ndarray) -> np.ndarray:
-    """Which thresholds part values that are one float32. Training takes a float32 wherever one serves."""
+    """Which thresholds had no float32 between their values. Training takes a float32 wherever one serves."""
     return (to_float32(thresholds) != thresholds) & (thresholds_of(conditions_of(thresholds)) != thresholds)
