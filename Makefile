@@ -18,19 +18,19 @@ test: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 test-slow: $(VENV)/has-test
-	$(BIN)/python -m pytest --numprocesses 2 -m slow
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m slow
 
 # Numba's cache does not tell checked code from unchecked, so this has a folder of its own.
 test-bounds: $(VENV)/has-test
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-loops \
-		$(BIN)/python -m pytest --numprocesses 2 -k 'not emulator' $(TESTS)
+		$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -k 'not emulator' $(TESTS)
 
 test-oldest:
 	$(MAKE) $(OLDEST)/has-test VENV=$(OLDEST) PYTHON=python3.11 PINS="$(LOWER_BOUNDS)"
-	$(OLDEST)/bin/python -m pytest --numprocesses 2 $(TESTS)
+	$(OLDEST)/bin/python -m pytest --numprocesses 2 --dist loadgroup $(TESTS)
 
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks

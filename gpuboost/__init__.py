@@ -2,7 +2,7 @@
 
 from gpuboost import callback, core, plotting, sklearn
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError
-from gpuboost.core import Booster, DMatrix, QuantileDMatrix
+from gpuboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
@@ -27,10 +27,12 @@ __all__ = [
     "Booster",
     "ClusteredXGBClassifier",
     "DMatrix",
+    "DataIter",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "DeviceMemoryError",
     "DeviceUnavailableError",
+    "ExtMemQuantileDMatrix",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "ModelFileError",

@@ -6,40 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost import XGBClassifier, XGBRegressor
-from gpuboost.backends.grower import Grower, Problem
-from gpuboost.backends.layout import Loss, Targets
-from gpuboost.data.binning import Wishes, apply_bins, fit_bins
-from gpuboost.training.assembly import assemble
-from gpuboost.training.tree_params import TreeParams
-from tests.support import assert_same_model, make_table
-
-
-def grow_in_pages(backend, X, y, page_starts):
-    bins, _ = fit_bins(backend, X, Wishes(64))
-    pages, targets = [], []
-    for first, rows, labels in zip(
-        [0, *page_starts], np.split(X, page_starts), np.split(y, page_starts), strict=True
-    ):
-        pages.append(apply_bins(backend, rows, bins)._replace(first_row=first))
-        targets.append(Targets(*map(backend.upload, [labels * 1.0, np.empty(0), np.zeros((3, len(rows)))])))
-    rules = TreeParams(max_depth=5, subsample=0.7).rules((4, 4, 4), 1e-6, 18)
-    scored = [(page, part.scores) for page, part in zip(pages, targets, strict=True)]
-    grower = Grower(backend, Problem(pages, 3, scored, bins.columns()), rules)
-    for _ in range(3):
-        for part, stats in zip(targets, grower.stats, strict=True):
-            backend.compute_gradients(Loss.SOFTMAX, part, stats)
-        grower.grow_round()
-    return assemble(grower.take_nodes(), bins, np.zeros(3))
-
-
-@pytest.mark.parametrize("page_starts", [[400], [1, 350, 790]])
-def test_histograms_summed_over_pages_give_the_same_trees(backend, page_starts):
-    X, y = make_table(800, 6, n_classes=3, missing=0.1)
-    by_first_feature = X[:, 0].argsort()  # so that some nodes have no rows in some pages
-    X, y = X[by_first_feature], y[by_first_feature]
-    whole = grow_in_pages(backend, X, y, [])
-    assert whole.depths().max() == 5
-    assert_same_model(whole, grow_in_pages(backend, X, y, page_starts))
+from tests.support import make_table
 
 
 @pytest.mark.parametrize(("n_classes", "depth", "n_launches"), [(2, 8, 46), (7, 6, 36)])

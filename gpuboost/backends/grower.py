@@ -7,16 +7,17 @@ import numpy as np
 
 from gpuboost.backends import workspace
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import N_STATS, AnyPage, Array, Columns, Page, Rules
+from gpuboost.backends.layout import N_STATS, Array, Columns, Page, Rules
 from gpuboost.backends.levels import Grown, LevelLoop, Restriction
+from gpuboost.backends.paging import Pages
 
 
 class Problem(NamedTuple):
     """What to grow trees on."""
 
-    pages: Sequence[AnyPage]  # a `SparsePage` must be the only one
+    pages: Pages  # a `SparsePage` must be the only one
     n_outputs: int
-    scored: Sequence[tuple[AnyPage, Array]]  # any rows, with raw scores to keep up to date
+    scored: Sequence[tuple[Pages, Array]]  # any rows, with raw scores to keep up to date
     columns: Columns
     first_round: int = 0  # the rounds that came before, which the random draws depend on
     restriction: Restriction | None = None
@@ -26,21 +27,25 @@ class Grower:
     """Grows one tree per output and round."""
 
     def __init__(self, backend: Backend, problem: Problem, rules: Rules) -> None:
-        stats_shape = (problem.n_outputs, max(page.n_rows for page in problem.pages), N_STATS)
-        binned = problem.columns if isinstance(problem.pages[0], Page) else None
-        asks_host = binned is None or problem.restriction is not None
-        sizes = workspace.choose_sizes(backend, stats_shape, binned, rules.max_depth, asks_host=asks_host)
-        self._loop = LevelLoop(backend, problem.pages, problem.columns, rules, sizes, problem.restriction)
+        pages = problem.pages
+        stats_shape = (problem.n_outputs, pages.n_rows, N_STATS)
+        binned = problem.columns if isinstance(pages.outlines[0], Page) else None
+        self._has_stored = pages.is_stored or any(each.is_stored for each, _ in problem.scored)
+        are_whole = pages.has_all_rows and all(len(each.outlines) == 1 for each, _ in problem.scored)
+        asks_host = binned is None or problem.restriction is not None or self._has_stored or not are_whole
+        sizes = workspace.choose_sizes(
+            backend, stats_shape, binned, rules.max_depth, asks_host=asks_host, peers=pages.peers
+        )
+        self._loop = LevelLoop(backend, pages, problem.columns, rules, sizes, problem.restriction)
         self._loop.skip_rounds(problem.first_round)
-        self._problem = problem
+        self._backend, self._problem = backend, problem
+        # The gradients and hessians that the next round reads.
+        self.stats = (
+            self._loop.rows[0].stats if len(pages.outlines) == 1 else backend.zeros(stats_shape, np.float32)
+        )
         self._replay: Callable[[], None] | None = None
         self._has_run, self._n_unread = False, 0
         self._taken: list[Grown] = []
-
-    @property
-    def stats(self) -> list[Array]:
-        """For each page, the gradients and hessians that the next round reads: (n_outputs, n_rows, 2)."""
-        return [rows.stats for rows in self._loop.rows]
 
     def set_learning_rate(self, learning_rate: float) -> None:
         stages = self._loop.stages
@@ -75,11 +80,23 @@ class Grower:
     def _round(self) -> None:
         loop, problem = self._loop, self._problem
         stages, n_outputs, trees_at_once = loop.stages, loop.sizes.n_outputs, loop.sizes.trees_at_once
+        for span, rows in zip(problem.pages.spans, loop.rows, strict=True):
+            if rows.stats is not self.stats:
+                rows.stats[...] = self.stats[:, span]
         loop.choose_scales()
         for first_tree in range(0, n_outputs, trees_at_once):
             roots = loop.open_roots(first_tree, min(trees_at_once, n_outputs - first_tree))
-            for page, rows in zip(problem.pages, loop.rows, strict=True):
+            for page, rows in zip(problem.pages.outlines, loop.rows, strict=True):
                 stages.sample_rows(page, rows, loop.forest, roots)
             loop.grow(roots)
-        for page, scores in problem.scored:
-            stages.update_scores(page, scores, loop.forest)
+        features = loop.features_of() if self._has_stored else None
+        for pages, scores in problem.scored:
+            self._update_scores(pages, scores, features)
+
+    def _update_scores(self, pages: Pages, scores: Array, features: np.ndarray | None) -> None:
+        for page, span in zip(pages.visit(self._backend, features), pages.spans, strict=True):
+            own = scores[:, span]
+            adjacent = own if own.flags.c_contiguous else own.copy()
+            self._loop.stages.update_scores(page, adjacent, self._loop.forest)
+            if adjacent is not own:
+                own[...] = adjacent

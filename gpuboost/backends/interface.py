@@ -1,7 +1,7 @@
 """What a device must be able to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -86,6 +86,20 @@ class Backend(AbstractContextManager["Backend"], ABC):
         lowest is above the highest.
         """
 
+    def pinned_copy(self, array: Array) -> np.ndarray | None:
+        """A host copy that the device can read while it works, or None if the host is the device."""
+        return None
+
+    def stream_pages(
+        self, stored: Iterator[np.ndarray], outlines: Sequence[Page], features: np.ndarray | None
+    ) -> Iterator[Page]:
+        """Each outline with the next of `stored` as its tiles, or else as its columns.
+
+        Of the columns, only those of the ascending `features` may be read.
+        """
+        for page, bins in zip(outlines, stored, strict=True):
+            yield page._replace(tiles=bins) if features is None else page._replace(columns=bins)
+
     @abstractmethod
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         """Send each row down each tree, and fill those of the outputs that are not empty.
@@ -129,7 +143,9 @@ class Backend(AbstractContextManager["Backend"], ABC):
 
     def total_error(self, measure: Measure, parameter: float, targets: Targets) -> Array:
         """The same over all rows, as an array of one value, so that nothing waits for the device."""
-        totals = self.total_blocks(measure, parameter, targets)
+        return self.total_of_blocks(self.total_blocks(measure, parameter, targets))
+
+    def total_of_blocks(self, totals: Array) -> Array:
         return totals if len(totals) == 1 else self.total(totals, totals[:0])
 
     def total(self, values: Array, weights: Array) -> Array:

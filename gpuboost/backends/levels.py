@@ -1,6 +1,6 @@
 """The level loop, which both backends run for every family of models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,14 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import (
     CURSOR,
     N_STATS,
-    AnyPage,
+    Array,
     Columns,
     Level,
     Rules,
     node_record,
     route_record,
 )
+from gpuboost.backends.paging import Pages
 
 # From a level's node records and their parents' features (none at depth 0), the level's `Search.allowed`.
 Restriction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -36,7 +37,7 @@ class LevelLoop:
     def __init__(
         self,
         backend: Backend,
-        pages: Sequence[AnyPage],
+        pages: Pages,
         columns: Columns,
         rules: Rules,
         sizes: workspace.Sizes,
@@ -44,10 +45,13 @@ class LevelLoop:
     ) -> None:
         self._backend, self._pages, self.sizes = backend, pages, sizes
         self._n_levels, self._restriction = count_levels(rules), restriction
-        self.stages = backend.stages(rules, pages[0], columns, N_STATS)
+        self.stages = backend.stages(rules, pages.outlines[0], columns, N_STATS)
         self.forest = workspace.new_forest(backend, sizes)
-        self.rows = [workspace.new_rows(backend, sizes, page) for page in pages]
+        self.rows = [workspace.new_rows(backend, sizes, page) for page in pages.outlines]
         self._search = workspace.new_search(backend, sizes, columns, self.stages.n_groups)
+        # Peers must agree on which histograms they build, whatever their devices.
+        self._subtracts = self.stages.subtraction_pays or pages.peers.size > 1
+        self._level_nodes = slice(0)  # unless `sizes.is_fixed`
 
     def skip_rounds(self, n_rounds: int) -> None:
         cursor = np.zeros(1, CURSOR)
@@ -56,13 +60,14 @@ class LevelLoop:
 
     def choose_scales(self) -> None:
         """Begin a round, once the statistics of all pages are filled in."""
-        for page, rows in zip(self._pages, self.rows, strict=True):
+        for page, rows in zip(self._pages.outlines, self.rows, strict=True):
             self.stages.count_magnitudes(page, rows, self.forest)
+        self._add_up(self.forest.magnitudes)
         self.stages.choose_scales(self.forest)
 
     def open_roots(self, first_tree: int, n_trees: int) -> Level:
         roots = Level(
-            0, first_tree, 0, n_trees, subtracts=False, keeps=False, has_all_rows=len(self._pages) == 1
+            0, first_tree, 0, n_trees, subtracts=False, keeps=False, has_all_rows=self._pages.has_all_rows
         )
         self.stages.open_roots(self.forest, roots)
         return roots
@@ -75,15 +80,14 @@ class LevelLoop:
             if n_slots == 0:
                 break
             is_last = depth + 1 == self._n_levels
-            keeps = not is_last and n_slots <= self.sizes.max_jobs and self.stages.subtraction_pays
+            keeps = not is_last and n_slots <= self.sizes.max_jobs and self._subtracts
             level = Level(depth, roots.first_tree, 0, n_slots, level.keeps, keeps, level.has_all_rows)
             for part in self._parts(level):
                 self._split(part)
             if rules.max_leaves and 2 << depth > rules.max_leaves:
                 self.stages.trim_trees(self.forest, roots, by_gain=False)
             if not is_last:
-                for page, rows in zip(self._pages, self.rows, strict=True):
-                    self.stages.partition(page, rows, self.forest, level)
+                self._partition(level)
         if rules.prune_gain:
             self.stages.trim_trees(self.forest, roots, by_gain=True)
 
@@ -101,13 +105,36 @@ class LevelLoop:
         forest.cursor[...] = backend.upload(cursor)
         return Grown(nodes, routes, sets)
 
+    def features_of(self, nodes: slice | None = None) -> np.ndarray:
+        """Those that some nodes read; by default all the nodes that have not been taken."""
+        backend = self._backend
+        nodes = nodes or slice(backend.download(self.forest.cursor, CURSOR)["n_nodes"].item())
+        return np.unique(backend.download(self.forest.routes[nodes], route_record())["feature"])
+
     def _split(self, level: Level) -> None:
-        pages = self._pages
-        for page, rows in zip(pages, self.rows, strict=True):
-            self.stages.build_histograms(page, rows, self.forest, self._search, level)
+        pages, search = self._pages, self._search
+        for page, rows in zip(pages.visit(self._backend), self.rows, strict=True):
+            self.stages.build_histograms(page, rows, self.forest, search, level)
         # The seam: `search.built` is complete and not yet scanned. Its sums are integers, so rows held
         # anywhere else can be added here, in any order, without changing the model.
-        self.stages.split_nodes(pages[0], self.rows[0], self.forest, self._search, level)
+        self._add_up(search.built[: level.n_jobs])
+        self.stages.split_nodes(pages.outlines[0], self.rows[0], self.forest, search, level)
+        if pages.peers.size > 1:  # another kind of device may have built features that this one left out
+            search.built[: level.n_jobs] = 0
+
+    def _partition(self, level: Level) -> None:
+        backend, pages = self._backend, self._pages
+        features = self.features_of(self._level_nodes) if pages.is_stored else None
+        for page, rows in zip(pages.visit(backend, features), self.rows, strict=True):
+            self.stages.partition(page, rows, self.forest, level)
+        if pages.peers.size > 1:  # all must build the same one of two siblings
+            nodes = backend.download(self.forest.nodes[self._level_nodes], node_record(N_STATS))
+            nodes["left_surplus"] = pages.peers.add(nodes["left_surplus"].astype(np.int64))
+            self.forest.nodes[self._level_nodes] = backend.upload(nodes)
+
+    def _add_up(self, sums: Array) -> None:
+        if (peers := self._pages.peers).size > 1:
+            sums[...] = self._backend.upload(peers.add(self._backend.download(sums)))
 
     def _parts(self, level: Level) -> list[Level]:
         """`level`, cut into runs whose histograms fit in memory."""
@@ -123,7 +150,8 @@ class LevelLoop:
         """Count the nodes at `depth`, and make room for their children and for the remaining roots."""
         backend = self._backend
         _, n_nodes, level_start, level_end = backend.download(self.forest.cursor, CURSOR).item()
-        n_slots = int(level_end[depth % 2] - level_start[depth % 2])
+        self._level_nodes = slice(int(level_start[depth % 2]), int(level_end[depth % 2]))
+        n_slots = self._level_nodes.stop - self._level_nodes.start
         needed = n_nodes + 2 * n_slots + self.sizes.n_outputs
         self.forest = workspace.with_node_capacity(backend, self.forest, needed, N_STATS)
         self.rows = [workspace.with_level_capacity(backend, rows, n_slots) for rows in self.rows]
@@ -133,8 +161,8 @@ class LevelLoop:
         return n_slots
 
     def _restrict(self, restriction: Restriction, depth: int, starts: np.ndarray, ends: np.ndarray) -> None:
-        backend, own, above = self._backend, depth % 2, 1 - depth % 2
-        nodes = backend.download(self.forest.nodes[starts[own] : ends[own]], node_record(N_STATS))
+        backend, above = self._backend, 1 - depth % 2
+        nodes = backend.download(self.forest.nodes[self._level_nodes], node_record(N_STATS))
         parent_features = np.empty(0, np.int32)
         if depth:
             parents = backend.download(self.forest.routes[starts[above] : ends[above]], route_record())

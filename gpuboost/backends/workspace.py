@@ -22,6 +22,7 @@ from gpuboost.backends.layout import (
     route_record,
     tree_record,
 )
+from gpuboost.backends.peers import ALONE, Peers
 
 MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a little past the end
 _MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
@@ -54,14 +55,16 @@ def choose_sizes(
     max_depth: int,
     all_at_once: bool = False,
     asks_host: bool = False,
+    peers: Peers = ALONE,
 ) -> Sizes:
-    """Sizes for statistics of `shape` (n_outputs, most rows in a page, n_stats).
+    """Sizes for statistics of `shape` (n_outputs, n_rows, n_stats). All `peers` get the same ones.
 
     Without `columns` there are no histograms, and one tree grows at a time. With `asks_host`, the host has a
     say in each level.
     """
     n_outputs, n_rows, n_stats = shape
-    budget, category_cells = backend.budget(), columns.category_cells if columns else np.empty(0, int)
+    budget = Budget._make(map(min, zip(*peers.gather(backend.budget()), strict=True)))
+    n_rows, category_cells = peers.highest(n_rows), columns.category_cells if columns else np.empty(0, int)
     n_cells = int(columns.offsets[-1]) if columns else 0
     cells_per_job = max(n_cells + int(category_cells.sum()), 1)
     bytes_per_job = _BYTES_PER_SUM * cells_per_job * n_stats

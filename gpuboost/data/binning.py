@@ -1,17 +1,19 @@
 """Turning tables into pages of bins, and bins back into thresholds."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values
-from gpuboost.backends.layout import FEATURE, N_STATS, Array, Columns, Page
-from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts
+from gpuboost.backends.layout import FEATURE, Array, Columns
+from gpuboost.data.batches import BatchTable
+from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts, cut_batches
+from gpuboost.data.pages import bin_rows, widest
 
 MIN_SAMPLE_ROWS = 2**15
 _FINE_SAMPLE_ROWS = 2**20
@@ -80,8 +82,8 @@ class Wishes(NamedTuple):
 
 def fit_bins(
     backend: Backend, table: Array, wishes: Wishes, singled_out: np.ndarray | None = None
-) -> tuple[Bins, Page]:
-    """Choose bins for a table, and bin it.
+) -> tuple[Bins, Any]:
+    """Choose bins for a table, and bin it: into a Page, or for a BatchTable into Pages.
 
     Cuts come from a sample of the rows. Binning all rows then shows each bin's lowest and highest value,
     which tells where the thresholds lie and whether the sample missed rare values.
@@ -93,8 +95,11 @@ def fit_bins(
     table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
     (n_rows, n_features), n_bins, masses = table.shape, wishes.n_bins, wishes.masses
     sample, of_sample, sample_masses = table, None if singled_out is None else Extremes(singled_out), masses
+    n_rows = table.n_whole_rows if isinstance(table, BatchTable) else n_rows
     rows = sample_rows(n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS)
-    if rows is not None:
+    if isinstance(table, BatchTable):
+        sample = table.sample(np.arange(n_rows) if rows is None else rows)
+    elif rows is not None:
         first_rows = np.empty(0, np.intp) if singled_out is None else singled_out
         sample, sample_masses = table[np.append(first_rows, rows)], None if masses is None else masses[rows]
         of_sample = of_sample and Extremes(np.arange(len(first_rows)))
@@ -112,16 +117,19 @@ def fit_bins(
     if len(missed_values):
         del page
         of_all_rows = None if singled_out is None else Extremes(singled_out, n_rows // n_bins + 1)
-        redone = choose_cuts(backend, table, missed_values, n_bins, of_all_rows, masses)
+        if isinstance(table, BatchTable):
+            redone = cut_batches(table, missed_values, n_bins)
+        else:
+            redone = choose_cuts(backend, table, missed_values, n_bins, of_all_rows, masses)
         for place, better in zip(missed_values, redone, strict=True):
             cuts[place] = better
         offsets, page, ranges = _bin_by_cuts(backend, table, cuts)
     return Bins.of_keys(offsets, ranges, wishes.n_categories), page
 
 
-def apply_bins(backend: Backend, table: Array, bins: Bins) -> Page:
+def apply_bins(backend: Backend, table: Array, bins: Bins) -> Any:
     """Bin other rows, so that each follows the same splits by its bins as by its values."""
-    return _new_page(backend, table, threshold_keys(bins.thresholds, table.dtype), bins.offsets)[0]
+    return bin_rows(backend, table, threshold_keys(bins.thresholds, table.dtype), bins.offsets)[0]
 
 
 def sample_rows(n_rows: int, n_bins: int, least: int) -> np.ndarray | None:
@@ -139,7 +147,7 @@ def sample_rows(n_rows: int, n_bins: int, least: int) -> np.ndarray | None:
 
 def _bin_by_cuts(
     backend: Backend, table: Array, cuts: list[FeatureCuts]
-) -> tuple[np.ndarray, Page, np.ndarray]:
+) -> tuple[np.ndarray, Any, np.ndarray]:
     dtype = key_dtype(table.dtype)
     ends = np.array([missing_key(dtype) - 1, missing_key(dtype)], dtype)  # any value, then missing
     offsets = np.cumsum([0] + [len(feature.keys) + len(ends) for feature in cuts])
@@ -147,35 +155,8 @@ def _bin_by_cuts(
         raise ValueError(f"X needs {offsets[-1]:,} bins in all; the limit is {MAX_CELLS:,}. Lower max_bin.")
     keys = np.concatenate([part for feature in cuts for part in (feature.keys, ends)])
     offsets = offsets.astype(np.int32)
-    return offsets, *_new_page(backend, table, keys, offsets)
-
-
-def empty_page(backend: Backend, n_rows: int, offsets: np.ndarray) -> Page:
-    n_features, max_bins = len(offsets) - 1, int(np.diff(offsets).max())
-    bin_type = np.uint8 if max_bins <= 2**8 else np.uint16
-    width = backend.tile_width(n_features, max_bins, N_STATS)
-    tiles = backend.zeros((-(-n_features // width), n_rows, width), bin_type)
-    return Page(tiles, backend.zeros((n_features, n_rows), bin_type), n_rows, first_row=0)
-
-
-def page_of_columns(
-    backend: Backend, n_rows: int, offsets: np.ndarray, columns_of: Callable[[slice], Array]
-) -> Page:
-    """A page whose bins `columns_of` gives, (n_features, n_rows), a tile at a time to keep copies small."""
-    page = empty_page(backend, n_rows, offsets)
-    n_tiles, _, width = page.tiles.shape
-    for tile in range(n_tiles):
-        features = slice(tile * width, min((tile + 1) * width, len(page.columns)))
-        page.columns[features] = block = columns_of(features)
-        page.tiles[tile, :, : len(block)] = block.T
-    return page
-
-
-def _new_page(
-    backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarray
-) -> tuple[Page, np.ndarray]:
-    page = empty_page(backend, len(table), offsets)
-    return page, backend.fill_page(page, table, cuts, offsets)
+    page, ranges = bin_rows(backend, table, keys, offsets)
+    return offsets, page, widest(table.peers.gather(ranges)) if isinstance(table, BatchTable) else ranges
 
 
 def threshold_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

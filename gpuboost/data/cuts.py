@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.arrays import device_of, to_host
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key, to_keys
 from gpuboost.backends.layout import Array
+from gpuboost.data.batches import BatchTable
 
 _MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
 _REFINEMENTS = 4
+
+_Tally = tuple[np.ndarray, np.ndarray]  # distinct keys, and the rows of each
 
 
 class FeatureCuts(NamedTuple):
@@ -53,6 +57,27 @@ def choose_cuts(
     block_size = max(1, backend.budget().sort_cells // len(table))
     blocks = [features[first : first + block_size] for first in range(0, len(features), block_size)]
     return [cuts for block in backend.map(for_block, blocks) for cuts in block]
+
+
+def cut_batches(table: BatchTable, features: np.ndarray, n_bins: int) -> list[FeatureCuts]:
+    """What `choose_cuts` would give for the whole table. It suits features of few distinct values."""
+    tallies: list[_Tally] = []
+    for block in table.blocks():
+        with device_of(block):
+            keys = to_keys(to_host(block[:, features.tolist()]).T)
+        found = [np.unique(line[line != missing_key(keys.dtype)], return_counts=True) for line in keys]
+        tallies = list(map(_merged, tallies, found)) if tallies else found
+    cuts = []
+    for keys, counts in map(_merged, *table.peers.gather(tallies)):
+        is_cut, _, is_exact = cut_runs(np, np.zeros(len(keys), np.intp), counts, 1, n_bins)
+        cuts.append(FeatureCuts(keys[is_cut], is_exact.item()))
+    return cuts
+
+
+def _merged(*tallies: _Tally) -> _Tally:
+    keys, counts = map(np.concatenate, zip(*tallies, strict=True))
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(places, counts).astype(np.int64)
 
 
 def _favour_extremes(backend: Backend, keys: Array, n_bins: int, extremes: Extremes) -> Array:

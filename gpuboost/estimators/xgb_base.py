@@ -18,6 +18,7 @@ from gpuboost.estimators.xgb_fit import (
     EvalSets,
     Given,
     LabelReader,
+    Matrices,
     Verbose,
     read_eval_rows,
     read_eval_sets,
@@ -222,9 +223,33 @@ class XGBModel(XGBFiles, XGBParameters):
                 "early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit, or "
                 "set validation_fraction."
             )
-        earlier = None if xgb_model is None else Booster(model_file=xgb_model).model
-        known = None if earlier is None else earlier.schema
-        whole, read_labels, fitted = self._read_training_rows(given, settings, known, xgb_model)
+        training, watched, has_weights, fitted = self._matrices(given, eval_sets, settings, xgb_model)
+        log: EvalsLog = {}
+        functions = functions_in(setter.eval_metric)
+        booster = train(
+            {"device": "auto"} | settings,  # not that of a model to continue
+            training,
+            evals=[(matrix, f"validation_{index}") for index, matrix in enumerate(watched)],
+            obj=as_objective(self.objective, has_weights) if callable(self.objective) else None,
+            custom_metric=as_metric(functions),
+            maximize=True if functions and is_score(functions[-1]) else None,
+            evals_result=log,
+            verbose_eval=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
+            verbose=verbose != "scores" and bool(verbose),
+            xgb_model=xgb_model,
+            callbacks=callbacks,
+        )
+        schema = booster.model.schema._replace(owner=type(self).__name__)
+        self._adopt(replace(booster.model, schema=schema), log, booster._state.device_name)
+        self.__dict__.update(fitted)
+        return self
+
+    def _matrices(
+        self, given: Given, eval_sets: Sequence[Given], settings: dict[str, Any], earlier: Any
+    ) -> Matrices:
+        """It may add to `settings`."""
+        known = None if earlier is None else Booster(model_file=earlier).model.schema
+        whole, read_labels, fitted = self._read_training_rows(given, settings, known, earlier)
         schema = known._replace(owner=type(self).__name__) if known else self._schema_of(whole.table)
         watched = [
             whole
@@ -237,25 +262,7 @@ class XGBModel(XGBFiles, XGBParameters):
             seed = read_seed(settings.get("random_state"))
             training, held = split_off(whole, self.validation_fraction, seed, "classes_" in fitted)
             watched.append(held)
-
-        log: EvalsLog = {}
-        functions = functions_in(setter.eval_metric)
-        booster = train(
-            {"device": "auto"} | settings,  # not that of a model to continue
-            temporary(training),
-            evals=[(temporary(rows), f"validation_{index}") for index, rows in enumerate(watched)],
-            obj=as_objective(self.objective, whole.weights is not None) if callable(self.objective) else None,
-            custom_metric=as_metric(functions),
-            maximize=True if functions and is_score(functions[-1]) else None,
-            evals_result=log,
-            verbose_eval=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
-            verbose=verbose != "scores" and bool(verbose),
-            xgb_model=earlier,
-            callbacks=callbacks,
-        )
-        self._adopt(replace(booster.model, schema=schema), log, booster._state.device_name)
-        self.__dict__.update(fitted)
-        return self
+        return Matrices(temporary(training), list(map(temporary, watched)), whole.weights is not None, fitted)
 
     def _read_training_rows(
         self, given: Given, settings: dict[str, Any], schema: Schema | None, earlier: Any

@@ -38,6 +38,15 @@ class Given(NamedTuple):
         return self._replace(X=X, y=y, weight=weight)
 
 
+class Matrices(NamedTuple):
+    """What `fit` hands to `train`."""
+
+    training: Any
+    watched: list[Any]
+    has_weights: bool
+    fitted: dict[str, Any]  # attributes for the estimator, once training has ended
+
+
 def read_eval_sets(eval_set: EvalSets, lists: Mapping[str, Sequence[Any] | None]) -> list[Given]:
     """`lists` hold the further fields of Given, in its order, with an entry for each eval set."""
     pairs = [] if eval_set is None else list(eval_set)
@@ -70,7 +79,7 @@ def read_eval_rows(given: Given, name: str, schema: Schema, read_labels: LabelRe
 def split_off(rows: Rows, fraction: float, seed: int, by_class: bool) -> tuple[Rows, Rows]:
     """The rows to train on, and those to hold out."""
     fraction = check_number("validation_fraction", fraction, "(0, 1)")
-    _, labels, weights, _, starts = rows.dataset()
+    _, labels, weights, _, starts, _ = rows.dataset()
     starts = np.arange(len(rows) + 1) if starts is None else starts
     firsts = starts[:-1]
     counted = np.arange(len(firsts)) if weights is None else np.flatnonzero(weights[firsts])

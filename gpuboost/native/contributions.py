@@ -1,11 +1,14 @@
 """A Booster's predictions, shared out among the features. See backends/shap.py for the layout."""
 
+from functools import partial
+
 import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.shap import dense_columns, path_contributions, shap_values
+from gpuboost.data.batches import BatchTable, by_batch
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.config import n_jobs_of
@@ -28,6 +31,11 @@ def contributions(
     has_pairs: bool = False,
     is_approximate: bool = False,
 ) -> Array:
+    if isinstance(table, BatchTable):
+        of_batch = partial(
+            contributions, model, rounds=rounds, has_pairs=has_pairs, is_approximate=is_approximate
+        )
+        return np.concatenate([to_host(part) for part in by_batch(table, base_margins, of_batch)])
     learned = model.learned
     check_margins(base_margins, learned)
     if isinstance(learned, LinearModel):

@@ -12,10 +12,12 @@ from scipy.sparse import csr_matrix
 from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.batches import BatchTable, refuse_batches
 from gpuboost.data.table import read_table
 from gpuboost.data.targets import read_weights
 from gpuboost.data.training import without_blank_lines
 from gpuboost.native.features import names_of, renamed, retyped, types_of
+from gpuboost.native.iterator import DataIter, read_iterator
 from gpuboost.native.matrix_files import read_file, write_binary
 from gpuboost.native.row_info import (
     read_any_weights,
@@ -36,7 +38,8 @@ class DMatrix:
 
     Parameters
     ----------
-    data : array, data frame, sparse matrix, or the path of a LibSVM, CSV or `save_binary` file
+    data : array, data frame, sparse matrix, the path of a LibSVM, CSV or `save_binary` file, or a DataIter
+        The bins of a DataIter's rows are kept as in an ExtMemQuantileDMatrix.
     label : (n_rows,) or (n_rows, n_targets)
     weight : one for each row, or in ranking for each group
     base_margin : (n_rows,) or (n_rows, n_outputs) raw scores to start from, in place of `base_score`
@@ -47,7 +50,7 @@ class DMatrix:
     silent, nthread, enable_categorical : without effect
     """
 
-    _copies = True
+    _copies = _stores_pages = True
     _is_temporary = False  # no one will train on it again, so its bins need not outlast `train`
     _max_bin: int | None = None
     _placed: tuple[Rows, dict[str, Array]] | None = None
@@ -76,6 +79,10 @@ class DMatrix:
         if isinstance(data, str | os.PathLike):
             self._rows = read_file(data).with_missing(missing)
             self.set_info(feature_types=feature_types)
+        elif isinstance(data, DataIter):
+            table, info = read_iterator(data, self._stores_pages, missing, feature_types)
+            self._rows = Rows.of(table)
+            self.set_info(**info)
         else:
             data, label, weight = without_blank_lines(data, label, weight)
             table = read_table(
@@ -182,6 +189,7 @@ class DMatrix:
     def get_data(self) -> csr_matrix:
         """The values that are present, with codes for categories."""
         values = self._rows.source.values
+        refuse_batches(values, "get_data")
         if isinstance(values, SparseTable):
             stored = values.matrix.tocoo()
             entries, places = stored.data, stored.coords
@@ -192,6 +200,7 @@ class DMatrix:
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads quickly. XGBoost cannot read it."""
+        refuse_batches(self._rows.table.values, "save_binary")
         write_binary(self._rows, fname)
 
     def num_row(self) -> int:
@@ -201,6 +210,8 @@ class DMatrix:
         return self._rows.table.values.shape[1]
 
     def num_nonmissing(self) -> int:
+        if isinstance(values := self._rows.table.values, BatchTable):
+            return sum(int(np.count_nonzero(~np.isnan(to_host(block)))) for block in values.blocks())
         return self.get_data().nnz
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
@@ -231,9 +242,10 @@ class QuantileDMatrix(DMatrix):
     """A DMatrix that does not copy its table, which therefore must not change while the matrix is in use.
 
     `max_bin` is the default of the parameter of that name. With `ref`, the bins are those of that matrix.
+    Of a DataIter's rows, only the bins are held, in the memory of the device.
     """
 
-    _copies = False
+    _copies = _stores_pages = False
 
     def __init__(
         self,
@@ -251,6 +263,21 @@ class QuantileDMatrix(DMatrix):
             reference = rows_of(ref, "ref")
             rows = self._rows.conformed(reference.table.schema("ref"), "data")
             self._rows, self._max_bin = rows.with_table(rows.table, reference.source), max_bin or ref._max_bin
+
+
+class ExtMemQuantileDMatrix(QuantileDMatrix):
+    """A QuantileDMatrix of a DataIter, whose bins lie on disk or in pinned host memory, as that says."""
+
+    _stores_pages = True
+
+    def __init__(self, data: DataIter, *, cache_host_ratio: float | None = None, **options: Any) -> None:
+        if not isinstance(data, DataIter):
+            raise TypeError(f"data must be a gpuboost.DataIter, got {type(data).__name__}.")
+        if cache_host_ratio not in (None, 1):
+            raise ValueError(
+                "cache_host_ratio must be 1: no page stays on the GPU. QuantileDMatrix keeps all there."
+            )
+        super().__init__(data, **options)
 
 
 def rows_of(matrix: Any, name: str) -> Rows:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuboost.backends import Backend, open_prediction_backend
-from gpuboost.backends.arrays import is_on_device, placed_like
+from gpuboost.backends.arrays import is_on_device, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
+from gpuboost.data.batches import BatchTable, by_batch
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.model import BoostedModel
@@ -47,6 +48,9 @@ def predict(
 
 def leaves(model: BoostedModel, table: Array, rounds: range, strict_shape: bool = False) -> Array:
     """Each row's leaf in each tree. As in XGBoost, a round's trees are in order of their outputs."""
+    if isinstance(table, BatchTable):
+        parts = by_batch(table, None, lambda batch, _: to_host(leaves(model, batch, rounds, strict_shape)))
+        return np.concatenate(parts)
     trees = model.ensemble
     shape = (len(rounds) // model.num_parallel_tree, model.num_parallel_tree, trees.n_outputs)
     order = np.arange(np.prod(shape)).reshape(shape).swapaxes(1, 2)

@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.batches import BatchTable
 from gpuboost.data.table import Schema, Table, conform, read_table
 from gpuboost.native.row_info import row_weights
 from gpuboost.training.dataset import Dataset
@@ -40,6 +42,10 @@ class Rows:
     def n_targets(self) -> int:
         return 1 if self.labels is None else self.labels[:1].size
 
+    @property
+    def peers(self) -> Peers:
+        return self.table.values.peers if isinstance(self.table.values, BatchTable) else ALONE
+
     def with_table(self, table: Table, reference: Source | None = None) -> Self:
         return replace(self, table=table, source=self.of(table, reference).source)
 
@@ -54,11 +60,11 @@ class Rows:
         if weights is not None:
             weights = row_weights(weights, self.group_starts, len(self), f"The weight{whose}")
         labels = np.zeros(len(self)) if self.labels is None else self.labels
-        return Dataset(np.empty((len(self), 0)), labels, weights, self.margins, self.group_starts)
+        return Dataset(np.empty((len(self), 0)), labels, weights, self.margins, self.group_starts, self.peers)
 
     def part(self, rows: np.ndarray) -> Self:
         """Some rows, in the bins of all. Nothing of the table is copied until it is needed."""
-        _, labels, weights, margins, starts = self.dataset(needs_labels=False).take(rows)
+        _, labels, weights, margins, starts, _ = self.dataset(needs_labels=False).take(rows)
         return replace(
             self,
             source=self.source.part(rows),
@@ -77,9 +83,9 @@ class Rows:
     def read_again(self, argument: str, missing: float, types: Sequence[str] | None) -> Self:
         """Only a table of plain numbers still holds the values that it was read from."""
         table, values = self.table, self.source.values
-        if table.categories or table.times or table.origins:
+        if table.categories or table.times or table.origins or isinstance(values, BatchTable):
             raise ValueError(
-                f"With categories or times, pass {argument} when the DMatrix is made from its table."
+                f"With categories, times or batches, pass {argument} when the DMatrix is made from its table."
             )
         values = values.matrix if isinstance(values, SparseTable) else values
         read = read_table(values, missing=missing, feature_types=types)
@@ -87,6 +93,8 @@ class Rows:
 
     def conformed(self, schema: Schema, name: str) -> Self:
         """These rows with the columns of `schema`. If they have them already, their bins are kept."""
+        if isinstance(self.table.values, BatchTable):
+            return self._conformed_batches(schema, name)
         rows = self._widened(schema.n_features)
         table = conform(rows.table, schema, name)
         old, new = rows.table.values, table.values
@@ -95,6 +103,16 @@ class Rows:
             return rows
         is_whole = rows.source.values is old
         return rows.with_table(table if is_whole else conform(rows.own_table(), schema, name))
+
+    def _conformed_batches(self, schema: Schema, name: str) -> Self:
+        batches, own = self.table.values, self.table._replace(values=None)
+        gaps = np.full((1, batches.n_features), np.nan, batches.dtype)
+        table = conform(own._replace(values=gaps), schema, name)
+        if table.values is gaps and not schema.absent_is_missing:
+            return self
+        batches = batches.changed(lambda values: conform(own._replace(values=values), schema, name).values)
+        dtype = np.dtype(np.float64) if own.origins or schema.origins else batches.dtype
+        return self.with_table(table._replace(values=replace(batches, dtype=dtype)))
 
     def _widened(self, n_features: int) -> Self:
         if not self.is_open_ended or self.table.values.shape[1] >= n_features:

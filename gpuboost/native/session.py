@@ -8,20 +8,20 @@ import numpy as np
 
 from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.layout import Array
-from gpuboost.data.targets import check_magnitudes
+from gpuboost.data.batches import BatchTable
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.model import BoostedModel, default_objective, objective_of
 from gpuboost.native.parameters import warn_of_unused
 from gpuboost.native.rows import Rows
-from gpuboost.training.boosting import Boosting, Watched, untrained
+from gpuboost.training.boosting import Boosting, Watched, check_pageable, untrained
 from gpuboost.training.custom import fill_stats
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import Scorer, choose_metrics
 from gpuboost.training.metrics import Metric
 from gpuboost.training.objectives import Objective
-from gpuboost.training.setup import BoostingParams, Setup, set_up, set_up_custom
+from gpuboost.training.setup import BoostingParams, Setup, check_extremes, set_up, set_up_custom
 
 
 class SharedBackend:
@@ -76,6 +76,8 @@ class Plan:
             given: (replace(self.start, params=params).conformed(given, name), name)
             for given, name in ((rows_of(matrix, name), name) for matrix, name in watched)
         }
+        if any(isinstance(each.table.values, BatchTable) for each in [rows, *self.watched]):
+            check_pageable(self.setup.params)
         warn_of_unused(params)
 
     @property
@@ -136,7 +138,7 @@ class Session:
 
 def eval_dataset(rows: Rows, name: str, objective: Objective, metrics: Sequence[Metric]) -> Dataset:
     dataset = rows.dataset(f" of {name}", needs_labels=bool(metrics))
-    check_magnitudes(dataset.labels, dataset.weights, f" of {name}")
+    check_extremes(dataset, f" of {name}")
     counted = dataset.without_weightless_rows()
     if metrics:
         objective.check_labels(counted, f" of {name}")
@@ -160,7 +162,12 @@ def check_continuable(model: BoostedModel, params: Mapping[str, Any]) -> None:
 
 def _with_matrix(params: Mapping[str, Any], dtrain: DMatrix) -> dict[str, Any]:
     """`params`, and those that the matrix brings."""
-    params, max_bin, chances = dict(params), dtrain._max_bin, dtrain._rows.feature_weights
+    params, chances = with_max_bin(params, dtrain._max_bin), dtrain._rows.feature_weights
+    return params if chances is None else params | {"feature_weights": chances.tolist()}
+
+
+def with_max_bin(params: Mapping[str, Any], max_bin: int | None) -> dict[str, Any]:
+    params = dict(params)
     if max_bin is not None and params.setdefault("max_bin", max_bin) != max_bin:
         raise ValueError(f"max_bin is {params['max_bin']}, but the QuantileDMatrix was given {max_bin}.")
-    return params if chances is None else params | {"feature_weights": chances.tolist()}
+    return params

@@ -13,6 +13,7 @@ from gpuboost.native.config import warn
 from gpuboost.native.matrix import DMatrix
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import Params, canonical
+from gpuboost.native.rounds import Functions, RemoteMatrix, local_rounds
 from gpuboost.native.state import CustomMetric, CustomObjective
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar, write_above_bar
@@ -62,7 +63,7 @@ class Schedule(NamedTuple):
 
 def train(
     params: Params,
-    dtrain: DMatrix,
+    dtrain: DMatrix | RemoteMatrix,
     num_boost_round: int | None = None,
     evals: Sequence[tuple[DMatrix, str]] | None = None,
     obj: CustomObjective | None = None,
@@ -100,28 +101,18 @@ def train(
     )
     if not evals and any(isinstance(callback, EarlyStopping) for callback in schedule.callbacks):
         raise ValueError("Early stopping needs an eval set: pass evals=[(dvalid, 'valid')].")
-    metric, output_margin = choose_custom_metric(custom_metric, feval, obj)
+    functions = Functions(obj, *choose_custom_metric(custom_metric, feval, obj))
     booster = Booster(settings, model_file=xgb_model)
+    booster._state.forget_best()  # or an estimator would go on predicting without the new rounds
     log: EvalsLog = {}
-
-    def add_round(model: Booster) -> list[tuple[str, str, float]]:
-        model._state.update(dtrain, obj)
-        return model._state.evaluate(evals, metric, output_margin)
-
-    state = booster._state
-    state.forget_best()  # or an estimator would go on predicting without the new rounds
-    for matrix, name in evals:
-        state.watch(matrix, name)
-    plan = state.plan(dtrain, obj is not None)
-    with state.device(plan) as backend:
-        try:
-            state.begin(plan, [matrix for matrix, _ in evals])
-            booster = schedule.run(booster, add_round, log).reset()
-        finally:
-            state.abandon()
-            if dtrain._is_temporary:
-                plan.rows.source.forget()
-    booster._state.device_name = backend.name
+    if isinstance(dtrain, RemoteMatrix):
+        rounds = dtrain.rounds(booster, evals, functions)
+    else:
+        rounds = local_rounds(booster, dtrain, evals, functions)
+    with rounds as add_round:
+        device_name = booster._state.device_name
+        booster = schedule.run(booster, add_round, log).reset()
+    booster._state.device_name = device_name
     if evals_result is not None:
         evals_result.update(log)
     warn_if_too_light(booster.model)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import AnyPage, Array, Page, SparsePage
+from gpuboost.backends.paging import Pages
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.binning import Bins, Wishes, apply_bins, fit_bins
 from gpuboost.data.entries import apply_entries, dense_page, fit_entries, select_entries, sparse_page
@@ -31,7 +32,7 @@ class Binned(NamedTuple):
     """Rows in a backend's memory. They serve all parameters of the same `tree_method` and `max_bin`."""
 
     bins: Bins
-    page: AnyPage
+    page: AnyPage | Pages
     features: Features
     table: Array | None  # only for tree_method="approx", which bins it again each round
 
@@ -48,6 +49,7 @@ class Binned(NamedTuple):
     def take(self, backend: Backend, rows: np.ndarray) -> "Binned":
         """Some of the rows, without binning them again."""
         page: AnyPage
+        assert not isinstance(self.page, Pages), "Source.part refuses batches"
         if isinstance(self.page, Page):
             page = select_page(backend, self.page, rows, np.arange(len(self.page.columns)), self.bins)
         else:

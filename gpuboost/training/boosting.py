@@ -8,12 +8,13 @@ import numpy as np
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
+from gpuboost.data.batches import BatchTable, by_batch
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.dart import DartLearner, drops_trees
 from gpuboost.training.learners import Gradients, Learned, Learner, Tracked, TreeLearner, leaves_only
 from gpuboost.training.linear import LinearLearner, linear_scores
 from gpuboost.training.objectives import Objective
-from gpuboost.training.setup import Setup
+from gpuboost.training.setup import BoostingParams, Setup
 from gpuboost.training.source import Source
 
 
@@ -79,6 +80,18 @@ def require_room(
     backend.require_memory(n_bytes, remedy)
 
 
+def check_pageable(params: BoostingParams) -> None:
+    """Refuse what reads the values of a table, or all of its rows at once, in every round."""
+    obstacles = {
+        "booster='gblinear'": params.booster == "gblinear",
+        "dart's rate_drop or one_drop": drops_trees(params),
+        f"tree_method={params.tree_method!r}": params.tree_method in ("exact", "approx"),
+    }
+    for obstacle, applies in obstacles.items():
+        if applies:
+            raise ValueError(f"Training in batches or on Dask does not work with {obstacle}.")
+
+
 def untrained(setup: Setup, n_features: int) -> Learned:
     make = LinearModel.untrained if setup.params.booster == "gblinear" else leaves_only
     return make(n_features, setup.base_scores)
@@ -92,6 +105,9 @@ def raw_scores(
     backend: Backend, learned: Learned, table: Array, margins: np.ndarray | None, rounds: range
 ) -> Array:
     """(n_outputs, n_rows). `rounds` are an Ensemble's, and `margins` take the place of the base scores."""
+    if isinstance(table, BatchTable):
+        parts = by_batch(table, margins, lambda batch, own: raw_scores(backend, learned, batch, own, rounds))
+        return backend.xp.concatenate(parts, axis=1)
     if isinstance(learned, LinearModel):
         return linear_scores(backend, learned, table, _constants(backend, learned, len(table), margins))
     start = None if margins is None else _constants(backend, learned, len(table), margins)

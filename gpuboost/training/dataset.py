@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.layout import Array
+from gpuboost.backends.peers import ALONE, Peers
 
 
 class Dataset(NamedTuple):
@@ -14,6 +15,7 @@ class Dataset(NamedTuple):
     weights: np.ndarray | None  # (n_rows,); in ranking, each row has the weight of its group
     base_margins: np.ndarray | None = None  # (n_rows, n_outputs) raw scores, in place of the base scores
     group_starts: np.ndarray | None = None  # (n_groups + 1,) int64, for ranking
+    peers: Peers = ALONE  # with several, there are no groups and no rows of weight 0
 
     def take(self, rows: np.ndarray) -> Self:
         """The `rows`, in their order. Those of a group must stay together."""
@@ -25,6 +27,12 @@ class Dataset(NamedTuple):
             None if part is None else part[rows] for part in (self.weights, self.base_margins)
         )
         return type(self)(take_rows(self.table, rows), self.labels[rows], weights, margins, starts)
+
+    def whole(self) -> Self:
+        """The labels and weights of all peers, with a table of no columns."""
+        labels = self.peers.whole(self.labels)
+        weights = None if self.weights is None else self.peers.whole(self.weights)
+        return type(self)(np.empty((len(labels), 0)), labels, weights)
 
     def without_weightless_rows(self) -> Self:
         if self.weights is None or self.weights.all():

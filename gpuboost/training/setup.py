@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gpuboost.backends.peers import Peers
 from gpuboost.data.targets import check_magnitudes, check_size
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import Objective
@@ -67,11 +68,11 @@ def set_up(
     total_weight = _total_weight(dataset)
     dataset = dataset._replace(weights=objective.training_weights(dataset))
     weights = dataset.weights
-    lightest, heaviest = (1.0, 1.0) if weights is None else (float(weights.min()), float(weights.max()))
-    check_magnitudes(dataset.labels, weights)
+    lightest, heaviest = (1.0, 1.0) if weights is None else _extremes(weights, dataset.peers).tolist()
+    check_extremes(dataset)
     if base_scores is None:
         base_scores = objective.base_scores(dataset, params.base_score)
-    gradient_size = objective.gradient_size(dataset, base_scores)
+    gradient_size = dataset.peers.highest(objective.gradient_size(dataset, base_scores))
     check_size("The largest weighted distance of y from base_score", heaviest * gradient_size, "y")
 
     # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. Here that floor shrinks with them.
@@ -89,6 +90,15 @@ def set_up_custom(
         given = _CUSTOM_BASE_SCORE if params.base_score is None else params.base_score
         base_scores = objective.base_scores(dataset, given)
     return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, _total_weight(dataset))
+
+
+def check_extremes(dataset: Dataset, whose: str = "") -> None:
+    weights = None if dataset.weights is None else _extremes(dataset.weights, dataset.peers)
+    check_magnitudes(_extremes(dataset.labels, dataset.peers), weights, whose)
+
+
+def _extremes(values: np.ndarray, peers: Peers) -> np.ndarray:
+    return np.array([peers.lowest(values.min()), peers.highest(values.max())])
 
 
 def _total_weight(dataset: Dataset) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.data.batches import BatchTable, refuse_batches
 from gpuboost.training.tree_params import TreeParams
 from gpuboost.training.trees import Binned, Features, bin_table
 
@@ -37,8 +38,9 @@ class Source:
 
     @property
     def n_unbinned(self) -> int:
-        """How many values are still to be binned."""
-        return 0 if self._binned else self._values.size
+        """How many values are still to be binned into the memory of the device."""
+        is_stored = isinstance(self._values, BatchTable) and self._values.paging.storage
+        return 0 if self._binned or is_stored else self._values.size
 
     def forget(self) -> None:
         """Release the binned form, which may be in a device's memory."""
@@ -68,6 +70,7 @@ class Source:
 
     def part(self, rows: np.ndarray) -> "Source":
         """Some rows, which keep the bins of the whole."""
+        refuse_batches(self._values, "cv or slice")
         return _Part(self, rows)
 
     def only(self, rows: np.ndarray) -> "Source":

@@ -6,23 +6,31 @@ from types import ModuleType
 import numpy as np
 
 from gpuboost.backends.layout import Array
+from gpuboost.backends.peers import ALONE, Peers
 
 
-def to_fixed_point(values: Array, xp: ModuleType = np) -> tuple[Array, float]:
+def to_fixed_point(values: Array, xp: ModuleType = np, peers: Peers = ALONE) -> tuple[Array, float]:
     """int64 values whose sum cannot overflow, and what 1 is worth in them."""
-    largest = max(float(values.max()), -float(values.min()))
+    sizes, counts = zip(
+        *peers.gather((max(float(values.max()), -float(values.min())), len(values))), strict=True
+    )
+    largest = max(sizes)
     if not math.isfinite(largest):
         raise OverflowError("Training diverged: a score is no longer finite. Lower learning_rate.")
-    shift = min(62 - len(values).bit_length() - math.frexp(largest)[1], 1000)
+    shift = min(62 - sum(counts).bit_length() - math.frexp(largest)[1], 1000)
     return xp.rint(values * 2.0**shift).astype(np.int64), 2.0**-shift
 
 
-def fixed_sum(values: Array, xp: ModuleType = np) -> float:
-    integers, unit = to_fixed_point(values, xp)
-    return int(integers.sum()) * unit
+def fixed_sum(values: Array, xp: ModuleType = np, peers: Peers = ALONE) -> float:
+    integers, unit = to_fixed_point(values, xp, peers)
+    return sum(peers.gather(int(integers.sum()))) * unit
 
 
-def weighted_mean(values: Array, weights: Array | None, xp: ModuleType = np) -> float:
+def total_weight(weights: np.ndarray | None, n_rows: int, peers: Peers) -> float:
+    return float(sum(peers.gather(n_rows))) if weights is None else fixed_sum(weights, peers=peers)
+
+
+def weighted_mean(values: Array, weights: Array | None, xp: ModuleType = np, peers: Peers = ALONE) -> float:
     if weights is None:
-        return fixed_sum(values, xp) / len(values)
-    return fixed_sum(values * weights, xp) / fixed_sum(weights, xp)
+        return fixed_sum(values, xp, peers) / total_weight(None, len(values), peers)
+    return fixed_sum(values * weights, xp, peers) / fixed_sum(weights, xp, peers)

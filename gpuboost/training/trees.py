@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.grower import Grower, Problem
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import N_STATS, Array
+from gpuboost.backends.paging import Pages
 from gpuboost.model import Ensemble
 from gpuboost.training.assembly import assemble
 from gpuboost.training.binned import Binned, Features, bin_table
@@ -73,7 +74,7 @@ class TreeTrainer:
         self._in_earlier_bins: list[Ensemble] = []
         self._masses: Array | None = None
         self._grower = self._new_grower()
-        self.stats = self._grower.stats[0]
+        self.stats = self._grower.stats
         if params.samples_by_gradient or params.tree_method == "approx":
             self.stats = backend.zeros((*training.scores.shape, N_STATS), np.float32)
 
@@ -81,14 +82,14 @@ class TreeTrainer:
         params, n_outputs = self._params, len(self.stats)
         if params.tree_method == "approx":
             self._renew_bins()
-            self._grower.stats[0][...] = self.stats
+            self._grower.stats[...] = self.stats
         self._grower.set_learning_rate(learning_rate / params.num_parallel_tree)
         for _ in range(params.num_parallel_tree):
             if params.samples_by_gradient:
                 trees = range(self._n_grown * n_outputs, (self._n_grown + 1) * n_outputs)
                 for output, key in enumerate(keys_of(self._rules.seed, trees).tolist()):
                     sampled = sample_by_gradient(self._backend.xp, self.stats[output], params.subsample, key)
-                    self._grower.stats[0][output] = sampled
+                    self._grower.stats[output] = sampled
             self._grower.grow_round()
             self._n_grown += 1
 
@@ -98,9 +99,9 @@ class TreeTrainer:
         return replace(Ensemble.joined(parts), base_scores=base_scores)
 
     def _new_grower(self) -> Grower:
-        (binned, scores), pages = self._scored[0], [(rows.page, scores) for rows, scores in self._scored]
-        columns = binned.bins.columns(self._directions)
-        problem = Problem([binned.page], len(scores), pages, columns, self._n_grown, self._eligibility)
+        scored = [(Pages.of(rows.page), scores) for rows, scores in self._scored]
+        (pages, scores), columns = scored[0], self._scored[0].rows.bins.columns(self._directions)
+        problem = Problem(pages, len(scores), scored, columns, self._n_grown, self._eligibility)
         return Grower(self._backend, problem, self._rules)
 
     def _renew_bins(self) -> None:

@@ -155,7 +155,10 @@ class ndarray:
         if (arr.dtype, arr.shape) != (self.dtype, self.shape) or not self.flags.c_contiguous:
             raise ValueError("set needs a contiguous array of the same shape and type")
         self._device.counts["bytes to device"] += self.nbytes
-        self._host[...] = arr
+        if stream is not None and stream.ptr and stream is not self._device.stream:
+            stream._copy_aside(self._host, arr)
+        else:
+            self._host[...] = arr
         if stream is not None:
             self._device.start_copy(arr)
 

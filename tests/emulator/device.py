@@ -42,6 +42,10 @@ class Device:
         self._thread = threading.local()
         self._margins = {}
         self._pending_copies = []
+        self.n_launches, self.last_uses = (
+            0,
+            {},
+        )  # by the address of an array, the last launch that was given it
         self.busy_gpus = set()  # which may not have finished writing an array
         self._lock = threading.RLock()
 
@@ -109,6 +113,10 @@ class Device:
             margins = [margin for pair in list(self._margins.values()) for margin in pair]
             if margins and (np.concatenate(margins) != POISON).any():
                 raise DeviceFault(f"{kernel}: write just outside an allocation")
+
+    def note_launch(self, arguments):
+        self.n_launches += 1
+        self.last_uses.update(dict.fromkeys(np.frombuffer(arguments, np.uint64).tolist(), self.n_launches))
 
     def start_copy(self, source):
         """Note that the device is reading `source`, which must stay as it is until the copy is waited for."""

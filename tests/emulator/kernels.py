@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.emulator.compiler import load_library
-from tests.emulator.device import DeviceFault
+from tests.emulator.device import POISON, DeviceFault
 
 _SHARED_WITHOUT_OPT_IN = 48 * 1024
 _MAX_PARAMETER_BYTES = 4096
@@ -57,6 +57,7 @@ class RawKernel:
         def run():
             device = self._device
             device.launches[self._name] += 1
+            device.note_launch(b"".join(x.tobytes() for x in frozen if x.nbytes % 8 == 0))
             seed = hash((device.seed, device.launches.total())) % 2**30
             fault, launch = self._library.run(self._name, grid, threads, shared_mem, frozen, seed)
             self._require(not fault, fault)
@@ -82,8 +83,9 @@ class Graph:
 
 
 class Event:
-    def __init__(self, device):
+    def __init__(self, device, arrivals):
         self._device, self._copy = device, device.last_copy()
+        self.n_launches, self.arrivals = device.n_launches, arrivals
 
     def synchronize(self):
         self._device.synchronize(self._copy)
@@ -93,6 +95,7 @@ class Stream:
     def __init__(self, device, null=False, non_blocking=False):
         self._device, self._can_capture, self.captured = device, non_blocking and not null, None
         self.ptr = 0 if null else id(self)
+        self._arrivals, self._n_launches_awaited = [], 0
 
     def __enter__(self):
         self._outer, self._device.stream = self._device.stream, self
@@ -115,4 +118,17 @@ class Stream:
         self._device.busy_gpus.discard(self._device.current)
 
     def record(self):
-        return Event(self._device)
+        arrivals, self._arrivals = self._arrivals, []
+        return Event(self._device, arrivals)
+
+    def wait_event(self, event):
+        self._n_launches_awaited = max(self._n_launches_awaited, event.n_launches)
+        for target, values in event.arrivals:
+            target[...] = values
+
+    def _copy_aside(self, target, source):
+        """A copy that runs beside the kernels: it may begin at once, and end only when they wait for it."""
+        if self._device.last_uses.get(target.base.ctypes.data, 0) > self._n_launches_awaited:
+            raise DeviceFault("a copy on another stream does not wait for a kernel that uses its target")
+        target.view(np.uint8)[...] = POISON
+        self._arrivals.append((target, source.copy()))

@@ -1,12 +1,22 @@
 """A GPU as a backend. All work is queued on the caller's current stream, as CuPy's own is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, histogram, linear, predict, ranking, resident, runtime, shap
+from gpuboost.backends.cuda import (
+    binning,
+    histogram,
+    linear,
+    paging,
+    predict,
+    ranking,
+    resident,
+    runtime,
+    shap,
+)
 from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import WARP, Gpu
 from gpuboost.backends.cuda.source import Variant
@@ -106,6 +116,14 @@ class CudaBackend(Backend):
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return binning.fill_page(self._gpu, page, table, cuts, offsets)
+
+    def pinned_copy(self, array: Array) -> np.ndarray:
+        return paging.pinned_copy(array)
+
+    def stream_pages(
+        self, stored: Iterator[np.ndarray], outlines: Sequence[Page], features: np.ndarray | None
+    ) -> Iterator[Page]:
+        return paging.stream_pages(stored, outlines, features)
 
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         predict.walk(self._gpu, table, self._with_model_arrays(trees), out)

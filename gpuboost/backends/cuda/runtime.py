@@ -47,6 +47,15 @@ def synchronize() -> None:
     cupy.cuda.get_current_stream().synchronize()
 
 
+def current_stream() -> Any:
+    return cupy.cuda.get_current_stream()
+
+
+def new_stream() -> Any:
+    """A stream that waits for no other unless it is told to."""
+    return cupy.cuda.Stream(non_blocking=True)
+
+
 def using_device(ordinal: int) -> Any:
     return cupy.cuda.Device(ordinal)
 
@@ -142,7 +151,7 @@ def load_kernel(source: str, name: str, ordinal: int, uses_shared_memory: bool) 
 
 def record_graph(launch_all: Callable[[], None]) -> Callable[[], None]:
     """Capture the launches of `launch_all` unrun. The result replays them on the current stream."""
-    with cupy.cuda.Stream(non_blocking=True) as stream:
+    with new_stream() as stream:
         stream.begin_capture()
         try:
             launch_all()

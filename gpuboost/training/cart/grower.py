@@ -17,6 +17,7 @@ from gpuboost.backends.layout import N_STATS, Array, Rules, tree_record
 from gpuboost.backends.levels import LevelLoop, count_levels
 from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.paging import Pages
 from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, TWIG, Grove, Impurity, Sample, TwigRules, Wave
 from gpuboost.data.binning import Bins, Wishes, fit_bins
 from gpuboost.model import LEAF, Ensemble
@@ -76,7 +77,7 @@ class CartGrower:
                 shape = (self.trees_at_once, n_rows, N_STATS)
                 layout = self._bins.columns()
                 sizes = workspace.choose_sizes(backend, shape, layout, count_levels(rules), all_at_once=True)
-                self._loop = LevelLoop(backend, [page], layout, rules, sizes)
+                self._loop = LevelLoop(backend, Pages([page]), layout, rules, sizes)
 
         length = self.trees_at_once * n_rows
         # Room for the shares of many classes in every possible node could take far more than the trees do.

@@ -19,6 +19,7 @@ class Metric(ABC):
     """Its score has the same bits on every backend."""
 
     higher_is_better = False
+    ranks_rows = False  # so peers must share their scores
 
     def __init__(self, name: str, params: ObjectiveParams) -> None:
         self.name, self._params, self._title = name, params, f"eval_metric {name!r}"
@@ -43,7 +44,10 @@ class Metric(ABC):
                 f"{self._title} does not suit {objective.name} with {objective.n_outputs} output(s) for "
                 f"{objective.n_targets} target(s). Its own metric is {objective.default_metric!r}."
             )
-        self._check_labels(objective, dataset, whose)
+        self._check_labels(objective, dataset.whole() if self._gathers(dataset) else dataset, whose)
+
+    def _gathers(self, dataset: Dataset) -> bool:
+        return self.ranks_rows and dataset.peers.size > 1
 
     def _suits(self, objective: Objective) -> bool:
         return objective.n_outputs == objective.n_targets
@@ -53,6 +57,11 @@ class Metric(ABC):
 
     def scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
         """Check the labels, and put what scoring needs on the device, once."""
+        if self._gathers(dataset):
+            of_all = self.scorer(backend, objective, dataset.whole())
+            return lambda scores: of_all(
+                backend.upload(dataset.peers.whole(backend.download(scores).T).T.copy())
+            )
         self.check(objective, dataset)
         score = self._scorer(backend, objective, dataset)
 

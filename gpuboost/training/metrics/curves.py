@@ -43,7 +43,7 @@ def _curves(objective: Objective, dataset: Dataset) -> tuple[np.ndarray, np.ndar
 class _Area(Metric):
     """The mean over those curves that have both positive and negative rows."""
 
-    higher_is_better = True
+    higher_is_better = ranks_rows = True
 
     def _suits(self, objective: Objective) -> bool:
         return super()._suits(objective) or objective.params.num_class > 1

@@ -8,26 +8,36 @@ from scipy.special import gammaln
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Targets
 from gpuboost.backends.measures import Measure
+from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Scorer, fetch
 from gpuboost.training.objectives import Objective, labels
 from gpuboost.training.objectives.base import upload_weights
 from gpuboost.training.objectives.intercepts import host_log
-from gpuboost.training.sums import fixed_sum, weighted_mean
+from gpuboost.training.sums import total_weight, weighted_mean
+from gpuboost.training.totals import total_error
 
 
 class _Mean:
     """Labels and weights on the device, for any number of means of errors against them."""
 
-    def __init__(self, backend: Backend, values: np.ndarray, weights: np.ndarray | None) -> None:
-        self._backend, self._all_weight = backend, len(values) if weights is None else fixed_sum(weights)
+    def __init__(
+        self, backend: Backend, values: np.ndarray, weights: np.ndarray | None, peers: Peers
+    ) -> None:
+        self._backend, self._peers, self._all_weight = (
+            backend,
+            peers,
+            total_weight(weights, len(values), peers),
+        )
         self._column = backend.upload(values), upload_weights(backend, weights)
 
     def of(self, measure: Measure, parameters: tuple[float, ...], predictions: Array) -> float:
         """`predictions` has a row for each of the measure's `parameters`."""
         predictions = self._backend.xp.ascontiguousarray(predictions)
         totals = [
-            self._backend.total_error(measure, parameter, Targets(*self._column, predictions[index]))
+            total_error(
+                self._backend, measure, parameter, Targets(*self._column, predictions[index]), self._peers
+            )
             for index, parameter in enumerate(parameters)
         ]
         return fetch(self._backend, sum(totals[1:], totals[0])) / (self._all_weight * len(totals))
@@ -44,7 +54,8 @@ class Pointwise(Metric):
     def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
         values = labels.label_columns(dataset).ravel()
         weights = None if dataset.weights is None else np.tile(dataset.weights, objective.n_targets)
-        mean, constant = _Mean(backend, values, weights), self._constant(values, weights)
+        mean = _Mean(backend, values, weights, dataset.peers)
+        constant = self._constant(values, weights, dataset.peers)
         link = objective.probabilities if self.measure == Measure.LOG_LOSS else objective.linked
 
         def score(scores: Array) -> float:
@@ -53,7 +64,7 @@ class Pointwise(Metric):
 
         return score
 
-    def _constant(self, values: np.ndarray, weights: np.ndarray | None) -> float:
+    def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         """The part of the mean that depends on the labels alone."""
         return 0.0
 
@@ -115,8 +126,8 @@ class ErrorRate(Pointwise):
 class PoissonLoss(Pointwise):
     measure, domain = Measure.POISSON, labels.NOT_NEGATIVE
 
-    def _constant(self, values: np.ndarray, weights: np.ndarray | None) -> float:
-        return weighted_mean(gammaln(values + 1), weights)
+    def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return weighted_mean(gammaln(values + 1), weights, peers=peers)
 
 
 class GammaLoss(Pointwise):
@@ -124,8 +135,8 @@ class GammaLoss(Pointwise):
 
 
 class GammaDeviance(GammaLoss):
-    def _constant(self, values: np.ndarray, weights: np.ndarray | None) -> float:
-        return -weighted_mean(host_log(values), weights) - 1
+    def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return -weighted_mean(host_log(values), weights, peers=peers) - 1
 
     def _finish(self, mean: float) -> float:
         return max(0.0, 2 * mean) if math.isfinite(mean) else mean
@@ -152,7 +163,7 @@ class ClassLogLoss(_OfClasses):
     def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
         codes = dataset.labels.ravel().astype(np.int64)
         own_cells = backend.upload(np.arange(len(codes)) * objective.n_outputs + codes)
-        mean = _Mean(backend, np.ones(len(codes)), dataset.weights)
+        mean = _Mean(backend, np.ones(len(codes)), dataset.weights, dataset.peers)
         return lambda scores: mean.of(
             Measure.LOG_LOSS, (0.0,), objective.class_probabilities(backend, scores).take(own_cells)[None]
         )
@@ -161,7 +172,7 @@ class ClassLogLoss(_OfClasses):
 class ClassErrorRate(_OfClasses):
     def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
         codes = backend.upload(dataset.labels.ravel().astype(np.int64))
-        mean = _Mean(backend, np.zeros(len(codes)), dataset.weights)
+        mean = _Mean(backend, np.zeros(len(codes)), dataset.weights, dataset.peers)
         return lambda scores: mean.of(
             Measure.PREDICTION, (0.0,), (scores.argmax(axis=0) != codes).astype(np.float64)[None]
         )

@@ -29,7 +29,7 @@ class _Terms(NamedTuple):
 
 
 class _AtTop(Metric):
-    higher_is_better = True
+    higher_is_better = ranks_rows = True
     scores_empty_groups = True  # as 1, if none of their rows is relevant and the name has no final minus
     multiplies_by_hits = False  # each gain, by the number of relevant rows up to its place
 

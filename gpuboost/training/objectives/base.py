@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss, Targets
+from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.labels import FINITE, Domain, label_columns
 from gpuboost.training.objectives.params import ObjectiveParams
@@ -89,7 +90,7 @@ class Objective(ABC):
     def base_scores(self, dataset: Dataset, given: Any) -> np.ndarray:
         """The raw scores to start from: those of the user's `base_score`, or else the best constants."""
         if given is None:
-            best = [self._best_score(*column) for column in self._columns(dataset)]
+            best = [self._best_score(*column, dataset.peers) for column in self._columns(dataset)]
             return np.full(self.n_outputs, np.hstack(best), np.float64)
         values = list(given) if np.ndim(given) == 1 else [given]
         if len(values) not in (1, self.n_outputs):
@@ -107,7 +108,7 @@ class Objective(ABC):
         return base_score
 
     @abstractmethod
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float | np.ndarray:
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float | np.ndarray:
         """The raw score to start one target from, or one for each of its outputs."""
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:

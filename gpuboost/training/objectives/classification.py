@@ -5,6 +5,7 @@ from scipy.special import expit
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss
+from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Column, Objective, of_each
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, log_odds
@@ -35,8 +36,8 @@ class Logistic(Objective):
     def _to_score(self, base_score: float) -> float:
         return log_odds(base_score, 1 - base_score)
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
-        return label_log_odds(labels, weights)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return label_log_odds(labels, weights, peers)
 
     def linked(self, backend: Backend, scores: Array) -> Array:
         return of_each(backend.sigmoid, scores)
@@ -72,8 +73,8 @@ class LogOdds(Logistic):
 class Hinge(Objective):
     loss, default_metric, domain = Loss.HINGE, "error", BINARY
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
-        return float(np.sign(weighted_mean(2 * labels - 1, weights)))
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return float(np.sign(weighted_mean(2 * labels - 1, weights, peers=peers)))
 
     def linked(self, backend: Backend, scores: Array) -> Array:
         return (scores > 0).astype(np.float64)
@@ -92,8 +93,8 @@ class Softmax(Objective):
     def domain(self) -> Domain:
         return classes(self.n_outputs)
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return class_scores(labels, weights, self.n_outputs)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> np.ndarray:
+        return class_scores(labels, weights, self.n_outputs, peers)
 
     def linked(self, backend: Backend, scores: Array) -> Array:
         return self.class_probabilities(backend, scores).T

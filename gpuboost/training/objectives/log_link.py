@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss
+from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Objective, of_each
 from gpuboost.training.objectives.intercepts import host_exp, host_log, mean_label
@@ -23,8 +24,8 @@ class Tweedie(Objective):
     def default_metric(self) -> str:
         return f"tweedie-nloglik@{self.knob:g}"
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
-        return self._to_score(mean_label(labels, weights) or _MEAN_OF_ZEROS)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return self._to_score(mean_label(labels, weights, peers) or _MEAN_OF_ZEROS)
 
     def _to_score(self, base_score: float) -> float:
         return host_log(np.array([base_score]))[0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.backends.peers import Peers
 from gpuboost.backends.ranking import Contest, Lineup, Pairs, Standings
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Fill, Objective
@@ -48,7 +49,7 @@ class _LambdaRank(Objective):
             None if dataset.weights is None else dataset.weights / weighted_mean(group_weights(dataset), None)
         )
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         return 0.0
 
     @abstractmethod

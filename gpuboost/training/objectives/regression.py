@@ -5,11 +5,13 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import Measure
+from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Column, Fill, Objective, of_each, upload_columns
 from gpuboost.training.objectives.intercepts import host_exp, host_log, label_quantiles, mean_label
 from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE
-from gpuboost.training.sums import fixed_sum
+from gpuboost.training.sums import total_weight
+from gpuboost.training.totals import total_error
 
 
 class _OfResiduals(Objective):
@@ -25,8 +27,8 @@ class SquaredError(_OfResiduals):
         # This is also the objective beside a custom one, which may be for classes.
         return max(self.params.num_class, 1) if self.n_targets == 1 else super()._count_outputs()
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
-        return mean_label(labels, weights)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return mean_label(labels, weights, peers)
 
     def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
         super()._count_outputs()  # without a custom objective, it refuses num_class as the others do
@@ -37,8 +39,8 @@ class SquaredLogError(_OfResiduals):
     loss, default_metric, domain = Loss.SQUARED_LOG, "rmsle", ABOVE_MINUS_ONE
     base_score_range = "(-1, inf)"
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
-        return host_exp(np.array([mean_label(host_log(1 + labels), weights)]))[0] - 1
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return host_exp(np.array([mean_label(host_log(1 + labels), weights, peers)]))[0] - 1
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
         return min(1.0, super().gradient_size(dataset, base_scores))
@@ -53,8 +55,8 @@ class SquaredErrorOfLogs(_OfResiduals):
     def _columns(self, dataset: Dataset) -> list[Column]:
         return [Column(host_log(1 + labels), weights) for labels, weights in super()._columns(dataset)]
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
-        return mean_label(labels, weights)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+        return mean_label(labels, weights, peers)
 
     def _to_score(self, base_score: float) -> float:
         return host_log(np.array([1 + base_score]))[0]
@@ -73,10 +75,10 @@ class PseudoHuber(_OfResiduals):
     def knob(self) -> float:
         return self.params.huber_slope
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> float:
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         """As in XGBoost, one step from 0."""
         hessians = self.knob / np.sqrt(self.knob * self.knob + labels * labels)
-        return mean_label(labels, hessians if weights is None else hessians * weights)
+        return mean_label(labels, hessians if weights is None else hessians * weights, peers)
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
         return min(self.knob, super().gradient_size(dataset, base_scores))
@@ -87,18 +89,18 @@ class _Smoothed(_OfResiduals):
 
     levels: tuple[float, ...]  # the quantiles of each target
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        return label_quantiles(labels, weights, self.levels)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> np.ndarray:
+        return label_quantiles(labels, weights, self.levels, peers)
 
     def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
         columns = upload_columns(backend, self._columns(dataset))
         all_knobs = [backend.upload(np.array([0.0, level])) for level in self.levels]
         outputs = [(column, knobs) for column in columns for knobs in all_knobs]
-        all_weight = float(len(dataset.labels)) if dataset.weights is None else fixed_sum(dataset.weights)
+        all_weight = total_weight(dataset.weights, len(dataset.labels), peers := dataset.peers)
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
             for k, (column, knobs) in enumerate(outputs):
-                total = backend.total_error(Measure.ROOT_ABSOLUTE, 0.0, Targets(*column, scores[k]))
+                total = total_error(backend, Measure.ROOT_ABSOLUTE, 0.0, Targets(*column, scores[k]), peers)
                 mean_root, own = total / all_weight, slice(k, k + 1)
                 knobs[:1] = mean_root * mean_root
                 backend.compute_gradients(self.loss, Targets(*column, scores[own]), stats[own], knobs)

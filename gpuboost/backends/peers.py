@@ -1,0 +1,41 @@
+"""The processes that hold the rows of one table between them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Peers:
+    """This class is the case of one process. With several, all must make the same calls in the same order."""
+
+    size = 1
+    runs: Sequence[range] = ()  # with several, where this one's rows lie in the whole table
+    n_rows = 0  # with several, those of the whole table
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each process's `value`. All get the same list, whose items they must not change."""
+        return [value]
+
+    def add(self, integers: np.ndarray) -> np.ndarray:
+        """The sum of each process's array."""
+        return integers
+
+    def lowest(self, value: Any) -> Any:
+        return min(self.gather(value))
+
+    def highest(self, value: Any) -> Any:
+        return max(self.gather(value))
+
+    def whole(self, values: np.ndarray) -> np.ndarray:
+        """The values of all rows, in their order, given those of this process's."""
+        pieces = np.split(values, np.cumsum([len(run) for run in self.runs[:-1]], dtype=np.int64))
+        return self.in_order(dict(zip((run.start for run in self.runs), pieces, strict=True)))
+
+    def in_order(self, pieces: dict[int, np.ndarray]) -> np.ndarray:
+        """The pieces of all processes, joined in the order of their keys."""
+        every = {key: piece for own in self.gather(pieces) for key, piece in own.items()}
+        return np.concatenate([every[key] for key in sorted(every)])
+
+
+ALONE = Peers()

@@ -1,0 +1,18 @@
+"""Training on a Dask cluster, to the model that one process would get. It needs the `dask` extra."""
+
+from gpuboost.dask.crew import WorkerLostError
+from gpuboost.dask.estimators import DaskXGBClassifier, DaskXGBRegressor
+from gpuboost.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
+from gpuboost.dask.prediction import inplace_predict, predict
+from gpuboost.dask.training import train
+
+__all__ = [
+    "DaskDMatrix",
+    "DaskQuantileDMatrix",
+    "DaskXGBClassifier",
+    "DaskXGBRegressor",
+    "WorkerLostError",
+    "inplace_predict",
+    "predict",
+    "train",
+]

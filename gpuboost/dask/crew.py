@@ -1,0 +1,115 @@
+"""Calling the workers of one training run from the client, and noticing when one is lost."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent import futures
+from functools import partial
+from typing import Any
+
+from distributed import Actor, Client, Future
+
+from gpuboost.dask.partitions import Placed
+from gpuboost.dask.post import Unreachable
+from gpuboost.dask.worker import Job, Member
+from gpuboost.native.iterator import Batch
+
+SILENCE_SECONDS = 40.0  # a worker sends the scheduler a heartbeat every few seconds
+_POLL_SECONDS = 1.0
+
+
+class WorkerLostError(RuntimeError):
+    """A worker died, or stopped answering, while it was training."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address)
+
+    def __str__(self) -> str:
+        return (
+            f"The worker at {self.args[0]} was lost, and its rows with it, so training has stopped. Its log "
+            "may say why; most often it ran out of memory. To go on from a TrainingCheckPoint, train again "
+            "with xgb_model set to the last one."
+        )
+
+
+class Crew:
+    """Work that must run on certain workers, which Dask would wait for without end if one died."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._tasks: dict[str, Future] = {}
+        self._members: dict[str, Any] = {}
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # the last of each, and when that was noticed
+
+    def map(self, function: Callable[[Any], Any], placed: Sequence[Placed]) -> list[Any]:
+        """Apply a function to each partition where it lies."""
+        submit = partial(self._client.submit, function, pure=False)
+        return self._wait([(address, submit(batch, workers=[address])) for address, batch in placed])
+
+    def hire(self, job: Job, partitions: Mapping[str, Sequence[Sequence[Batch]]]) -> None:
+        """Start a Member, which lives until `close`, on each worker, with its partitions of each table."""
+        for address, own in partitions.items():
+            self._tasks[address] = self._client.submit(
+                Member, job, own, actor=True, workers=[address], pure=False
+            )
+        self._wait(list(self._tasks.items()))
+        with self._client.as_current():  # an Actor would otherwise call through the default client
+            self._members = {
+                address: Actor(Member, address, task.key) for address, task in self._tasks.items()
+            }
+
+    def call(self, method: str, *arguments: Any, on_first_only: bool = False) -> list[Any]:
+        """What each Member's method returns. The first error ends the wait: the others may never return."""
+        members = list(self._members.items())[: 1 if on_first_only else None]
+        return self._wait(
+            [(address, _call(address, member, method, arguments)) for address, member in members]
+        )
+
+    def close(self) -> None:
+        calls = [self._start(_call(address, member, None, ())) for address, member in self._members.items()]
+        futures.wait(calls, timeout=_POLL_SECONDS)
+        self._client.cancel(list(self._tasks.values()))  # a traceback may keep their futures alive
+
+    def _start(self, call: Awaitable[Any]) -> futures.Future[Any]:
+        async def awaited() -> Any:
+            return await call
+
+        return asyncio.run_coroutine_threadsafe(awaited(), self._client.loop.asyncio_loop)
+
+    def _wait(self, calls: Sequence[tuple[str, Awaitable[Any]]]) -> list[Any]:
+        started = [self._start(call) for _, call in calls]
+        try:
+            while True:
+                done, pending = futures.wait(started, _POLL_SECONDS, futures.FIRST_EXCEPTION)
+                for call in done:
+                    call.result()
+                if not pending:
+                    return [call.result() for call in started]
+                self._check_heartbeats({address for address, _ in calls})
+        finally:
+            for call in started:
+                call.cancel()
+
+    def _check_heartbeats(self, addresses: set[str]) -> None:
+        workers, now = self._client.scheduler_info(n_workers=-1)["workers"], time.monotonic()
+        for address in addresses:
+            if address not in workers:
+                raise WorkerLostError(address)
+            beat, noticed = self._heartbeats.get(address, (None, now))
+            if beat != workers[address]["last_seen"]:
+                self._heartbeats[address] = (workers[address]["last_seen"], now)
+            elif now - noticed > SILENCE_SECONDS:
+                raise WorkerLostError(address)
+
+
+async def _call(address: str, member: Any, method: str | None, arguments: Sequence[Any]) -> Any:
+    """Without a method, close the member."""
+    try:
+        if method is None:
+            return await member.close()
+        value, error = await member.call(method, *arguments)
+    except (OSError, RuntimeError) as failure:  # Dask raises either for an actor that it cannot reach
+        raise WorkerLostError(address) from failure
+    if error is not None:
+        raise WorkerLostError(*error.args) if isinstance(error, Unreachable) else error
+    return value

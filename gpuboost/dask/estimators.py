@@ -1,0 +1,105 @@
+"""The XGB estimators, for Dask collections."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import numpy as np
+from distributed import Client
+
+from gpuboost.dask.crew import Crew
+from gpuboost.dask.matrix import DaskDMatrix
+from gpuboost.dask.partitions import classes_in, client_or_default, locate
+from gpuboost.dask.prediction import predict
+from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
+from gpuboost.estimators.xgb_base import XGBModel
+from gpuboost.estimators.xgb_fit import Given, Matrices
+
+
+class _OnDask(XGBModel):
+    _local: type[XGBModel]
+    _client: Client | None = None
+
+    @property
+    def client(self) -> Client:
+        """The one that was set, or else the default. It is no part of the model."""
+        return client_or_default(self._client)
+
+    @client.setter
+    def client(self, client: Client | None) -> None:
+        self._client = client
+
+    def to_local(self) -> Any:
+        """The same model as an estimator that needs no Dask."""
+        local = self._local.__new__(self._local)
+        local.__dict__.update({name: value for name, value in vars(self).items() if name != "_client"})
+        return local
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _on_dask, (type(self), self.to_local())
+
+    def predict(self, X: Any, output_margin: bool = False, **options: Any) -> Any:
+        """Lazy for a Dask collection; any other table is predicted here."""
+        return self._lazily("predict", X, output_margin=output_margin, **options)
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None, **options: Any) -> Any:
+        return self._lazily("apply", X, iteration_range=iteration_range, **options)
+
+    def _lazily(self, method: str, X: Any, **options: Any) -> Any:
+        self._check_fitted()
+        if dask.is_dask_collection(X):
+            return predict(self.client, self, X, method=method, **options)
+        return getattr(self.to_local(), method)(X, **options)
+
+    def _matrices(
+        self, given: Given, eval_sets: Sequence[Given], settings: dict[str, Any], earlier: Any
+    ) -> Matrices:
+        if self.validation_fraction is not None:
+            raise ValueError("validation_fraction does not run distributed. Pass an eval_set.")
+
+        def matrix_of(rows: Given) -> DaskDMatrix:
+            options = {
+                "weight": rows.weight,
+                "base_margin": rows.base_margin,
+                "feature_types": self.feature_types,
+            }
+            return DaskDMatrix(self.client, rows.X, rows.y, **options)
+
+        if given.y is None:
+            raise ValueError("Fitting requires y to be passed, but the target y is None.")
+        training, fitted = matrix_of(given), {}
+        watched = [training if rows.is_same_as(given) else matrix_of(rows) for rows in eval_sets]
+        if isinstance(self, XGBClassifier):
+            is_multilabel = given.y.ndim == 2 and given.y.shape[1] > 1
+            labels = np.eye(2, dtype=int) if is_multilabel else _find_classes(training)
+            fitted = self._read_targets(labels, len(labels), settings, earlier)[2]
+            for matrix in [training, *watched]:
+                matrix.classes = None if is_multilabel else fitted["classes_"]
+        return Matrices(training, watched, given.weight is not None, fitted)
+
+
+def _find_classes(matrix: DaskDMatrix) -> np.ndarray:
+    """Labels that show all classes. Each comes twice, since lone values would look like a quantity."""
+    found = Crew(matrix.client).map(classes_in, locate(matrix.client, matrix.batches))
+    return np.concatenate([each for each in found if each is not None] or [[]]).repeat(2)
+
+
+def _on_dask(kind: type[_OnDask], local: XGBModel) -> _OnDask:
+    estimator = kind.__new__(kind)
+    estimator.__dict__.update(vars(local))
+    return estimator
+
+
+class DaskXGBClassifier(_OnDask, XGBClassifier):
+    """An XGBClassifier that trains on Dask collections, to the model that one process would get."""
+
+    _local = XGBClassifier
+
+    def predict_proba(self, X: Any, **options: Any) -> Any:
+        return self._lazily("predict_proba", X, **options)
+
+
+class DaskXGBRegressor(_OnDask, XGBRegressor):
+    """An XGBRegressor that trains on Dask collections, to the model that one process would get."""
+
+    _local = XGBRegressor

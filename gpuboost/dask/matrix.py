@@ -1,0 +1,92 @@
+"""A table whose partitions lie on the workers of a cluster."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from numbers import Integral
+from typing import Any
+
+from distributed import Client
+
+from gpuboost.dask.partitions import client_or_default, delayed_batches
+from gpuboost.dask.rounds import Partitioned, remote_rounds
+from gpuboost.native.booster import Booster
+from gpuboost.native.rounds import AddRound, Functions, RemoteMatrix
+from gpuboost.training.params import check_number
+
+
+class DaskDMatrix(Partitioned, RemoteMatrix):
+    """Dask collections, which are computed now and stay on the workers. The arguments are those of DMatrix.
+
+    `label`, `weight` and `base_margin` must be partitioned like `data`. `client` may be None for the default.
+    """
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        group: Any = None,
+        qid: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+    ) -> None:
+        if group is not None or qid is not None:
+            raise ValueError("group and qid are for ranking, which does not run distributed.")
+        self.client, self.data, self.missing, self.feature_types = (
+            client_or_default(client),
+            data,
+            missing,
+            feature_types,
+        )
+        self.of_columns = {"feature_names": feature_names, "feature_weights": feature_weights}
+        self.has_weights = weight is not None
+        given = {"data": data, "label": label, "weight": weight, "base_margin": base_margin}
+        delayed = delayed_batches(given)
+        futures = iter(self.client.compute([part for batch in delayed for part in batch.values()]))
+        self.batches = [{name: next(futures) for name in batch} for batch in delayed]
+
+    def num_col(self) -> int:
+        return self.data.shape[1]
+
+    def rounds(
+        self, booster: Booster, evals: Sequence[tuple[Any, str]], functions: Functions
+    ) -> AbstractContextManager[AddRound]:
+        for matrix, name in evals:
+            check_matrix(matrix, name)
+        return remote_rounds(booster, self, evals, functions)
+
+
+class DaskQuantileDMatrix(DaskDMatrix):
+    """A DaskDMatrix with a default for `max_bin`. An eval set always takes the bins of the training set.
+
+    That is all that `ref` can ask for.
+    """
+
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        max_bin: int | None = None,
+        ref: Any = None,
+        **info: Any,
+    ) -> None:
+        super().__init__(client, data, label, **info)
+        self.reference = None if ref is None else check_matrix(ref, "ref")
+        if max_bin is not None:
+            self.max_bin = check_number("max_bin", max_bin, "[2, 65536]", Integral)
+
+
+def check_matrix(matrix: Any, name: str) -> DaskDMatrix:
+    if not isinstance(matrix, DaskDMatrix):
+        kind = type(matrix)
+        raise TypeError(f"{name} must be a gpuboost.dask.DaskDMatrix, got {kind.__module__}.{kind.__name__}.")
+    return matrix

@@ -1,0 +1,111 @@
+"""Dask collections as batches of rows, and what workers do to those."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from distributed import Client, as_completed, futures_of, get_client
+
+from gpuboost.backends.arrays import placed_like, to_host
+from gpuboost.data.survey import Survey
+from gpuboost.data.table import Schema
+from gpuboost.data.targets import read_classes
+from gpuboost.native.iterator import Batch, count_rows
+
+
+class Placed(NamedTuple):
+    address: str  # of the worker that holds the table
+    batch: Batch  # of futures
+
+
+def client_or_default(client: Client | None) -> Client:
+    if client is not None and not isinstance(client, Client):
+        raise TypeError(
+            f"The first argument must be a distributed.Client or None, got {type(client).__name__}."
+        )
+    client = client or get_client()
+    if client.asynchronous:
+        raise ValueError("gpuboost.dask does not work with an asynchronous Client. Use a blocking one.")
+    return client
+
+
+def by_rows(collection: Any, name: str) -> Any:
+    """The collection with all of a row in one partition."""
+    if not hasattr(collection, "npartitions"):
+        kind = type(collection).__name__
+        raise TypeError(f"{name} must be a Dask array, data frame or series, got {kind}.")
+    is_split = isinstance(collection, da.Array) and max(collection.numblocks[1:], default=1) > 1
+    return collection.rechunk({1: -1}) if is_split else collection
+
+
+def delayed_batches(given: Mapping[str, Any]) -> list[Batch]:
+    """Delayed parts for each partition of `given["data"]`. The others must be partitioned alike."""
+    collections = {name: by_rows(value, name) for name, value in given.items() if value is not None}
+    data = collections["data"]
+    for name, other in collections.items():
+        are_arrays = isinstance(data, da.Array) and isinstance(other, da.Array)
+        if are_arrays and data.shape[0] == other.shape[0]:  # an unknown length is NaN
+            collections[name] = other.rechunk({0: data.chunks[0]})
+        elif other.npartitions != data.npartitions:
+            raise ValueError(
+                f"{name} has {other.npartitions} partitions, but data has {data.npartitions}. They must "
+                "hold the same rows, partitioned alike."
+            )
+    # Optimising a graph lets go of the futures of a persisted collection.
+    blocks = (each.to_delayed(optimize_graph=not futures_of(each)) for each in collections.values())
+    lists = [each.ravel().tolist() if isinstance(each, np.ndarray) else each for each in blocks]
+    return [dict(zip(collections, parts, strict=True)) for parts in zip(*lists, strict=True)]
+
+
+def locate(client: Client, batches: Sequence[Batch]) -> list[Placed]:
+    """Wait for the futures. Of the workers that have a copy of a table, choose the least loaded."""
+    tables = [batch["data"] for batch in batches]
+    list(as_completed(tables, loop=client.loop))
+    holders, loads, placed = client.who_has(tables), Counter[str](), []
+    for batch, table in zip(batches, tables, strict=True):
+        # One that failed has no holder, and raises its error wherever it is used.
+        address = min(holders.get(table.key) or client.nthreads(), key=loads.__getitem__)
+        loads[address] += 1
+        placed.append(Placed(address, batch))
+    return placed
+
+
+def aligned(batch: Batch) -> Batch:
+    """The batch, once its parts are known to hold the same rows."""
+    n_rows, index = count_rows(data := batch["data"]), getattr(data, "index", None)
+    for name, part in batch.items():
+        if count_rows(part) != n_rows:
+            raise ValueError(
+                f"A partition of {name} has {count_rows(part)} rows, but that of data has {n_rows}."
+            )
+        own = getattr(part, "index", None)
+        if index is None or own is None or own.equals(index):
+            continue
+        if own.sort_values().equals(index.sort_values()):
+            raise ValueError(
+                f"The rows of {name} are in another order than those of data. Persist their frame first."
+            )
+    return batch
+
+
+def prepared(batch: Batch, keeps_weightless: bool) -> Batch:
+    if "weight" not in aligned(batch) or keeps_weightless:
+        return batch
+    is_kept = np.asarray(to_host(batch["weight"])).ravel() != 0
+    return (
+        batch if is_kept.all() else {name: part[placed_like(is_kept, part)] for name, part in batch.items()}
+    )
+
+
+def survey_batch(
+    keeps_weightless: bool, schema: Schema | None, missing: float | None, types: Any, batch: Batch
+) -> Survey | None:
+    X = prepared(batch, keeps_weightless)["data"]
+    return Survey.of(X, schema, missing, types) if count_rows(X) else None
+
+
+def classes_in(batch: Batch) -> np.ndarray | None:
+    n_rows = count_rows(batch["label"])
+    return read_classes(batch["label"], n_rows, least=1)[0] if n_rows else None

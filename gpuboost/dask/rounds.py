@@ -1,0 +1,154 @@
+"""Rounds that workers grow together, while the client keeps the callbacks."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import accumulate, compress, cycle, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Client
+
+from gpuboost.dask.crew import Crew
+from gpuboost.dask.partitions import Placed, locate, survey_batch
+from gpuboost.dask.worker import Job, Spread
+from gpuboost.data.survey import Survey, survey_all
+from gpuboost.data.table import Schema
+from gpuboost.native.booster import Booster
+from gpuboost.native.iterator import Batch
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.parameters import warn_of_unused
+from gpuboost.native.rounds import AddRound, Functions, Scores
+from gpuboost.native.session import with_max_bin
+from gpuboost.native.state import State
+from gpuboost.training.boosting import check_pageable
+from gpuboost.training.setup import BoostingParams
+
+
+class Partitioned:
+    """What training needs to know of a DaskDMatrix."""
+
+    client: Client
+    batches: list[Batch]  # of futures
+    missing: float | None
+    feature_types: Sequence[str] | None
+    of_columns: Mapping[str, Any]
+    has_weights: bool
+    classes: np.ndarray | None = None
+    max_bin: int | None = None
+    reference: "Partitioned | None" = None
+
+
+class _Surveyed(NamedTuple):
+    matrix: Partitioned
+    keeps_weightless: bool
+    partitions: list[Placed]  # those that have rows
+    survey: Survey
+
+
+class RemoteState(State):
+    """The trees stay on the workers until someone asks for `model`."""
+
+    def __init__(self, crew: Crew, names: Sequence[str]) -> None:
+        self._crew, self._names, self._has_new_rounds = crew, names, False
+        super().__init__(crew.call("model", on_first_only=True)[0])
+        self._sent = dict(self.params)
+
+    def add_round(self) -> Scores:
+        changes = {name: value for name, value in self.params.items() if self._sent.get(name) is not value}
+        found = self._crew.call("add_round", changes)
+        self._sent, self.n_rounds, self._has_new_rounds = dict(self.params), self.n_rounds + 1, True
+        # Workers that share an eval set report the same scores.
+        scores = {(name, metric): score for own in found for name, metric, score in own}
+        return sorted(
+            ((*key, score) for key, score in scores.items()), key=lambda each: self._names.index(each[0])
+        )
+
+    def _settled(self) -> BoostedModel | None:
+        if self._has_new_rounds:
+            self._model = self._crew.call("model", on_first_only=True)[0]
+            self._has_new_rounds, self._is_stale = False, True
+        return super()._settled()
+
+
+@contextmanager
+def remote_rounds(
+    booster: Booster, dtrain: Partitioned, evals: Sequence[tuple[Partitioned, str]], functions: Functions
+) -> Iterator[AddRound]:
+    params = with_max_bin(booster._state.params, dtrain.max_bin)
+    _check_distributable(params, dtrain)
+    earlier = booster.model if booster.num_boosted_rounds() else None
+    # A custom objective alone knows what a weight means, so it gets the rows of weight 0 too.
+    keeps_weightless = functions.objective is not None and dtrain.has_weights
+    tables = [_survey(dtrain, earlier.schema if earlier else None, params, keeps_weightless)]
+    places = {} if keeps_weightless else {dtrain: 0}
+    for matrix, _ in evals:
+        if matrix not in places:
+            places[matrix] = len(tables)
+            tables.append(_survey(matrix, tables[0].survey.schema, params, keeps_weightless=False))
+
+    spreads, partitions = _assign(tables)
+    job = Job(
+        uuid.uuid4().hex,
+        params,
+        earlier,
+        spreads,
+        [(places[matrix], name) for matrix, name in evals],
+        functions,
+    )
+    with closing(Crew(dtrain.client)) as crew:
+        crew.hire(job, partitions)
+        device_name = crew.call("begin")[0]
+        booster._state = state = RemoteState(crew, [name for _, name in evals])
+        state.device_name = device_name
+        warn_of_unused(state.params)
+        yield lambda _: state.add_round()
+        booster._state = state.at_rest()
+
+
+def _check_distributable(params: Mapping[str, Any], dtrain: Partitioned) -> None:
+    checked = BoostingParams.of(params)
+    check_pageable(checked)
+    obstacles = {
+        "sampling_method='gradient_based'": checked.samples_by_gradient,
+        f"objective={params.get('objective')!r}": str(params.get("objective")).startswith("rank:"),
+        "Training on a matrix that has a ref": dtrain.reference is not None,
+    }
+    for obstacle, applies in obstacles.items():
+        if applies:
+            raise ValueError(f"{obstacle} does not run distributed.")
+
+
+def _survey(
+    matrix: Partitioned, schema: Schema | None, params: Mapping[str, Any], keeps_weightless: bool
+) -> _Surveyed:
+    crew, placed = Crew(matrix.client), locate(matrix.client, matrix.batches)
+    missing = params.get("missing") if matrix.missing is None or np.isnan(matrix.missing) else matrix.missing
+    found: list[Survey | None] = []
+
+    def survey_each(forced: Sequence[str] | None) -> list[Survey]:
+        types = forced or matrix.feature_types
+        found[:] = crew.map(partial(survey_batch, keeps_weightless, schema, missing, types), placed)
+        return [each for each in found if each is not None]
+
+    survey = survey_all(survey_each)
+    return _Surveyed(matrix, keeps_weightless, list(compress(placed, found)), survey)
+
+
+def _assign(tables: Sequence[_Surveyed]) -> tuple[list[Spread], dict[str, list[list[Batch]]]]:
+    """Training rows stay where they are. Those of an eval set move if their worker has none to train on."""
+    by_worker: dict[str, list[list[Batch]]] = {
+        each.address: [[] for _ in tables] for each in tables[0].partitions
+    }
+    spreads, stand_ins = [], cycle(by_worker)
+    for place, (matrix, keeps_weightless, partitions, survey) in enumerate(tables):
+        runs: dict[str, list[range]] = {}
+        for (holder, batch), ends in zip(
+            partitions, pairwise(accumulate(survey.sizes, initial=0)), strict=True
+        ):
+            address = holder if holder in by_worker else next(stand_ins)
+            runs.setdefault(address, []).append(range(*ends))
+            by_worker[address][place].append(batch)
+        spreads.append(Spread(survey, runs, keeps_weightless, matrix.classes, matrix.of_columns))
+    return spreads, by_worker

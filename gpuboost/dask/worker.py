@@ -1,0 +1,137 @@
+"""One worker's part in training: an ordinary Booster, on a matrix that has peers."""
+
+import asyncio
+import traceback
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import get_worker
+
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.peers import ALONE, Peers
+from gpuboost.dask.partitions import prepared
+from gpuboost.dask.post import Post, WorkerPeers
+from gpuboost.data.batches import Paging
+from gpuboost.data.survey import Survey
+from gpuboost.data.targets import read_known_classes
+from gpuboost.native.booster import Booster
+from gpuboost.native.config import set_config
+from gpuboost.native.iterator import Batch, count_rows, join_infos, read_info
+from gpuboost.native.matrix import DMatrix
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.rounds import Functions, Scores, local_rounds
+from gpuboost.native.rows import Rows
+from gpuboost.native.state import CustomMetric
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A table, and where its rows are."""
+
+    survey: Survey
+    runs: Mapping[str, Sequence[range]]  # by worker, those of its partitions in the whole table
+    keeps_weightless: bool
+    classes: np.ndarray | None  # which the labels are among, if they are to be coded
+    of_columns: Mapping[str, Any]  # arguments of `set_info`
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    params: Mapping[str, Any]
+    earlier: BoostedModel | None
+    tables: Sequence[Spread]  # the first is to train on
+    evals: Sequence[tuple[int, str]]  # a place in `tables`, and a name
+    functions: Functions
+
+
+class Outcome(NamedTuple):
+    """Errors travel as values, so that any that is raised is one of the connection."""
+
+    value: Any = None
+    error: Exception | None = None
+
+
+class Member:
+    """A Dask actor. It computes on a thread of its own, so that two runs cannot block each other."""
+
+    def __init__(self, job: Job, partitions: Sequence[Sequence[Batch]]) -> None:
+        self._job, self._partitions, self._post, self._open = job, partitions, Post(job.name), ExitStack()
+        n_threads = get_worker().state.nthreads
+        self._thread = ThreadPoolExecutor(1, initializer=lambda: set_config(verbosity=0, nthread=n_threads))
+        self._end = weakref.finalize(
+            self, self._thread.submit, self._open.close
+        )  # also if the client is gone
+        self._end.atexit = False
+
+    async def call(self, method: str, *arguments: Any) -> Outcome:
+        try:
+            return Outcome(await asyncio.wrap_future(self._thread.submit(getattr(self, method), *arguments)))
+        except asyncio.CancelledError:
+            return Outcome()
+        except Exception as error:
+            error.add_note(
+                f"On the worker at {self._post.address}:\n{''.join(traceback.format_tb(error.__traceback__))}"
+            )
+            return Outcome(error=error)
+
+    async def close(self) -> None:
+        self._post.close()
+        self._end()
+
+    def begin(self) -> str:
+        """Bin the rows. Returns the device."""
+        job, self._booster = self._job, Booster(self._job.params, model_file=self._job.earlier)
+        matrices = {place: self._matrix(place) for place, own in enumerate(self._partitions) if own}
+        evals = [(matrices[place], name) for place, name in job.evals if place in matrices]
+        functions = job.functions._replace(metric=job.functions.metric and _on_all_rows(job.functions.metric))
+        self._add_round = self._open.enter_context(local_rounds(self._booster, matrices[0], evals, functions))
+        return self._booster._state.device_name
+
+    def add_round(self, changes: Mapping[str, Any]) -> Scores:
+        """The scores of the eval sets of which this worker has some rows."""
+        self._booster._state.set_params(changes)
+        return self._add_round(self._booster)
+
+    def model(self) -> BoostedModel:
+        return self._booster.model
+
+    def _matrix(self, place: int) -> DMatrix:
+        spread = self._job.tables[place]
+        batches = [prepared(batch, spread.keeps_weightless) for batch in self._partitions[place]]
+        peers: Peers = ALONE
+        if len(spread.runs) > 1:
+            runs = spread.runs[self._post.address]
+            peers = WorkerPeers(self._post, str(place), list(spread.runs), runs, sum(spread.survey.sizes))
+        paging = Paging(numbers_rows=place == 0 and self._job.params.get("subsample", 1) < 1)
+        table = spread.survey.table(lambda: (batch["data"] for batch in batches), paging, peers)
+        matrix = DMatrix.of(Rows.of(table))
+        matrix.set_info(**join_infos([read_info(_coded(batch, spread.classes)) for batch in batches]))
+        matrix.set_info(**spread.of_columns)
+        return matrix
+
+
+def _coded(batch: Batch, classes: np.ndarray | None) -> Batch:
+    if classes is None:
+        return batch
+    return {**batch, "label": read_known_classes(batch["label"], count_rows(batch["data"]), classes, "y")}
+
+
+def _on_all_rows(metric: CustomMetric) -> CustomMetric:
+    """A custom metric need not be a mean, so it gets all predictions, labels and weights."""
+    wholes: dict[DMatrix, DMatrix] = {}
+
+    def of_whole(predictions: Any, matrix: DMatrix) -> Any:
+        if (peers := matrix._rows.peers).size == 1:
+            return metric(predictions, matrix)
+        if matrix not in wholes:
+            _, labels, weights, *_ = matrix._rows.dataset().whole()
+            wholes[matrix] = DMatrix(np.full((len(labels), 1), np.nan, np.float32), labels, weight=weights)
+        return metric(peers.whole(to_host(predictions)), wholes[matrix])
+
+    return of_whole

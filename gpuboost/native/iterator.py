@@ -1,0 +1,175 @@
+"""XGBoost's protocol for a table that comes in batches."""
+
+import os
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.paging import Storage
+from gpuboost.data.batches import Paging
+from gpuboost.data.survey import Survey, survey_all
+from gpuboost.data.table import Table
+from gpuboost.native.row_info import read_columns, read_margins
+from gpuboost.training.params import check_number
+
+Batch = Mapping[str, Any]  # "data", and any of the others
+_OF_ROWS = ("label", "weight", "base_margin", "qid", "group")
+_OF_COLUMNS = ("feature_names", "feature_types", "feature_weights")
+_PAGE_BYTES = 2**26
+
+
+class DataIter(ABC):
+    """Hands a table to a matrix in batches. Each pass must give the same rows in the same order.
+
+    Parameters
+    ----------
+    cache_prefix : a folder for the pages, or a path in one; by default the system's temporary folder
+    on_host : under a GPU, keep the pages in pinned host memory rather than on disk
+    min_cache_page_bytes : batches are joined until a page has so many bytes, by default 64 MiB
+    release_data : without effect; no batch is ever kept
+    """
+
+    # For a subclass that does not call `__init__`.
+    cache_prefix: str | os.PathLike[str] | None = None
+    on_host: bool = True
+    min_cache_page_bytes: int | None = None
+
+    def __init__(
+        self,
+        cache_prefix: str | os.PathLike[str] | None = None,
+        release_data: bool = True,
+        *,
+        on_host: bool = True,
+        min_cache_page_bytes: int | None = None,
+    ) -> None:
+        self.cache_prefix, self.on_host, self.min_cache_page_bytes = (
+            cache_prefix,
+            on_host,
+            min_cache_page_bytes,
+        )
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    @abstractmethod
+    def next(self, input_data: Callable[..., None]) -> bool:
+        """Call `input_data(data=..., label=...)` with a batch and return True; after the last, return False.
+
+        It takes the other arguments of `DMatrix.set_info` too.
+        """
+
+
+def read_iterator(
+    iterator: DataIter, is_stored: bool, missing: float | None, types: Sequence[str] | None
+) -> tuple[Table, dict[str, Any]]:
+    """A table that reads the batches again whenever it is needed, and the arguments for `set_info`."""
+    paging = _paging_of(iterator) if is_stored else Paging()
+    infos: list[Batch] = []
+    marks: list[tuple[int, int]] = []
+
+    def survey_each(forced: Sequence[str] | None) -> Iterator[Survey]:
+        del infos[:], marks[:]
+        for batch in _batches(iterator):
+            infos.append(read_info(batch))
+            marks.append(_mark(batch))
+            yield Survey.of(batch["data"], None, missing, forced or batch.get("feature_types", types))
+            del batch  # before the next is read
+
+    def checked(batch: Batch | None, mark: tuple[int, int] | None) -> Any:
+        if batch is None or _mark(batch) != mark:
+            raise ValueError(
+                "The DataIter gave other rows than on its first pass. After each reset it must give the same "
+                "batches in the same order, for as long as the matrix is in use."
+            )
+        return batch["data"]
+
+    def tables() -> Iterator[Any]:
+        batches = _batches(iterator)
+        for mark in marks:
+            yield checked(next(batches, None), mark)
+        for extra in batches:
+            checked(extra, None)
+
+    return survey_all(survey_each).table(tables, paging), join_infos(infos)
+
+
+def read_info(batch: Batch) -> dict[str, Any]:
+    """Host copies of what a batch holds beside its table."""
+    n_rows, info = count_rows(batch["data"]), {name: batch[name] for name in batch if name != "data"}
+    info |= {name: np.array(to_host(info[name])) for name in info.keys() & _OF_ROWS}
+    if "label" in info:
+        info["label"] = read_columns(batch["label"], n_rows, "A batch's label")
+    if "base_margin" in info:
+        info["base_margin"] = read_margins(info["base_margin"], n_rows, "A batch's base_margin")
+    by_row = "qid" if "qid" in info else None if "group" in info else "weight"
+    if by_row in info and info[by_row].shape[:1] != (n_rows,):
+        raise ValueError(
+            f"A batch's {by_row} has shape {info[by_row].shape}, but its table has {n_rows} rows."
+        )
+    return info
+
+
+def join_infos(infos: Sequence[Batch]) -> dict[str, Any]:
+    joined = {name: info[name] for info in infos for name in info.keys() & _OF_COLUMNS}
+    for name in _OF_ROWS:
+        parts = [info[name] for info in infos if name in info]
+        if 0 < len(parts) < len(infos):
+            raise ValueError(
+                f"Only {len(parts)} of {len(infos)} batches have a {name}. Give it for all or none."
+            )
+        if parts:
+            joined[name] = np.concatenate(parts)
+    return joined
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def _paging_of(iterator: DataIter) -> Paging:
+    given, prefix = iterator.min_cache_page_bytes, iterator.cache_prefix
+    least = (
+        _PAGE_BYTES if given is None else check_number("min_cache_page_bytes", given, "[0, inf)", Integral)
+    )
+    folder = None if prefix is None else Path(prefix) if Path(prefix).is_dir() else Path(prefix).parent
+    if folder is not None and not folder.is_dir():
+        raise ValueError(f"cache_prefix lies in {folder}, which does not exist.")
+    return Paging(least, Storage(folder, iterator.on_host))
+
+
+def _batches(iterator: DataIter) -> Iterator[Batch]:
+    """Those that have rows."""
+    given: list[Batch] = []
+
+    def input_data(*, data: Any, **info: Any) -> None:
+        info = {name: value for name, value in info.items() if value is not None}
+        if unknown := info.keys() - {*_OF_ROWS, *_OF_COLUMNS}:
+            raise TypeError(
+                f"input_data does not take {min(unknown)}, only data and {_OF_ROWS + _OF_COLUMNS}."
+            )
+        given.append({"data": data, **info})
+
+    iterator.reset()
+    while (has_batch := iterator.next(input_data)) or given:
+        if not has_batch or len(given) != 1:
+            raise ValueError(
+                "DataIter.next must either call input_data once and return True, or return False without a "
+                f"call. It made {len(given)} call(s) and returned {has_batch!r}."
+            )
+        if count_rows(given[0]["data"]):
+            yield given.pop()
+        given.clear()
+    iterator.reset()
+
+
+def _mark(batch: Batch) -> tuple[int, int]:
+    """Labels are read once, so rows that came in another order would meet the wrong ones."""
+    labels = np.asarray(to_host(batch.get("label", ())), np.float64)
+    return count_rows(batch["data"]), zlib.crc32(labels.tobytes())

@@ -1,0 +1,46 @@
+"""Totals of errors over rows that several processes hold, with the bits that one process would get."""
+
+import numpy as np
+
+from gpuboost.backends.interface import Backend
+from gpuboost.backends.layout import Array, Targets
+from gpuboost.backends.measures import BLOCK_ROWS, Measure
+from gpuboost.backends.peers import Peers
+
+
+def total_error(
+    backend: Backend, measure: Measure, parameter: float, targets: Targets, peers: Peers
+) -> Array:
+    """As `Backend.total_error`. `targets` may hold this process's rows several times over, one after another.
+
+    Each process sends the totals of the blocks that it holds whole, and its rows of those that it shares.
+    """
+    if peers.size == 1:
+        return backend.total_error(measure, parameter, targets)
+    totals, edges, place = {}, {}, 0
+    for repeat in range(len(targets.labels) // sum(map(len, peers.runs))):
+        for run in peers.runs:
+            first, stop = (end + repeat * peers.n_rows for end in (run.start, run.stop))
+            inner_first = min(-(-first // BLOCK_ROWS) * BLOCK_ROWS, stop)
+            inner_stop = max(stop // BLOCK_ROWS * BLOCK_ROWS, inner_first)
+            for begin, end in ((first, inner_first), (inner_first, inner_stop), (inner_stop, stop)):
+                part = Targets._make(array[place : place + end - begin] for array in targets)
+                place += end - begin
+                if end - begin >= BLOCK_ROWS:
+                    totals[begin // BLOCK_ROWS] = backend.download(
+                        backend.total_blocks(measure, parameter, part)
+                    )
+                elif end > begin:
+                    edges[begin] = [backend.download(array) for array in part]
+
+    gathered = peers.gather((totals, edges))
+    every_block = np.empty(-(-(repeat + 1) * peers.n_rows // BLOCK_ROWS))
+    for block, values in (item for totals, _ in gathered for item in totals.items()):
+        every_block[block : block + len(values)] = values
+    if edges := dict(sorted(item for _, edges in gathered for item in edges.items())):
+        shared = Targets._make(
+            backend.upload(np.concatenate(parts)) for parts in zip(*edges.values(), strict=True)
+        )
+        blocks = np.unique(np.array(list(edges)) // BLOCK_ROWS)
+        every_block[blocks] = backend.download(backend.total_blocks(measure, parameter, shared))
+    return backend.total_of_blocks(backend.upload(every_block))
