@@ -70,6 +70,10 @@ def pick(random, options):
     return options[random.integers(len(options))]
 
 
+def random_parameters(random, family):
+    return {name: pick(random, options) for name, options in PARAMETERS[family].items()}
+
+
 def random_table(random, n_rows):
     holder, n_features = pick(random, ["array", "sparse", "pandas", "polars"]), pick(random, [1, 2, 5, 33])
     n_features = min(n_features, 5) if n_rows > 300 else n_features
@@ -109,7 +113,7 @@ def test_random_problems(cuda, seed, family):
     weights = pick(random, [None, random.lognormal(0, 5, n_rows), random.integers(0, 3, n_rows)])
     if weights is not None:
         weights[: max(2 * n_classes, 1)] = 1
-    params = {name: pick(random, options) for name, options in PARAMETERS[family].items()}
+    params = random_parameters(random, family)
     if family == "XGB" and (categories := read_table(X).categories):  # which these two refuse
         params["tree_method"] = params["tree_method"].replace("exact", "hist")
         params["monotone_constraints"] = None if 0 in categories else params["monotone_constraints"]
@@ -132,12 +136,19 @@ def test_random_problems(cuda, seed, family):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No tree could split")
+@pytest.mark.parametrize("is_varied", [False, True])
 @pytest.mark.parametrize(
     ("family", "n_classes"),
     [*((family, None) for family in REGRESSION_FAMILIES), *product(FAMILIES, [2, 3])],
 )
-def test_long_tables(cuda, family, n_classes):
+def test_long_tables(cuda, family, n_classes, is_varied):
     """The CPU has shortcuts that only nodes of thousands of rows take."""
     X, y = make_table(20_000, 3, n_classes, missing=0.05)
-    make = classifier if n_classes else regressor
-    assert_same_fit(*(make(family, device=device).fit(X, y) for device in ("cpu", "cuda")))
+    make, params, weights = classifier if n_classes else regressor, {}, None
+    if is_varied:
+        random = np.random.default_rng([FAMILIES.index(family), n_classes or 0])
+        params, weights = random_parameters(random, family), random.random(len(y))
+        if "max_depth" in params:
+            params["max_depth"] = 3
+    assert_same_fit(*(make(family, device=name, **params).fit(X, y, weights) for name in ("cpu", "cuda")))
