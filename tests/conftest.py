@@ -24,7 +24,8 @@ def _without_older_xgboost():
     """gpuboost follows XGBoost 3.5, which Python 3.11 cannot install. A test that uses another is skipped."""
     with pytest.MonkeyPatch.context() as patched:
         if Version(xgboost.__version__) < Version("3.5"):
-            patched.setattr(xgboost.Booster, "__init__", lambda *_, **__: pytest.skip("needs XGBoost 3.5"))
+            for kind in (xgboost.Booster, xgboost.DMatrix, xgboost.QuantileDMatrix):
+                patched.setattr(kind, "__init__", lambda *_, **__: pytest.skip("needs XGBoost 3.5"))
         yield
 
 
