@@ -66,7 +66,9 @@ class CudaBackend(Backend):
             in_use = 0 if refused is None else self._used_bytes()
             if isinstance(error, KeyboardInterrupt | MemoryError):
                 # A notebook keeps the last exception, and with it every array of the calls that it ended.
-                trace.tb_next = None
+                # All links are cut, since a generator's `with` block holds the traceback from further on.
+                while trace is not None:
+                    trace.tb_next, trace = None, trace.tb_next
             if refused is not None:
                 raise self._shortage(max(self._expected_bytes, in_use + refused), "at least") from error
 
