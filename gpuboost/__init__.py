@@ -1,5 +1,8 @@
 """Tree ensembles that train on CUDA or on the CPU, and give the same model on both."""
 
+import importlib
+import typing
+
 from gpuboost import callback, core, plotting, sklearn
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError
 from gpuboost.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
@@ -66,3 +69,11 @@ __all__ = [
     "to_onnx",
     "train",
 ]
+
+if not typing.TYPE_CHECKING:  # a checker would take any misspelt name for an attribute
+
+    def __getattr__(name: str) -> typing.Any:
+        """`gpuboost.dask` is imported on first use, since it needs an extra."""
+        if name != "dask":
+            raise AttributeError(f"module 'gpuboost' has no attribute {name!r}")
+        return importlib.import_module("gpuboost.dask")

@@ -76,8 +76,9 @@ def save(model: Any, path: AnyPath | BinaryIO) -> None:
     """Write an estimator or a Booster, with its parameters and all that it has learned.
 
     A path is replaced atomically. The file holds no code: a function of your own among the parameters is
-    noted by name, and must be given again before another fit.
+    noted by name, and must be given again before another fit. A Dask estimator is saved as its `to_local()`.
     """
+    model = model.to_local() if hasattr(model, "to_local") else model
     if type(model) not in _MODELS.values():
         kind = type(model)
         raise TypeError(

@@ -25,7 +25,7 @@ from gpuboost.data.batches import Paging
 from gpuboost.data.survey import Survey
 from gpuboost.native.rows import Rows
 from tests.batches import SETTINGS, mixed_frame, sorted_table
-from tests.support import assert_same_model, make_table
+from tests.support import assert_same_model, make_table, run_python
 
 pytestmark = pytest.mark.xdist_group("dask")
 STARTS = [1, 1500, 1500, 1700, 4100]  # one partition is empty, and one has a single row
@@ -166,12 +166,58 @@ def test_a_custom_objective_and_metric(client):
     assert_as_in_memory(client, {}, *matrices, obj=objective, custom_metric=median_error)
 
 
-def test_the_estimators_are_the_ordinary_ones(client):
+def test_a_custom_objective_on_a_worker_whose_weights_are_all_zero(client):
+    (X, y), weights = sorted_table(5000), np.arange(5000) // 2500 * 1.0
+
+    def objective(margins, matrix):
+        return (margins - matrix.get_label()) * (1 + matrix.get_weight()), np.ones(len(margins))
+
+    matrices = [matrix_on(client, X, y, 2, [2500], weight=weights)], [gb.DMatrix(X, y, weight=weights)]
+    assert_as_in_memory(client, {}, *matrices, obj=objective)
+    with pytest.raises(ValueError, match="All of weight is zero"):
+        dgb.train(client, {}, matrix_on(client, X, y, weight=0 * weights), obj=objective)
+
+
+def test_categories_that_only_rows_of_weight_zero_hold(client):
+    frame, y = mixed_frame(5000)
+    frame.loc[1500:1699, "town"] = "z"  # a whole partition
+    y, weights = pd.Series(y), ~frame["town"].isin(["c", "z"]) * 1.0
+    matrices = [matrix_on(client, frame, y, weight=weights)], [gb.DMatrix(frame, y, weight=weights)]
+    assert_as_in_memory(client, {}, *matrices)
+    for objective in (None, lambda y, scores, sample_weight: ((scores - y) * sample_weight, sample_weight)):
+        model = dgb.DaskXGBRegressor(n_estimators=2, objective=objective)
+        local, model.client = gb.XGBRegressor(**model.get_params()).fit(frame, y, weights), client
+        assert_same_model(model.fit(*(spread(client, each) for each in (frame, y, weights))), local)
+
+
+def test_workers_in_this_process_and_dasks_own_column_types(monkeypatch):
+    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")  # seek no route
+    frame, y = mixed_frame(2000)
+    labels = pd.Series(np.where(y > 2, "high", "low"), dtype=object)
+    X_lazy, y_lazy = dd.from_pandas(frame, 4).astype({"town": "category"}), dd.from_pandas(labels, 4)
+    assert not X_lazy["town"].cat.known
+    cluster = LocalCluster(n_workers=2, processes=False, dashboard_address="127.0.0.1:0")
+    with cluster, Client(cluster):
+        model = gb.dask.DaskXGBClassifier(n_estimators=2, device="cpu").fit(X_lazy, y_lazy)
+        predictions = model.predict(X_lazy).compute()
+    local = gb.XGBClassifier(n_estimators=2).fit(frame, labels)
+    assert_same_model(model, local)
+    assert predictions.tolist() == local.predict(frame).tolist()
+
+
+def test_dask_is_imported_on_first_use():
+    code = "import sys, gpuboost as xgb; print('distributed' in sys.modules, xgb.dask.train.__name__)"
+    assert run_python(code).split() == ["False", "train"]
+
+
+def test_the_estimators_are_the_ordinary_ones(client, tmp_path):
     frame, y = mixed_frame(5000)
     labels = pd.Series(np.array(["low", "mid", "high"])[np.digitize(y, [0.5, 3])])
     X_spread, options = spread(client, frame), {"n_estimators": 3, "subsample": 0.8}
     for kind, local_kind, target in [
         (dgb.DaskXGBRegressor, gb.XGBRegressor, pd.Series(y)),
+        (dgb.DaskXGBRFRegressor, gb.XGBRFRegressor, pd.Series(y)),
+        (dgb.DaskXGBRFClassifier, gb.XGBRFClassifier, labels),
         (dgb.DaskXGBClassifier, gb.XGBClassifier, labels),
     ]:
         model, y_spread = clone(kind(**options)), spread(client, target)
@@ -182,7 +228,11 @@ def test_the_estimators_are_the_ordinary_ones(client):
         assert model.evals_result() == local.evals_result()
         np.testing.assert_array_equal(client.compute(model.predict(X_spread)).result(), local.predict(frame))
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(frame), local.predict(frame))
-        assert type(model.to_local()) is local_kind
+        assert model.score(X_spread, y_spread) == local.score(frame, target)
+        gb.save(model, tmp_path / "model")
+        loaded = gb.load(tmp_path / "model")
+        assert type(loaded) is type(model.to_local()) is local_kind
+        assert_same_model(loaded, local)
     found = client.compute(model.predict_proba(X_spread)).result()
     pd.testing.assert_frame_equal(found, pd.DataFrame(local.predict_proba(frame)))
 
@@ -215,6 +265,19 @@ def test_a_booster_predicts_with_its_options(client):
     np.testing.assert_array_equal(client.compute(lazy).result(), output["booster"].predict(whole))
 
 
+def test_the_client_predicts_nothing_and_a_matrix_keeps_its_missing_value(client, monkeypatch):
+    X, y = sorted_table(5000)
+    model = gb.XGBRegressor(n_estimators=2).fit(X, y)
+    expected = model.predict(X)
+    monkeypatch.delattr("gpuboost.native.prediction.open_prediction_backend")
+    X_spread = spread(client, np.nan_to_num(X, nan=-9))
+    matrix = dgb.DaskQuantileDMatrix(client, X_spread, missing=-9, max_quantile_batches=2)
+    found = client.compute(dgb.predict(client, model.get_booster(), matrix)).result()
+    np.testing.assert_array_equal(found, expected)
+    with pytest.raises(ValueError, match="DaskDMatrix's missing"):
+        dgb.predict(client, model, matrix)
+
+
 def test_two_runs_share_a_cluster(client):
     X, y = sorted_table(5000)
     matrix = matrix_on(client, X, y)
@@ -244,6 +307,14 @@ def test_an_error_on_one_worker_ends_the_run_on_all(client):
 def test_what_cannot_be_distributed_is_refused_by_name(client, params):
     with pytest.raises(ValueError, match=next(iter(params.values()))):
         dgb.train(client, params, matrix_on(client, *sorted_table(5000)))
+
+
+def test_settings_for_a_tracker_are_refused_by_name(client):
+    X, y = sorted_table(5000)
+    with pytest.raises(TypeError, match="coll_cfg"):
+        dgb.train(client, {}, matrix_on(client, X, y), coll_cfg=object())
+    with pytest.raises(ValueError, match="coll_cfg"):
+        dgb.DaskXGBRegressor(coll_cfg=object()).fit(spread(client, X), spread(client, y))
 
 
 def test_labels_that_do_not_match_their_rows_are_refused(client):

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from importlib import import_module
 
 import numpy as np
 import psutil
@@ -226,6 +227,22 @@ def test_what_needs_the_whole_table_is_refused_by_name(use, name):
     X, y = make_table(100)
     with pytest.raises(ValueError, match=f"batches.*{name}"):
         use(gb.ExtMemQuantileDMatrix(Batches([50], X, label=y)))
+
+
+def test_arguments_that_mean_nothing_here_are_accepted(capsys):
+    X, y = make_table(100)
+    matrix = gb.QuantileDMatrix(Batches([50], X, label=y), max_quantile_batches=1, data_split_mode=0)
+    assert_same(train({}, matrix, callbacks=[gb.callback.EvaluationMonitor(rank=1)]), in_memory({}, X, y))
+    assert len(capsys.readouterr().out.splitlines()) == 3
+    with pytest.raises(ValueError, match="data_split_mode"):
+        gb.DMatrix(X, data_split_mode=1)
+
+
+def test_pinned_pages_stay_out_of_the_pool_that_rounds_sizes_up(emulator, cupy, monkeypatch):
+    X, _ = make_table(300)
+    monkeypatch.delattr(cupy.cuda, "alloc_pinned_memory")
+    array = cupy.asarray(X)
+    np.testing.assert_array_equal(import_module("gpuboost.backends.cuda.paging").pinned_copy(array), X)
 
 
 UNDER_A_CAP = """

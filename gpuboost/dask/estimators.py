@@ -1,6 +1,7 @@
 """The XGB estimators, for Dask collections."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import dask
@@ -11,7 +12,7 @@ from gpuboost.dask.crew import Crew
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import classes_in, client_or_default, locate
 from gpuboost.dask.prediction import predict
-from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor
+from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.estimators.xgb_fit import Given, Matrices
 
@@ -45,6 +46,11 @@ class _OnDask(XGBModel):
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None, **options: Any) -> Any:
         return self._lazily("apply", X, iteration_range=iteration_range, **options)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """It brings the labels and the predictions to this process, but not X."""
+        with self.client.as_current() if dask.is_dask_collection(X) else nullcontext():
+            return super().score(X, y, sample_weight)  # type: ignore[misc]
+
     def _lazily(self, method: str, X: Any, **options: Any) -> Any:
         self._check_fitted()
         if dask.is_dask_collection(X):
@@ -68,6 +74,7 @@ class _OnDask(XGBModel):
         if given.y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
         training, fitted = matrix_of(given), {}
+        training.drops_weightless_categories = True
         watched = [training if rows.is_same_as(given) else matrix_of(rows) for rows in eval_sets]
         if isinstance(self, XGBClassifier):
             is_multilabel = given.y.ndim == 2 and given.y.shape[1] > 1
@@ -103,3 +110,15 @@ class DaskXGBRegressor(_OnDask, XGBRegressor):
     """An XGBRegressor that trains on Dask collections, to the model that one process would get."""
 
     _local = XGBRegressor
+
+
+class DaskXGBRFClassifier(DaskXGBClassifier, XGBRFClassifier):
+    """An XGBRFClassifier that trains on Dask collections."""
+
+    _local = XGBRFClassifier
+
+
+class DaskXGBRFRegressor(DaskXGBRegressor, XGBRFRegressor):
+    """An XGBRFRegressor that trains on Dask collections."""
+
+    _local = XGBRFRegressor

@@ -66,7 +66,7 @@ class DaskDMatrix(Partitioned, RemoteMatrix):
 class DaskQuantileDMatrix(DaskDMatrix):
     """A DaskDMatrix with a default for `max_bin`. An eval set always takes the bins of the training set.
 
-    That is all that `ref` can ask for.
+    That is all that `ref` can ask for. As in XGBoost, `max_quantile_batches` has no effect.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class DaskQuantileDMatrix(DaskDMatrix):
         *,
         max_bin: int | None = None,
         ref: Any = None,
+        max_quantile_batches: int | None = None,
         **info: Any,
     ) -> None:
         super().__init__(client, data, label, **info)

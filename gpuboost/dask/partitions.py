@@ -11,7 +11,7 @@ from distributed import Client, as_completed, futures_of, get_client
 from gpuboost.backends.arrays import placed_like, to_host
 from gpuboost.data.survey import Survey
 from gpuboost.data.table import Schema
-from gpuboost.data.targets import read_classes
+from gpuboost.data.targets import read_classes, read_numbers
 from gpuboost.native.iterator import Batch, count_rows
 
 
@@ -91,19 +91,37 @@ def aligned(batch: Batch) -> Batch:
 
 
 def prepared(batch: Batch, keeps_weightless: bool) -> Batch:
-    if "weight" not in aligned(batch) or keeps_weightless:
+    weights = _weights_of(batch)
+    if weights is None or keeps_weightless or weights.all():
         return batch
-    is_kept = np.asarray(to_host(batch["weight"])).ravel() != 0
-    return (
-        batch if is_kept.all() else {name: part[placed_like(is_kept, part)] for name, part in batch.items()}
-    )
+    return {name: part[placed_like(weights != 0, part)] for name, part in batch.items()}
 
 
-def survey_batch(
-    keeps_weightless: bool, schema: Schema | None, missing: float | None, types: Any, batch: Batch
-) -> Survey | None:
-    X = prepared(batch, keeps_weightless)["data"]
-    return Survey.of(X, schema, missing, types) if count_rows(X) else None
+class Reading(NamedTuple):
+    """How the partitions of a table are to be read."""
+
+    schema: Schema | None
+    missing: float | None
+    keeps_weightless: bool  # rows
+    drops_weightless_categories: bool
+
+
+def survey_batch(reading: Reading, types: Sequence[str] | None, batch: Batch) -> Survey | None:
+    """The columns are those of all its rows, as in one process. The size counts the rows that are kept."""
+    if not count_rows(X := aligned(batch)["data"]):
+        return None
+    weights = _weights_of(batch)
+    counted = weights if reading.drops_weightless_categories else None
+    survey = Survey.of(X, reading.schema, reading.missing, types, counted)
+    if weights is None or reading.keeps_weightless:
+        return survey
+    return survey._replace(sizes=[n_kept] if (n_kept := int(np.count_nonzero(weights))) else [])
+
+
+def _weights_of(batch: Batch) -> np.ndarray | None:
+    if "weight" not in batch:
+        return None
+    return read_numbers(np.asarray(to_host(batch["weight"])).ravel(), count_rows(batch["data"]), "weight")
 
 
 def classes_in(batch: Batch) -> np.ndarray | None:

@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client, Future
+from distributed import Client, Future, futures_of
 
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import aligned, by_rows, client_or_default, delayed_batches
@@ -31,21 +31,26 @@ def predict(client: Client | None, model: Any, data: Any, *, method: str = "pred
     model = model.to_local() if hasattr(model, "to_local") else model
     batches: list[Batch]
     if isinstance(data, DaskDMatrix):
-        options = {"missing": data.missing} | options if isinstance(model, Booster) else options
+        if data.missing is not None and not np.isnan(data.missing):
+            if not isinstance(model, Booster):
+                raise ValueError("An estimator cannot use a DaskDMatrix's missing. Pass it the collection.")
+            options = {"missing": data.missing} | options
         batches = [{name: dask.delayed(part) for name, part in batch.items()} for batch in data.batches]
         data, is_frame = data.data, False
     else:
         given = {"data": data, "base_margin": options.pop("base_margin", None)}
         batches, is_frame = delayed_batches(given), hasattr(data, "columns")
     predictor = partial(_predict, method, options)
+    shared = client.persist(dask.delayed(model, name=f"model-{uuid.uuid4().hex}", traverse=False))
 
-    # One row of gaps shows the type and the shape of the results, and any fault in the options.
+    # One row of gaps shows the type and the shape of the results, and any fault in the options. A worker
+    # predicts it, since this machine may lack the model's device.
     n_features = model.num_features() if isinstance(model, Booster) else model.n_features_in_
-    empty = predictor(model, {"data": np.full((1, n_features), np.nan)})
+    gaps = {"data": np.full((1, n_features), np.nan)}
+    empty = client.submit(predictor, *futures_of(shared), gaps, pure=False).result()
     if isinstance(empty, list):
         raise ValueError(f"{method} gives an array for each target, which Dask cannot join. Use map_blocks.")
     empty, is_frame = empty[:0], is_frame and empty.ndim <= 2
-    shared = client.persist(dask.delayed(model, name=f"model-{uuid.uuid4().hex}", traverse=False))
     task = dask.delayed(partial(_predict_batch, predictor, empty, is_frame, list(batches[0])))
     # Parts go as plain arguments: inside a dict, Dask would let go of their futures.
     results = [task(shared, *batch.values()) for batch in batches]

@@ -4,14 +4,14 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import accumulate, compress, cycle, pairwise
+from itertools import accumulate, cycle, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Client
 
 from gpuboost.dask.crew import Crew
-from gpuboost.dask.partitions import Placed, locate, survey_batch
+from gpuboost.dask.partitions import Placed, Reading, locate, survey_batch
 from gpuboost.dask.worker import Job, Spread
 from gpuboost.data.survey import Survey, survey_all
 from gpuboost.data.table import Schema
@@ -36,6 +36,7 @@ class Partitioned:
     of_columns: Mapping[str, Any]
     has_weights: bool
     classes: np.ndarray | None = None
+    drops_weightless_categories = False  # as the estimators do
     max_bin: int | None = None
     reference: "Partitioned | None" = None
 
@@ -125,15 +126,17 @@ def _survey(
 ) -> _Surveyed:
     crew, placed = Crew(matrix.client), locate(matrix.client, matrix.batches)
     missing = params.get("missing") if matrix.missing is None or np.isnan(matrix.missing) else matrix.missing
+    reading = Reading(schema, missing, keeps_weightless, matrix.drops_weightless_categories)
     found: list[Survey | None] = []
 
     def survey_each(forced: Sequence[str] | None) -> list[Survey]:
         types = forced or matrix.feature_types
-        found[:] = crew.map(partial(survey_batch, keeps_weightless, schema, missing, types), placed)
+        found[:] = crew.map(partial(survey_batch, reading, types), placed)
         return [each for each in found if each is not None]
 
     survey = survey_all(survey_each)
-    return _Surveyed(matrix, keeps_weightless, list(compress(placed, found)), survey)
+    filled = [partition for partition, own in zip(placed, found, strict=True) if own and own.sizes]
+    return _Surveyed(matrix, keeps_weightless, filled, survey)
 
 
 def _assign(tables: Sequence[_Surveyed]) -> tuple[list[Spread], dict[str, list[list[Batch]]]]:

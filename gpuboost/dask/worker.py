@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,8 +110,11 @@ class Member:
             peers = WorkerPeers(self._post, str(place), list(spread.runs), runs, sum(spread.survey.sizes))
         paging = Paging(numbers_rows=place == 0 and self._job.params.get("subsample", 1) < 1)
         table = spread.survey.table(lambda: (batch["data"] for batch in batches), paging, peers)
-        matrix = DMatrix.of(Rows.of(table))
-        matrix.set_info(**join_infos([read_info(_coded(batch, spread.classes)) for batch in batches]))
+        rows, info = Rows.of(table), join_infos([read_info(_coded(each, spread.classes)) for each in batches])
+        if "weight" in info and peers.highest(has_weight := info["weight"].any()) and not has_weight:
+            rows = replace(rows, weights=np.zeros(len(info.pop("weight"))))  # which `set_info` would refuse
+        matrix = DMatrix.of(rows)
+        matrix.set_info(**info)
         matrix.set_info(**spread.of_columns)
         return matrix
 

@@ -13,6 +13,7 @@ from gpuboost.data.batches import BatchTable, Paging
 from gpuboost.data.columns import as_text
 from gpuboost.data.limits import MAX_CATEGORIES, check_shape
 from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.training import without_weightless_categories
 
 _MOST_CELLS_PER_ENTRY, _FEW_CELLS = 64, 2**28
 
@@ -27,9 +28,17 @@ class Survey(NamedTuple):
 
     @classmethod
     def of(
-        cls, X: Any, schema: Schema | None, missing: float | None, types: Sequence[str] | None
+        cls,
+        X: Any,
+        schema: Schema | None,
+        missing: float | None,
+        types: Sequence[str] | None,
+        weights: np.ndarray | None = None,
     ) -> "Survey":
+        """With `weights`, a category counts only if a row of positive weight holds it."""
         table = read_table(X, "A batch", schema, missing=missing, feature_types=types, keeps_columns=True)
+        if schema is None and table.categories:
+            table = without_weightless_categories(table, weights)
         found = table.schema("DMatrix") if schema is None else schema._replace(missing=table.missing)
         return cls(found, table.values.dtype, [len(table.values)], table.values.size)
 

@@ -99,13 +99,21 @@ class EarlyStopping(TrainingCallback):
 
 
 class EvaluationMonitor(TrainingCallback):
-    """Prints the scores of every `period`-th round, and of the last."""
+    """Prints the scores of every `period`-th round, and of the last.
+
+    `rank` has no effect: on a cluster, callbacks run once, on the client.
+    """
 
     def __init__(
-        self, *, period: int = 1, show_stdv: bool = False, logger: Callable[[str], None] | None = None
+        self,
+        *,
+        rank: int = 0,
+        period: int = 1,
+        show_stdv: bool = False,
+        logger: Callable[[str], None] | None = None,
     ) -> None:
         self.period = check_number("period", period, "[1, inf)", Integral)
-        self.show_stdv, self.logger = show_stdv, logger
+        self.rank, self.show_stdv, self.logger = rank, show_stdv, logger
         self._unprinted: tuple[int, EvalsLog] | None = None
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:

@@ -73,7 +73,10 @@ class DMatrix:
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        data_split_mode: int = 0,
     ) -> None:
+        if data_split_mode != 0:
+            raise ValueError("data_split_mode must be 0: a table can be split among workers only by rows.")
         if label_lower_bound is not None or label_upper_bound is not None:
             raise ValueError("Bounds on labels are for survival objectives, which gpuboost does not support.")
         if isinstance(data, str | os.PathLike):
@@ -242,7 +245,8 @@ class QuantileDMatrix(DMatrix):
     """A DMatrix that does not copy its table, which therefore must not change while the matrix is in use.
 
     `max_bin` is the default of the parameter of that name. With `ref`, the bins are those of that matrix.
-    Of a DataIter's rows, only the bins are held, in the memory of the device.
+    Of a DataIter's rows, only the bins are held, in the memory of the device. As in XGBoost,
+    `max_quantile_batches` has no effect.
     """
 
     _copies = _stores_pages = False
@@ -254,6 +258,7 @@ class QuantileDMatrix(DMatrix):
         *,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
+        max_quantile_batches: int | None = None,
         **info: Any,
     ) -> None:
         super().__init__(data, label, **info)

@@ -114,6 +114,8 @@ def _make_cuda(gpu):
         Stream=partial(Stream, gpu),
         get_current_stream=lambda: gpu.stream or Stream(gpu, null=True),
         alloc_pinned_memory=lambda size: bytearray(size),
+        PinnedMemory=lambda size: bytearray(size),
+        PinnedMemoryPointer=lambda mem, offset: memoryview(mem)[offset:],
         nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         runtime=SimpleNamespace(
             getDeviceCount=lambda: gpu.n_gpus,

@@ -127,6 +127,12 @@ def pinned_array(size: int, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(cupy.cuda.alloc_pinned_memory(size * dtype.itemsize), dtype, size)
 
 
+def unpooled_pinned_array(size: int, dtype: np.dtype) -> np.ndarray:
+    """For much memory: CuPy's pool rounds a size up to a power of two, and never hands memory back."""
+    memory = cupy.cuda.PinnedMemory(size * dtype.itemsize)
+    return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), dtype, size)
+
+
 def start_copy(target: Array, source: np.ndarray) -> Any:
     """Queue a copy from pinned memory. `source` is in use until the returned event is synchronised."""
     stream = cupy.cuda.get_current_stream()
