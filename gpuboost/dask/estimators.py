@@ -49,7 +49,7 @@ class _OnDask(XGBModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """It brings the labels and the predictions to this process, but not X."""
         with self.client.as_current() if dask.is_dask_collection(X) else nullcontext():
-            return super().score(X, y, sample_weight)  # type: ignore[misc]
+            return super().score(X, y, sample_weight)
 
     def _lazily(self, method: str, X: Any, **options: Any) -> Any:
         self._check_fitted()
