@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 import gpuboost
+from gpuboost import saving
 from gpuboost.formats.archive import VERSION
 from gpuboost.training.gbdt import BoostingLoss
 from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
@@ -123,6 +124,11 @@ def assert_same(first, second, path="model"):
         np.testing.assert_array_equal(first, second, err_msg=path, strict=True)
 
 
+def pickled_kinds():
+    """The classes whose modules a pickle may name."""
+    return [*saving._MODELS.values(), *saving._CALLBACKS.values(), saving.Unsaved]
+
+
 def write_fixtures():
     folder = FIXTURES / f"format{VERSION}"
     folder.mkdir(parents=True)
@@ -130,6 +136,7 @@ def write_fixtures():
         gpuboost.save(fitted(kind), folder / f"{kind}.gpuboost")
     np.savez(folder / "outputs.npz", **{kind: outputs_of(fitted(kind)) for kind in KINDS})
     (folder / "models.pickle").write_bytes(pickle.dumps({kind: fitted(kind) for kind in KINDS}, protocol=4))
+    (folder / "classes.pickle").write_bytes(pickle.dumps(pickled_kinds(), protocol=4))
     fitted("XGBClassifier").save_model(folder / "XGBClassifier.ubj")
 
 

@@ -187,4 +187,4 @@ try:
     gpuboost.plot_importance({"a": 1})
 except ImportError as error:
     print(error)"""
-    assert "gpuboost[plot]" in run_python(code)
+    assert "pip install matplotlib" in run_python(code)

@@ -59,7 +59,15 @@ def test_a_pickle_holds_what_was_learned_only_in_the_versioned_record(kind):
 def test_records_hold_every_field():
     columns = {"times": (0,), "origins": {2: 1e18}, "numerals": (2,), "coded": (1,), "ordered": (1,)}
     schema = Schema(
-        3, ("a", 1, ("b", 2)), "Owner", {1: np.array([4, 2])}, -9.0, True, was_sparse=True, **columns
+        3,
+        ("a", 1, ("b", 2)),
+        "Owner",
+        {1: np.array([4, 2])},
+        -9.0,
+        True,
+        was_sparse=True,
+        declared={1: np.array([4, 2, 3])},
+        **columns,
     )
     assert all(repr(getattr(schema, name)) != repr(usual) for name, usual in Schema._field_defaults.items())
     assert_same(records.to_columns(records.of_columns(schema)), schema)

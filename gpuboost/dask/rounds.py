@@ -16,6 +16,7 @@ from gpuboost.dask.worker import Job, Spread
 from gpuboost.data.survey import Survey, survey_all
 from gpuboost.data.table import Schema
 from gpuboost.native.booster import Booster
+from gpuboost.native.codes import with_all_codes
 from gpuboost.native.iterator import Batch
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import warn_of_unused
@@ -82,7 +83,7 @@ def remote_rounds(
     earlier = booster.model if booster.num_boosted_rounds() else None
     # A custom objective alone knows what a weight means, so it gets the rows of weight 0 too.
     keeps_weightless = functions.objective is not None and dtrain.has_weights
-    tables = [_survey(dtrain, earlier.schema if earlier else None, params, keeps_weightless)]
+    tables = [_survey(dtrain, with_all_codes(earlier.schema) if earlier else None, params, keeps_weightless)]
     places = {} if keeps_weightless else {dtrain: 0}
     for matrix, _ in evals:
         if matrix not in places:
@@ -101,8 +102,13 @@ def remote_rounds(
     with closing(Crew(dtrain.client)) as crew:
         crew.hire(job, partitions)
         device_name = crew.call("begin")[0]
-        booster._state = state = RemoteState(crew, [name for _, name in evals])
-        state.device_name = device_name
+        state = RemoteState(crew, [name for _, name in evals])
+        state.device_name, state.given, state.classes = (
+            device_name,
+            booster._state.given,
+            booster._state.classes,
+        )
+        booster._state = state
         warn_of_unused(state.params)
         yield lambda _: state.add_round()
         booster._state = state.at_rest()

@@ -44,7 +44,7 @@ def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarra
     if _family(categories) != _family(column.values):
         column = column.present()  # nothing but nulls, as in a single row, can have any type
     if len(categories) == 0 or len(column.values) == 0:
-        return column.by_row(np.full(len(column.values), np.nan, np.float32))
+        return column.by_row(_gaps(column.values))
     fitted, given = _family(categories), _family(column.values)
     if fitted == given:
         return column.by_row(_places(categories, column.values))
@@ -74,6 +74,17 @@ def given_codes(column: Column, n_codes: int, label: str) -> np.ndarray:
     return column.by_row(np.where((codes < 0) | (codes >= n_codes), n_codes - 1, codes).astype(np.float32))
 
 
+def check_not_codes(categories: np.ndarray, column: Column, label: str) -> None:
+    """XGBoost matches a categorical column by value, but takes plain numbers for codes."""
+    if column.is_categorical or categories.dtype.kind not in "iu" or column.is_empty:
+        return
+    if not np.array_equal(categories, np.arange(len(categories))):
+        raise ValueError(
+            f"{label} is not of a categorical type, so its numbers could be the categories or their codes. "
+            "Pass a data frame in which it is categorical, as it was when XGBoost trained the model."
+        )
+
+
 def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "O":  # one more character tells longer texts apart
         values = values.astype(f"U{categories.itemsize // 4 + 1}")
@@ -93,7 +104,18 @@ def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
         order = np.argsort(categories, kind="stable")
         places = order[np.searchsorted(categories, sought, sorter=order).clip(max=len(categories) - 1)]
         is_found = categories[places] == values
-    return np.where(is_found, places.astype(np.float32), np.float32("nan"))
+    return np.where(is_found, places.astype(np.float32), _gaps(values))
+
+
+def _gaps(values: np.ndarray) -> np.ndarray:
+    """NaN for each value. Its sign marks an empty text, which a model of XGBoost's may have as a category."""
+    gaps = np.full(len(values), np.nan, np.float32)
+    return np.where(values == "", -gaps, gaps) if _family(values) == "text" else gaps
+
+
+def is_blank(codes: np.ndarray) -> np.ndarray:
+    """Which of the codes of a text column are missing because the text was empty."""
+    return np.signbit(codes)
 
 
 def _family(array: np.ndarray) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.categories import codes_among, find_categories, given_codes
+from gpuboost.data.categories import check_not_codes, codes_among, find_categories, given_codes
 from gpuboost.data.columns import Column, as_text, is_number, parsed
 from gpuboost.data.numbers import as_floats, choose_origin
 from gpuboost.data.schema import Schema
@@ -29,6 +29,7 @@ class Encoder:
         self.times = () if schema is None else schema.times
         self.numerals = () if schema is None else schema.numerals
         self.coded = () if schema is None else schema.coded
+        self._is_xgboosts = schema is not None and schema.absent_is_missing
         self.declared: dict[int, np.ndarray] = {}
         self.ordered: tuple[int, ...] = ()
 
@@ -50,6 +51,8 @@ class Encoder:
         if index in self.coded:
             return given_codes(column, len(self.categories[index]), self.label(index))
         if index in self.categories:
+            if self._is_xgboosts:
+                check_not_codes(self.categories[index], column, self.label(index))
             return codes_among(self.categories[index], column, self.label(index))
         if column.is_text or column.is_time != (index in self.times):
             column = self._converted(index, column.present())

@@ -23,6 +23,7 @@ class Schema(NamedTuple):
     coded: tuple[int, ...] = ()  # categorical columns of which an XGBoost file knew only the codes
     was_sparse: bool = False  # the table of the fit
     ordered: tuple[int, ...] = ()  # categorical columns whose type gave an order; only a fit needs them
+    declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - the categories of a column's type, used or not
 
     def places_in(self, names: tuple[Any, ...] | None, n_columns: int, name: str) -> list[int] | None:
         """Where each fitted column is among the given ones, or None if they are in order."""

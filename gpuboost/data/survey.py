@@ -68,8 +68,10 @@ def survey_all(survey_each: Callable[[Sequence[str] | None], Iterable[Survey]]) 
         surveys = _checked(survey_each(types))
     schemas, first = [each.schema for each in surveys], surveys[0].schema
     always_empty = set(first.categories).intersection(*(schema.categories for schema in schemas))
+    declared = {index for schema in schemas for index in schema.declared}
     schema = first._replace(
         categories={index: _united(index, schemas) for index in sorted(categorical | always_empty)},
+        declared={index: _all_declared(index, schemas) for index in sorted(declared)},
         times=tuple(sorted({index for schema in schemas for index in schema.times})),
         numerals=tuple(sorted({index for schema in schemas for index in schema.numerals})),
         origins={index: origin for schema in reversed(schemas) for index, origin in schema.origins.items()},
@@ -126,6 +128,17 @@ def _united(index: int, schemas: Sequence[Schema]) -> np.ndarray:
         if all((np.diff(order) > 0).all() for order in orders)
         else united[_in_order(orders, len(united))]
     )
+
+
+def _all_declared(index: int, schemas: Sequence[Schema]) -> np.ndarray:
+    """In the order of their first appearance."""
+    lists = [schema.declared[index] for schema in schemas if index in schema.declared]
+    values = np.concatenate([each for each in lists if len(each)] or lists)
+    keys = map(as_text, values) if values.dtype == object else values.tolist()
+    firsts: dict[Any, int] = {}
+    for place, key in enumerate(keys):
+        firsts.setdefault(key, place)
+    return values[list(firsts.values())[:MAX_CATEGORIES]]
 
 
 def _in_order(orders: Sequence[np.ndarray], n_places: int) -> list[int]:

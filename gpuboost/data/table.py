@@ -13,11 +13,11 @@ from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data import sparse
-from gpuboost.data.categories import codes_among
+from gpuboost.data.categories import codes_among, is_blank
 from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
 from gpuboost.data.frames import open_frame
-from gpuboost.data.limits import check_shape
+from gpuboost.data.limits import MAX_CATEGORIES, check_shape
 from gpuboost.data.numbers import LONGEST_EXACT, fits_float32, float_type, has_long_integers, may_be_rounded
 from gpuboost.data.schema import Schema, read_feature_types
 
@@ -38,11 +38,12 @@ class Table(NamedTuple):
     origins: dict[int, float] = {}  # noqa: RUF012
     numerals: tuple[int, ...] = ()
     was_sparse: bool = False
-    declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - not in a Schema: a frame's categories, by its codes
+    declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - in the order of the frame's codes
     ordered: tuple[int, ...] = ()
 
     def schema(self, owner: str) -> Schema:
-        known = {name: getattr(self, name) for name in self._fields[1:] if name != "declared"}
+        known = {name: getattr(self, name) for name in self._fields[1:]}
+        known["declared"] = {index: values[:MAX_CATEGORIES] for index, values in self.declared.items()}
         return Schema(self.values.shape[1], owner=owner, **known)
 
 
@@ -112,7 +113,7 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         )
 
     def recode(index: int, column: Column) -> np.ndarray:
-        column = _decoded(table, order[index], column.present())
+        column = _decoded(table, order[index], column)
         if index in schema.coded and order[index] in table.declared:
             declared = table.declared[order[index]]
             column = Column(codes_among(declared.astype(str) if column.is_text else declared, column, name))
@@ -126,17 +127,21 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         else:
             with device_of(values):
                 values = _with_encoded(values, values, stale, recode)
-    fitted = (schema.times, schema.origins, schema.numerals)
-    return Table(values, names, schema.categories, table.missing, *fitted, table.was_sparse)
+    fitted = (schema.times, schema.origins, schema.numerals, table.was_sparse, schema.declared)
+    return Table(values, names, schema.categories, table.missing, *fitted)
 
 
 def _decoded(table: Table, index: int, column: Column) -> Column:
     """What the floats of one of the table's columns were read from."""
-    floats, origin = column.values.astype(np.float64), int(table.origins.get(index, 0))
     if index in table.categories:
-        known = table.categories[index]
-        codes = np.nan_to_num(column.by_row(floats), nan=-1).astype(np.intp)
-        return Column(known.astype(object) if known.dtype.kind == "U" else known, codes)
+        known, floats = table.categories[index], column.by_row(column.values)
+        codes = np.nan_to_num(floats, nan=-1).astype(np.intp)
+        if known.dtype.kind == "U":
+            codes[is_blank(floats)] = len(known)
+            known = np.append(known, "").astype(object)
+        return Column(known, codes, is_categorical=index in table.declared)
+    column = column.present()
+    floats, origin = column.values.astype(np.float64), int(table.origins.get(index, 0))
     if index in table.times:
         whole, unit = np.floor(floats), "ns" if origin else "us"
         rest = np.rint((floats - whole) * (1e9 if origin else 1e6)).astype(f"m8[{unit}]")

@@ -65,7 +65,7 @@ def with_ranked_categories(table: Table, supervision: Supervision, keeps_order: 
     if not keeps_order and labels.shape[1] == 1 and all(len(each) == 2 for each in classes):
         for index in seen.keys() - table.ordered:
             if len(seen[index]) > 2:
-                seen[index] = _ranked(seen[index], _column(table.values, index), labels[:, 0], weights)
+                seen[index] = _ranked(seen[index], host_column(table.values, index), labels[:, 0], weights)
     return _keeping(table, seen)
 
 
@@ -87,7 +87,7 @@ def _weighted_categories(table: Table, weights: np.ndarray | None) -> dict[int, 
     """The codes that rows of positive weight hold."""
     if weights is None or weights.all():
         return {index: np.arange(len(categories)) for index, categories in table.categories.items()}
-    columns = ((index, _column(table.values, index)[weights > 0]) for index in table.categories)
+    columns = ((index, host_column(table.values, index)[weights > 0]) for index in table.categories)
     return {index: np.unique(codes[codes == codes]).astype(np.intp) for index, codes in columns}
 
 
@@ -96,7 +96,7 @@ def _keeping(table: Table, codes: dict[int, np.ndarray]) -> Table:
     return conform(table, table.schema("")._replace(categories=categories))
 
 
-def _column(values: Array, index: int) -> np.ndarray:
+def host_column(values: Array, index: int) -> np.ndarray:
     if isinstance(values, SparseTable):
         return to_dense(SparseTable(values.matrix[:, [index]], values.absent))[:, 0]
     with device_of(values):

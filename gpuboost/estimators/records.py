@@ -10,6 +10,7 @@ from gpuboost.data.limits import MAX_ROWS
 from gpuboost.data.schema import Schema
 from gpuboost.formats import archive, records
 from gpuboost.formats.checks import array, count, of_type, reading, require
+from gpuboost.formats.pickles import default_arguments
 from gpuboost.formats.records import Record
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
@@ -40,7 +41,7 @@ class Recorded:
     def __setstate__(self, state: dict[str, Any]) -> None:
         with reading(f"this pickled {type(self).__name__}"):
             archive.check_version(state["version"])
-            self.__dict__.update(state["attributes"])
+            self.__dict__.update(default_arguments(type(self)) | state["attributes"])
             self._restore(state["fitted"])
 
     def __copy__(self) -> Self:
@@ -210,6 +211,7 @@ def _of_xgb(model: Any) -> Record:
         "device": model.device_,
         "evals_result": model.evals_result_,
         "classes": vars(model).get("classes_"),
+        "from_file": vars(model).get("_from_file"),
     }
 
 
@@ -217,6 +219,8 @@ def _to_xgb(model: Any, record: Record) -> None:
     booster = of_type(record["booster"], Booster, "booster")
     model._adopt(booster.model, of_type(record["evals_result"], dict, "evals_result"), record["device"])
     model._Booster = booster
+    if record["from_file"] is not None:
+        model._from_file = of_type(record["from_file"], dict, "from_file")
     if is_classifier(model):
         model.classes_ = checked_classes(record["classes"], booster)
         model.n_classes_ = len(model.classes_)
@@ -279,5 +283,5 @@ GRADIENT_BOOSTING = _family(
     """ensemble_ _loss _loss_name _member_params _starts_from_zero max_features_ _progress _members
     n_estimators_ n_trees_per_iteration_ train_score_ oob_scores_ oob_improvement_ oob_score_""",
 )
-XGB = _family(_of_xgb, _to_xgb, "_Booster evals_result_ _hardware")
+XGB = _family(_of_xgb, _to_xgb, "_Booster evals_result_ _hardware _from_file")
 CLUSTERED = _family(_of_clustered, _to_clustered, f"estimators_ {_OF_VOTERS.replace(' ', '_ ')}_")

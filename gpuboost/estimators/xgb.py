@@ -10,10 +10,11 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.targets import read_classes, read_known_classes
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
+from gpuboost.estimators.records import checked_classes
 from gpuboost.estimators.xgb_base import XGBModel
-from gpuboost.estimators.xgb_files import read_note
 from gpuboost.estimators.xgb_fit import LabelReader
 from gpuboost.native.booster import Booster
+from gpuboost.native.model import BoostedModel
 from gpuboost.native.row_info import read_columns
 
 _BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge", "reg:logistic")
@@ -129,6 +130,9 @@ class _Forest(XGBModel):
             )
         return settings | {"n_estimators": 1, "num_parallel_tree": settings["n_estimators"]}
 
+    def _sizes_of(self, model: BoostedModel) -> dict[str, Any]:
+        return {"n_estimators": model.num_parallel_tree, "num_parallel_tree": None}
+
 
 class XGBRFClassifier(_Forest, XGBClassifier):
     """XGBoost's random forest: an XGBClassifier that averages `n_estimators` trees in a single round.
@@ -142,11 +146,11 @@ class XGBRFRegressor(_Forest, XGBRegressor):
 
 
 def _classes_of(earlier: Any, y: Any, n_rows: int) -> np.ndarray:
-    """A Booster knows only how many classes there are. Unless y shows them all, they are 0, 1 and so on."""
+    """A model may know only how many classes there are. Unless y shows them all, they are 0, 1 and so on."""
     if hasattr(earlier, "classes_"):
         return earlier.classes_
     model = Booster(model_file=earlier).model
-    if "classes" in (note := read_note(model)):
-        return note["classes"]
+    if model.classes is not None:
+        return checked_classes(model.classes, Booster.of(model))
     n_classes, found = max(model.learned.n_outputs, 2), read_classes(y, n_rows, least=1)[0]
     return found if len(found) == n_classes else np.arange(n_classes)

@@ -35,6 +35,7 @@ from gpuboost.model.linear import LinearModel
 from gpuboost.native import prediction
 from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvalsLog
+from gpuboost.native.codes import with_all_codes
 from gpuboost.native.contributions import contributions
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.row_info import read_columns, read_margins
@@ -240,7 +241,8 @@ class XGBModel(XGBFiles, XGBParameters):
             callbacks=callbacks,
         )
         schema = booster.model.schema._replace(owner=type(self).__name__)
-        self._adopt(replace(booster.model, schema=schema), log, booster._state.device_name)
+        model = replace(booster.model, schema=schema, classes=fitted.get("classes_"))
+        self._adopt(model, log, booster._state.device_name)
         self.__dict__.update(fitted)
         return self
 
@@ -248,7 +250,7 @@ class XGBModel(XGBFiles, XGBParameters):
         self, given: Given, eval_sets: Sequence[Given], settings: dict[str, Any], earlier: Any
     ) -> Matrices:
         """It may add to `settings`."""
-        known = None if earlier is None else Booster(model_file=earlier).model.schema
+        known = None if earlier is None else with_all_codes(Booster(model_file=earlier).model.schema)
         whole, read_labels, fitted = self._read_training_rows(given, settings, known, earlier)
         schema = known._replace(owner=type(self).__name__) if known else self._schema_of(whole.table)
         watched = [
@@ -262,7 +264,9 @@ class XGBModel(XGBFiles, XGBParameters):
             seed = read_seed(settings.get("random_state"))
             training, held = split_off(whole, self.validation_fraction, seed, "classes_" in fitted)
             watched.append(held)
-        return Matrices(temporary(training), list(map(temporary, watched)), whole.weights is not None, fitted)
+        matrix = temporary(training)
+        matrix.classes = fitted.get("classes_")
+        return Matrices(matrix, list(map(temporary, watched)), whole.weights is not None, fitted)
 
     def _read_training_rows(
         self, given: Given, settings: dict[str, Any], schema: Schema | None, earlier: Any

@@ -61,7 +61,7 @@ def as_sum(model: Any) -> BoostedModel:
     factor = 1 / (model.n_classes_ - 1) if is_adaboost else getattr(model._loss, "log_odds_per_score", 1.0)
     params = {"objective": "multi:softprob", "num_class": model.n_classes_}
     params = params if model.n_classes_ > 2 else {"objective": "binary:logistic"}
-    return BoostedModel(model._schema, _times(trees, factor / divisor), params)
+    return BoostedModel(model._schema, _times(trees, factor / divisor), params, classes=model.classes_)
 
 
 def _of_average(model: AveragedTrees) -> BoostedModel:

@@ -19,7 +19,7 @@ def to_onnx(model: Any, path: AnyPath | None = None, *, dtype: Any = "float32") 
     check_exportable(model)
     check_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
     if find_spec("onnx") is None:
-        raise ImportError('to_onnx needs the onnx package: pip install "gpuboost[onnx]"')
+        raise ImportError("to_onnx needs the onnx package: pip install onnx")
     from gpuboost.exports.onnx_models import build
 
     built = build(model, np.dtype(dtype))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, BinaryIO
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.lib import format as npy
 
@@ -25,6 +26,7 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "$bytes": (bytes, bytes.hex, bytes.fromhex),
     "$decimal": (Decimal, str, Decimal),
     "$datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "$time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
     "$date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
 }
 
@@ -70,6 +72,30 @@ def read(data: bytes, builders: Builders | None = None) -> Any:
         return _Reader(archive, builders or {}).built(document["contents"])
 
 
+def _of_span(value: Any) -> tuple[str, Any] | None:
+    """These become labels and column names through pandas' `cut`, `pivot` and the like."""
+    pandas = nw.dependencies.get_pandas()
+    if isinstance(value, datetime.timedelta):
+        return "$timedelta", [value.days, value.seconds, value.microseconds]
+    if pandas and isinstance(value, pandas.Interval):
+        return "$interval", {"ends": [value.left, value.right], "closed": value.closed}
+    if pandas and isinstance(value, pandas.Period):
+        return "$period", {"ordinal": value.ordinal, "freq": value.freqstr}
+    return None
+
+
+def _interval(parts: Mapping[str, Any]) -> Any:
+    import pandas
+
+    return pandas.Interval(*pandas.Index(parts["ends"]).tolist(), closed=parts["closed"])
+
+
+def _period(parts: Mapping[str, Any]) -> Any:
+    import pandas
+
+    return pandas.Period(ordinal=parts["ordinal"], freq=parts["freq"])
+
+
 class _Writer:
     def __init__(self, describe: Describe) -> None:
         self.arrays: dict[str, np.ndarray] = {}
@@ -100,7 +126,7 @@ class _Writer:
         for tag, (kind, to_text, _) in _AS_TEXT.items():
             if isinstance(value, kind):
                 return {tag: to_text(value)}
-        tag, described = self._describe(value)
+        tag, described = _of_span(value) or self._describe(value)
         return {tag: self.plain(described)}
 
     def _of_array(self, array: np.ndarray) -> dict[str, Any]:
@@ -119,6 +145,9 @@ class _Reader:
             **_COLLECTIONS,
             **{tag: from_text for tag, (_, _, from_text) in _AS_TEXT.items()},
             "$dict": dict,
+            "$timedelta": lambda parts: datetime.timedelta(*parts),
+            "$interval": _interval,
+            "$period": _period,
             "$item": lambda array: array[0],
             "$objects": lambda parts: np.fromiter(parts["items"], object).reshape(parts["shape"]),
             "$array": self._array,

@@ -36,7 +36,7 @@ def _text_parts(value: Any) -> Iterator[str]:
         is_object = isinstance(value, dict)
         yield "{" if is_object else "["
         for index, part in enumerate(value):
-            yield "," * (index > 0) + (f'"{part}":' if is_object else "")
+            yield "," * (index > 0) + (f"{json.dumps(part, ensure_ascii=False)}:" if is_object else "")
             yield from _text_parts(value[part] if is_object else part)
         yield "}" if is_object else "]"
     elif isinstance(value, np.ndarray) and value.dtype.kind != "f":

@@ -8,7 +8,7 @@ try:
     from matplotlib import font_manager, pyplot
     from matplotlib.axes import Axes
 except ImportError as error:
-    raise ImportError('Plots need matplotlib: pip install "gpuboost[plot]"') from error
+    raise ImportError("Plots need matplotlib: pip install matplotlib") from error
 
 INK, FAINT = "#1F2328", "#5F6670"
 

@@ -223,7 +223,7 @@ class Booster(Inspectable, BoosterFiles):
     def feature_names(self, names: Sequence[str] | None) -> None:
         model = self.model
         schema = model.schema._replace(feature_names=read_names(names, model.schema.n_features))
-        self._state = State(replace(model, schema=schema))
+        self._become(replace(model, schema=schema))
 
     @property
     def feature_types(self) -> list[str] | None:

@@ -11,7 +11,15 @@ from gpuboost.formats.records import Record
 from gpuboost.native import records
 from gpuboost.native.configuration import changes_in, write_config
 from gpuboost.native.model import BoostedModel
-from gpuboost.native.model_files import ModelFile, is_model_file, model_bytes, read_model, write_model
+from gpuboost.native.model_files import (
+    OF_THE_MACHINE,
+    ModelFile,
+    is_model_file,
+    model_bytes,
+    read_model,
+    write_model,
+)
+from gpuboost.native.parameters import canonical
 from gpuboost.native.state import State
 
 # These say what a model's trees or weights mean, so they come with it.
@@ -34,12 +42,18 @@ class BoosterFiles:
         return bytearray(model_bytes(self._state.model, raw_format, categories))
 
     def load_model(self, fname: ModelFile) -> None:
-        """Become the model in a file of XGBoost's format, or in its bytes. Training parameters are kept."""
-        model = read_model(fname)
-        kept = {name: value for name, value in self._state.params.items() if name not in OF_THE_MODEL}
-        if self._state.params.get("objective", model.objective.name) != model.objective.name:
+        """Become the model in a file of XGBoost's format, or in its bytes. Parameters that you set stay."""
+        model, state = read_model(fname), self._state
+        names = (state.given | {*OF_THE_MACHINE}) - {*OF_THE_MODEL}
+        kept = {name: value for name, value in state.params.items() if name in names}
+        if state.params.get("objective", model.objective.name) != model.objective.name:
             kept.pop("scale_pos_weight", None)
-        self._state = State(replace(model, params={**model.params, **kept}))
+        self._become(replace(model, params={**model.params, **kept}))
+        self._state.given &= kept.keys()
+
+    def _become(self, model: BoostedModel) -> None:
+        given, self._state = self._state.given, State(model)
+        self._state.given = given
 
     def save_config(self) -> str:
         """The parameters, defaults included, as JSON in XGBoost's layout."""
@@ -71,10 +85,12 @@ class BoosterFiles:
     def _restore(self, record: Record) -> None:
         self._state = State(records.to_model(record) if record.keys() - {"params", "attributes"} else None)
         self._state.params, self._state.attributes = records.to_settings(record)
+        self._state.given = set(self._state.params if self._state._model is None else ())
 
 
 def model_of(source: Any) -> BoostedModel:
     """The model in a file or its bytes, or in a Booster or an estimator of gpuboost's or XGBoost's."""
+    missing = canonical({"missing": getattr(source, "missing", None)})
     source = source.get_booster() if hasattr(source, "get_booster") else source
     if isinstance(source, BoosterFiles):
         return source._state.model
@@ -89,7 +105,8 @@ def model_of(source: Any) -> BoostedModel:
             name: changes[name]
             for name in changes.keys() - {"device", "n_jobs", "eval_metric", *OF_THE_MODEL}
         }
-        return replace(model, params={**own, **model.params})
+        schema = model.schema._replace(**missing)
+        return replace(model, schema=schema, params={**own, **model.params, **missing})
     kind = type(source)
     raise TypeError(
         f"Expected a Booster, an XGB estimator or a model file, got {kind.__module__}.{kind.__name__}."

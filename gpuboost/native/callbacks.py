@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gpuboost.formats.atomic import write_file
+from gpuboost.formats.pickles import default_arguments
 from gpuboost.training.evaluation import Patience
 from gpuboost.training.metrics import higher_is_better
 from gpuboost.training.params import check_number
@@ -34,7 +35,20 @@ class TrainingCallback:
         return False
 
 
-class LearningRateScheduler(TrainingCallback):
+class _BuiltIn(TrainingCallback):
+    """A pickle holds the settings, and nothing of a fit."""
+
+    _patience: Patience | None = None
+    _unprinted: tuple[int, EvalsLog] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_patience", "_unprinted")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(default_arguments(type(self)) | state)
+
+
+class LearningRateScheduler(_BuiltIn):
     """Takes each round's learning rate from a sequence, or from a function of the epoch."""
 
     def __init__(self, learning_rates: Callable[[int], float] | Iterable[float]) -> None:
@@ -48,7 +62,7 @@ class LearningRateScheduler(TrainingCallback):
         return False
 
 
-class EarlyStopping(TrainingCallback):
+class EarlyStopping(_BuiltIn):
     """Stops after `rounds` that did not beat the best score by over `min_delta`.
 
     It watches the last metric on the last eval set, unless others are named. A built-in metric knows its
@@ -73,7 +87,7 @@ class EarlyStopping(TrainingCallback):
     def before_training(self, model: Any) -> Any:
         if self.save_best and (hasattr(model, "cvfolds") or model._state.params.get("booster") == "gblinear"):
             raise ValueError("save_best drops trees, so it applies neither to cv nor to booster='gblinear'.")
-        self._patience: Patience | None = None
+        self._patience = None
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
@@ -98,7 +112,7 @@ class EarlyStopping(TrainingCallback):
         return best
 
 
-class EvaluationMonitor(TrainingCallback):
+class EvaluationMonitor(_BuiltIn):
     """Prints the scores of every `period`-th round, and of the last.
 
     `rank` has no effect: on a cluster, callbacks run once, on the client.
@@ -114,7 +128,6 @@ class EvaluationMonitor(TrainingCallback):
     ) -> None:
         self.period = check_number("period", period, "[1, inf)", Integral)
         self.rank, self.show_stdv, self.logger = rank, show_stdv, logger
-        self._unprinted: tuple[int, EvalsLog] | None = None
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         self._unprinted = (epoch, evals_log) if evals_log else None
@@ -145,7 +158,7 @@ class EvaluationMonitor(TrainingCallback):
         return "+".join(f"{part:.5f}" for part in parts)
 
 
-class TrainingCheckPoint(TrainingCallback):
+class TrainingCheckPoint(_BuiltIn):
     """Saves the model after rounds `interval`, `2 * interval` and so on, counted from 0, as `name_round`."""
 
     default_format = "ubj"

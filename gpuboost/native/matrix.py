@@ -52,6 +52,7 @@ class DMatrix:
 
     _copies = _stores_pages = True
     _is_temporary = False  # no one will train on it again, so its bins need not outlast `train`
+    classes: np.ndarray | None = None  # what the labels stand for, if a classifier made the matrix
     _max_bin: int | None = None
     _placed: tuple[Rows, dict[str, Array]] | None = None
 

@@ -62,14 +62,15 @@ def write_binary(rows: Rows, path: str | os.PathLike[str]) -> None:
         arrays |= {"shape": values.shape, "absent": values.absent}
     else:
         arrays["values"] = to_host(values)
-    arrays |= {
-        f"categories{index}": known for index, known in table.categories.items() if known.dtype != object
-    }
+    lists = {"categories": table.categories, "declared": table.declared}
+    for name, columns in lists.items():
+        arrays |= {f"{name}{index}": known for index, known in columns.items() if known.dtype != object}
     header = {
         "feature_names": table.feature_names,
-        "categories": [
-            (i, known.tolist() if known.dtype == object else None) for i, known in table.categories.items()
-        ],
+        **{
+            name: [(i, known.tolist() if known.dtype == object else None) for i, known in columns.items()]
+            for name, columns in lists.items()
+        },
         "missing": table.missing,
         "times": table.times,
         "origins": list(table.origins.items()),
@@ -89,16 +90,21 @@ def _read_binary(path: str) -> Rows:
             matrix = csr_array(tuple(arrays[name] for name in _SPARSE_PARTS), shape=tuple(arrays["shape"]))
             matrix.check_format()
             values = SparseTable(matrix, arrays["absent"].item())
+        categories, declared = (
+            {
+                i: arrays[f"{name}{i}"] if known is None else np.array(known, object)
+                for i, known in header[name]
+            }
+            for name in ("categories", "declared")
+        )
         table = Table(
             values,
             header["feature_names"] and tuple(header["feature_names"]),
-            {
-                index: arrays[f"categories{index}"] if known is None else np.array(known, object)
-                for index, known in header["categories"]
-            },
+            categories,
             header["missing"],
             tuple(header["times"]),
             dict(header["origins"]),
+            declared=declared,
         )
         info = {name: arrays.get(name) for name in _INFO}
     return replace(Rows.of(table), is_open_ended=header["is_open_ended"], **info)

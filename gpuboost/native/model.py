@@ -30,6 +30,7 @@ class BoostedModel:
     n_targets: int = 1  # the columns of the labels
     attributes: Mapping[str, str] = field(default_factory=dict)
     tree_weights: np.ndarray | None = None  # dart's, for further rounds; the leaf values include them
+    classes: np.ndarray | None = None  # the labels of the classifier that trained it
 
     @cached_property
     def objective(self) -> Objective:

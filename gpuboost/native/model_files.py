@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gpuboost.formats import archive, records, ubjson
+from gpuboost.formats import archive, ubjson
 from gpuboost.formats.atomic import AnyPath, write_file
 from gpuboost.formats.checks import reading, require
-from gpuboost.model import Ensemble
+from gpuboost.formats.xgboost.digest import digest_of
 from gpuboost.native.config import warn
 from gpuboost.native.model import BoostedModel
-from gpuboost.native.records import of_model, to_model
+from gpuboost.native.records import of_model, to_model, to_settings
 from gpuboost.native.xgboost_reader import read_document
 from gpuboost.native.xgboost_writer import caveats, write_document
 from gpuboost.training.params import check_choice
@@ -24,7 +24,7 @@ from gpuboost.training.params import check_choice
 ModelFile: TypeAlias = AnyPath | bytes | bytearray | memoryview
 
 _EXACT = "gpuboost"
-_OF_THE_MACHINE = ("device", "n_jobs")
+OF_THE_MACHINE = ("device", "n_jobs")
 
 
 def is_model_file(source: Any) -> bool:
@@ -49,12 +49,14 @@ def read_model(source: ModelFile) -> BoostedModel:
             "it is neither JSON nor UBJSON. If it is a pickle or of XGBoost's old binary format, load it in "
             "the XGBoost that wrote it, and call save_model with a name that ends in .json",
         )
-        model = read_document(ubjson.parse(contents))
-        attributes = dict(model.attributes)
-        if (text := attributes.pop(_EXACT, None)) is not None:
-            exact = to_model(from_attribute(text))
-            # XGBoost keeps attributes while it adds rounds, slices or renames.
-            model = exact if _facts(read_document(write_document(exact))) == _facts(model) else model
+        document = ubjson.parse(contents)
+        _, attributes = to_settings({"params": {}, "attributes": document["learner"].get("attributes", {})})
+        if (text := attributes.pop(_EXACT, None)) is None:
+            return read_document(document)
+        exact = from_attribute(text)
+        model = to_model(exact["model"])
+        if exact["digest"] != digest_of(document):  # XGBoost keeps attributes as it trains, slices or renames
+            model = replace(read_document(document), classes=model.classes)
         return replace(model, attributes=attributes)
 
 
@@ -66,11 +68,12 @@ def write_model(model: BoostedModel, path: AnyPath, categories: str) -> None:
 
 def model_bytes(model: BoostedModel, raw_format: str, categories: str) -> bytes:
     is_text = check_choice("raw_format", raw_format, ["ubj", "json"]) == "json"
-    document = write_document(model, check_choice("categories", categories, ["values", "codes"]) == "values")
-    params = {name: value for name, value in model.params.items() if name not in _OF_THE_MACHINE}
+    names_categories = check_choice("categories", categories, ["values", "codes"]) == "values"
+    document = write_document(model, names_categories)
+    params = {name: value for name, value in model.params.items() if name not in OF_THE_MACHINE}
     exact = of_model(replace(model, params=params, attributes={}))
-    document["learner"]["attributes"][_EXACT] = as_attribute(exact)
-    for caveat in caveats(model):
+    document["learner"]["attributes"][_EXACT] = as_attribute({"model": exact, "digest": digest_of(document)})
+    for caveat in caveats(model, names_categories):
         warn(model.params, f"{caveat} gpuboost itself reads the file back exactly.")
     return ubjson.to_text(document) if is_text else ubjson.to_binary(document)
 
@@ -82,14 +85,3 @@ def as_attribute(contents: Any) -> str:
 
 def from_attribute(text: str) -> Any:
     return archive.read(base64.b64decode(text, validate=True))
-
-
-def _facts(model: BoostedModel) -> list[Any]:
-    """What decides the predictions, in a form that can be compared."""
-    learned = model.learned
-    parts = records.of_trees(learned) if isinstance(learned, Ensemble) else records.of_linear(learned)
-    return [
-        model.objective.name,
-        model.schema.feature_names,
-        *(str(part) if isinstance(part, int) else part.tobytes() for part in parts.values()),
-    ]

@@ -21,6 +21,7 @@ def of_model(model: BoostedModel) -> Record:
         "attributes": dict(model.attributes),
         "columns": records.of_columns(model.schema),
         "n_targets": model.n_targets,
+        "classes": model.classes,
     } | (
         {"trees": records.of_trees(learned), "tree_weights": model.tree_weights}
         if isinstance(learned, Ensemble)
@@ -31,14 +32,15 @@ def of_model(model: BoostedModel) -> Record:
 def to_model(record: Record) -> BoostedModel:
     schema, (params, attributes) = records.to_columns(record["columns"]), to_settings(record)
     n_targets = count(record["n_targets"], "n_targets", 1)
+    classes = None if record["classes"] is None else array(record["classes"], "classes", None, None)
     if "linear" in record:
         model = BoostedModel(
-            schema, records.to_linear(record["linear"], schema), params, n_targets, attributes
+            schema, records.to_linear(record["linear"], schema), params, n_targets, attributes, None, classes
         )
     else:
         trees, weights = records.to_trees(record["trees"], schema), record["tree_weights"]
         weights = None if weights is None else array(weights, "tree_weights", np.float64, trees.n_trees)
-        model = BoostedModel(schema, trees, params, n_targets, attributes, weights)
+        model = BoostedModel(schema, trees, params, n_targets, attributes, weights, classes)
         require(
             trees.value.ndim == 1 and trees.n_rounds % model.num_parallel_tree == 0,
             "its trees do not make whole rounds",

@@ -10,6 +10,7 @@ from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.batches import BatchTable
 from gpuboost.model.linear import LinearModel
+from gpuboost.native.codes import with_codes_of
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.model import BoostedModel, default_objective, objective_of
@@ -57,6 +58,7 @@ class Plan:
         self.given, self.is_custom = rows_of(dtrain, "dtrain"), is_custom
         params, rows = _with_matrix(params, dtrain), self.given.with_missing(params.get("missing"))
         self.params = params = {"objective": default_objective(params), **params}
+        earlier = earlier and replace(earlier, schema=with_codes_of(rows, earlier.schema))
         schema = rows.table.schema("Booster") if earlier is None else earlier.schema
         self.rows = rows if earlier is None else rows.conformed(schema, "dtrain")
         n_targets = params.get("num_target", rows.n_targets) if earlier is None else earlier.n_targets

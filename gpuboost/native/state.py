@@ -32,6 +32,8 @@ class State:
         self.params: dict[str, Any] = {} if model is None else dict(model.params)
         self.attributes: dict[str, str] = {} if model is None else dict(model.attributes)
         self.n_rounds = 0 if model is None else model.n_rounds
+        self.classes = None if model is None else model.classes
+        self.given: set[str] = set()  # the parameters that the user set, rather than a model brought
         self.shared: SharedBackend | None = None
         self.device_name = "cpu"  # where `train` ran
         self._model, self._is_stale = model, False
@@ -55,6 +57,7 @@ class State:
         """A copy that refers to no matrix and no device."""
         state = State(self._settled())
         state.params, state.attributes = dict(self.params), dict(self.attributes)
+        state.given = set(self.given)
         return state
 
     def release(self) -> None:
@@ -69,6 +72,7 @@ class State:
     def set_params(self, changes: Mapping[str, Any]) -> None:
         changed = {name for name, value in changes.items() if self.params.get(name) != value}
         if not changed:
+            self.given.update(changes)
             return
         params = {**self.params, **changes}
         if changed == {"learning_rate"} and self._session is not None:
@@ -79,6 +83,7 @@ class State:
             if self._model is not None:
                 check_continuable(self._model, params)
         self.params, self._is_stale = params, True
+        self.given.update(changes)
 
     def set_attributes(self, changes: Mapping[str, Any]) -> None:
         merged = {**self.attributes, **changes}
@@ -186,7 +191,9 @@ class State:
             if self._session is not None:
                 with self._session.shared:
                     self._model = self._session.model()
-            self._model = replace(self._model, params=dict(self.params), attributes=dict(self.attributes))
+            self._model = replace(
+                self._model, params=dict(self.params), attributes=dict(self.attributes), classes=self.classes
+            )
         self._is_stale = False
         return self._model
 

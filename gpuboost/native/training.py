@@ -104,6 +104,8 @@ def train(
     functions = Functions(obj, *choose_custom_metric(custom_metric, feval, obj))
     booster = Booster(settings, model_file=xgb_model)
     booster._state.forget_best()  # or an estimator would go on predicting without the new rounds
+    if (classes := getattr(dtrain, "classes", None)) is not None:  # so that checkpoints have them too
+        booster._state.classes = classes
     log: EvalsLog = {}
     if isinstance(dtrain, RemoteMatrix):
         rounds = dtrain.rounds(booster, evals, functions)

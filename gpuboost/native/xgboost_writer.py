@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.limits import MAX_CATEGORIES
 from gpuboost.data.schema import Schema
 from gpuboost.formats import translation
 from gpuboost.formats.translation import columns_named
@@ -21,11 +20,12 @@ from gpuboost.native.model import BoostedModel
 
 VERSION = [3, 1, 0]  # the first with categories' values, and with a base score for each output
 _NEGLIGIBLE = 1e-6
+_MOST_OWN_CODES = 2**20  # in XGBoost, a split has a bit for each code up to its highest
 
 
 def write_document(model: BoostedModel, names_categories: bool = True) -> dict[str, Any]:
     schema, learned, objective = model.schema, model.learned, model.objective
-    sizes = write_sizes(model)
+    sizes, names = write_sizes(model), names_of(schema) or []
     shortfall = learned.base_scores - read_base_scores(sizes["base_score"], objective)
     if isinstance(learned, LinearModel):
         weights = to_float32(np.vstack([learned.weights.T, _bias(learned, schema) + shortfall]).ravel())
@@ -35,7 +35,7 @@ def write_document(model: BoostedModel, names_categories: bool = True) -> dict[s
     return {
         "learner": {
             "attributes": dict(model.attributes),
-            "feature_names": names_of(schema) or [],
+            "feature_names": names if len(set(names)) == len(names) else [],  # 1 and "1" are alike as text
             "feature_types": types_of(schema) or [],
             "gradient_booster": booster,
             "learner_model_param": sizes,
@@ -57,7 +57,7 @@ def write_sizes(model: BoostedModel) -> dict[str, str]:
     }
 
 
-def caveats(model: BoostedModel) -> Iterator[str]:
+def caveats(model: BoostedModel, names_categories: bool) -> Iterator[str]:
     """The ways in which XGBoost's predictions will differ, or its input has to."""
     schema, trees = model.schema, model.learned
     if not np.isnan(missing := model.params.get("missing", schema.missing)):
@@ -68,11 +68,12 @@ def caveats(model: BoostedModel) -> Iterator[str]:
             yield f"XGBoost must be given {columns_named(schema, schema.categories)} as codes."
         return
     yield from translation.number_caveats(trees, schema, "XGBoost", is_float32=True)
-    nameless = {column for column, values in schema.categories.items() if values.dtype.kind not in "iuU"}
-    if nameless := (nameless - _own_codes(schema).keys()) & translation.split_columns(trees):
+    nameless = schema.categories.keys() - {*_named(schema), *_own_codes(schema), *schema.coded}
+    if names_categories and (nameless := nameless & translation.split_columns(trees)):
         yield (
-            f"XGBoost knows only text and integers as categories. Give it {columns_named(schema, nameless)} "
-            "as codes, which are the places in categories_."
+            "XGBoost knows categories only as text or integers of a categorical type, or as plain numbers "
+            f"from 0 to {_MOST_OWN_CODES - 1:,}. Give it {columns_named(schema, nameless)} as codes, which "
+            "are the places in categories_."
         )
     reads_zero = schema.was_sparse and not schema.absent_is_missing and missing != 0
     if reads_zero and not translation.sends_zero_with_missing(trees, schema):
@@ -95,30 +96,37 @@ def _raised(trees: Ensemble, shortfall: np.ndarray) -> Ensemble:
 
 
 def _gbtree(trees: Ensemble, model: BoostedModel, names_categories: bool) -> dict[str, Any]:
-    schema, own = model.schema, _own_codes(model.schema)
-    trees = translation.without_origins(trees, schema)
-    trees = translation.by_value(trees, own) if own else trees
-    named = {
-        column: values
-        for column, values in schema.categories.items()
-        if names_categories
-        and values.dtype.kind in "iuU"
-        and column not in own
-        and column not in schema.coded
+    schema = model.schema
+    own, named = (_own_codes(schema), _named(schema)) if names_categories else ({}, {})
+    counts = {column: len(values) for column, values in schema.categories.items()}
+    # The categories that no row had come last, and must go as missing values do.
+    codes = own | {
+        column: np.arange(counts[column]) for column in named if len(named[column]) > counts[column]
     }
+    trees = translation.without_origins(trees, schema)
+    trees = translation.by_value(trees, codes) if codes else trees
     if named:  # XGBoost wants the values of all categorical columns, or of none
-        counts = {column: len(values) for column, values in schema.categories.items()}
         counts |= {column: int(values.max(initial=0)) + 1 for column, values in own.items()}
         named = {column: np.arange(n) for column, n in counts.items()} | named
     return {"cats": write_categories(named, schema.n_features)} | write_trees(trees, model.num_parallel_tree)
 
 
+def _named(schema: Schema) -> dict[int, np.ndarray]:
+    """The categories that XGBoost will match by value. It refuses a frame that declares any other."""
+    named = {}
+    for column, values in schema.categories.items():
+        is_text = values.dtype.kind == "U"
+        if is_text or (values.dtype.kind in "iu" and column in schema.declared):
+            declared = schema.declared.get(column, values).astype(str if is_text else values.dtype)
+            named[column] = np.append(values, np.setdiff1d(declared, values))
+    return named
+
+
 def _own_codes(schema: Schema) -> dict[int, np.ndarray]:
     """The categories that XGBoost will take for codes, because they come as plain numbers."""
-    kinds = "bf" if schema.feature_names else "bfiu"  # it matches a frame's integer categories by value
     return {
         column: values.astype(np.int32)
         for column, values in schema.categories.items()
-        if values.dtype.kind in kinds and column not in schema.coded
-        if np.isin(values, np.arange(MAX_CATEGORIES - 1)).all()
+        if values.dtype.kind in ("bf" if column in schema.declared else "bfiu") and column not in schema.coded
+        if ((values >= 0) & (values < np.float64(_MOST_OWN_CODES))).all() and not (values % 1).any()
     }

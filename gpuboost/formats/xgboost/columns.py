@@ -35,9 +35,16 @@ def read_columns(learner: Mapping[str, Any], cats: Any, n_features: int, trees: 
         highest |= dict(zip(features.tolist(), tops.tolist(), strict=True))
     # One more code stands for all that no split names.
     codes, coded = np.arange(MAX_CATEGORIES, dtype=np.int32), sorted(highest.keys() - categories.keys())
+    declared = dict(categories)
     categories |= {index: codes[: max(highest[index] + 2, _LEAST_CODES)] for index in coded}
     return Schema(
-        n_features, tuple(names) or None, "Booster", categories, absent_is_missing=True, coded=tuple(coded)
+        n_features,
+        tuple(names) or None,
+        "Booster",
+        categories,
+        absent_is_missing=True,
+        coded=tuple(coded),
+        declared=declared,
     )
 
 

@@ -11,17 +11,23 @@ _BEYOND_FLOAT32 = 2.0**128  # where the next float32 would be after the largest
 
 
 def integers(values: Any, name: str) -> np.ndarray:
-    found = np.asarray(values)
+    found = _as_array(values, f"{name} is not integers")
     require(found.ndim == 1 and (found.dtype.kind in "iub" or not len(found)), f"{name} is not integers")
     return found.astype(np.int64)
 
 
 def floats(values: Any, name: str) -> np.ndarray:
     """The float32 that each number stands for, as float64."""
-    found = np.asarray(values)
+    found = _as_array(values, f"{name} is not numbers")
     require(found.ndim == 1 and found.dtype.kind in "iuf", f"{name} is not numbers")
     with np.errstate(invalid="ignore"):
         return to_float32(found).astype(np.float64)
+
+
+def _as_array(values: Any, fault: str) -> np.ndarray:
+    """NumPy would give every item of a list the room of its longest text."""
+    require(isinstance(values, np.ndarray) or set(map(type, values)) <= {int, float, bool}, fault)
+    return np.asarray(values)
 
 
 def to_float32(values: np.ndarray) -> np.ndarray:

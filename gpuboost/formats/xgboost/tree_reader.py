@@ -70,8 +70,9 @@ def _by_output(tree: Tree, n_outputs: int) -> Iterator[Tree]:
     else:
         vectors = floats(tree["base_weights"], "base_weights").reshape(n_nodes, width)
     unknown = {"loss_changes": np.zeros(n_nodes), "sum_hessian": np.zeros(n_nodes)}
+    conditions = floats(tree["split_conditions"], "split_conditions")
     for values in vectors.T:
-        yield {**unknown, **tree, "split_conditions": np.where(is_leaf, values, tree["split_conditions"])}
+        yield {**unknown, **tree, "split_conditions": np.where(is_leaf, values, conditions)}
 
 
 def _joined(trees: Sequence[Tree], n_features: int, base_scores: np.ndarray) -> Ensemble:
