@@ -12,6 +12,7 @@ import xgboost
 
 import gpuboost
 from gpuboost.native import xgboost_writer
+from tests.batches import Batches
 from tests.families import classifier, regressor
 from tests.interchange import CLASSES, X, Y, assert_close
 from tests.saved import FIXTURES, assert_same, pickled_kinds
@@ -55,13 +56,15 @@ def test_numbers_that_cannot_be_codes_are_warned_of(values):
     assert_close(ours.inplace_predict(values[:, None]), theirs.inplace_predict(CODES[:, None]))
 
 
-@pytest.mark.parametrize("family", ["XGB", "RandomForest", "matrix file"])
+@pytest.mark.parametrize("family", ["XGB", "RandomForest", "matrix file", "batches"])
 @pytest.mark.parametrize("values", [list("ihgfedcba"), ["", *"abcdefgh"], range(90, 0, -10)])
 def test_xgboost_takes_the_frame_of_the_fit_with_its_unused_categories(values, family, tmp_path):
     table = categorical(values)
     if family == "matrix file":
         gpuboost.DMatrix(table, OF_CODES).save_binary(tmp_path / "rows")
         ours = gpuboost.train({}, gpuboost.DMatrix(tmp_path / "rows"), 3)
+    elif family == "batches":
+        ours = gpuboost.train({}, gpuboost.QuantileDMatrix(Batches([3], table, label=OF_CODES)), 3)
     else:
         ours = gpuboost.to_booster(regressor(family).fit(table, OF_CODES, 1.0 * (CODES != 3)))
     table.loc[:9, "a"], table.loc[10:19, "a"] = values[-1], np.nan
@@ -95,6 +98,8 @@ def test_training_goes_on_with_codes_that_the_file_did_not_have():
     np.testing.assert_allclose(ours.inplace_predict(table), OF_CODES, atol=0.01)
     model = gpuboost.XGBRegressor(n_estimators=4, learning_rate=1).fit(table, OF_CODES, xgb_model=start)
     assert_same_model(model.ensemble_, ours.model.learned)
+    batches = gpuboost.QuantileDMatrix(Batches([100], table, label=OF_CODES), **AS_CODES)
+    assert_same_model(gpuboost.train({"eta": 1}, batches, 4, xgb_model=start).model.learned, model.ensemble_)
     wider = np.vstack([table, [[254], [701], [5000]]])
     assert_close(ours.inplace_predict(wider), in_xgboost(ours).inplace_predict(wider))
     with pytest.raises(ValueError, match="those to train on must be in"):
