@@ -78,7 +78,7 @@ def test_how_many_trees_grow_at_once_changes_nothing(device, monkeypatch, n_clas
     model = RandomForestClassifier(5, max_depth=7, random_state=0, oob_score=False)
     expected = clone(model).set_params(device="cpu").fit(X, y)
     for kind in (CpuBackend, CudaBackend):
-        monkeypatch.setattr(kind, "budget", lambda _: Budget(2**30, 1, 3, 1000, grove_bytes))
+        monkeypatch.setattr(kind, "budget", lambda _: Budget(2**30, 2**30, 1, 3, 1000, grove_bytes))
     assert_same_model(expected, model.fit(X, y))
 
 

@@ -55,7 +55,7 @@ def _allow_little_memory(monkeypatch, max_jobs):
     """Classes then grow in turns, and wide levels are built in parts, without subtraction."""
     for kind in (CpuBackend, CudaBackend):
         monkeypatch.setattr(
-            kind, "budget", lambda _: Budget(2**30, 8 * 1200, max_jobs, sort_cells=1000, grove_bytes=1)
+            kind, "budget", lambda _: Budget(2**30, 2**30, 8 * 1200, max_jobs, sort_cells=1000, grove_bytes=1)
         )
 
 

@@ -33,6 +33,7 @@ class Budget(NamedTuple):
     """How much a backend takes on at once. No figure here can change a model."""
 
     histogram_bytes: int
+    advance_bytes: int  # of histograms that may be set aside before a tree needs them
     row_list_bytes: int
     max_jobs: int
     sort_cells: int
@@ -77,6 +78,10 @@ class Backend(AbstractContextManager["Backend"], ABC):
     @abstractmethod
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         """How many features a tile of a page should hold."""
+
+    @abstractmethod
+    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
+        """The cuts of all rows of `keys`, how many each row has, and whether those part all its values."""
 
     @abstractmethod
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -274,6 +279,6 @@ class Stages(ABC):
     def update_scores(self, page: AnyPage, raw_scores: Array, forest: Forest) -> None:
         """Add the round's trees to the raw scores of a page of either kind."""
 
+    @abstractmethod
     def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
         """A quicker way to repeat `run_round`, which has run once and makes the same calls each time."""
-        return run_round

@@ -1,6 +1,7 @@
 """The arrays that the stages of both backends work on. kernels/layout.cuh declares the same in C++."""
 
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 # A NumPy or a CuPy array, whichever the backend uses.
 Array: TypeAlias = Any
 
-N_STATS = 2  # per row, in boosting: gradient and hessian. Scales and histograms work for any number.
+N_STATS = 2  # per row, in boosting: gradient and hessian. The kernels sum any number.
 N_EXPONENTS = 256  # of a float32
 EVERY_ROW, NONZERO_ROWS = 2**32, 0  # special values of `Rules.row_threshold`
 
@@ -31,6 +32,7 @@ def record(**fields: Any) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
+@cache
 def route_record(key_bytes: int = 4) -> np.dtype:
     """One step down a tree: go to `left + 1` if `first_right <= key < first_right + span`, else to `left`.
 
@@ -42,6 +44,7 @@ def route_record(key_bytes: int = 4) -> np.dtype:
     return record(feature="i4", left="i4", first_right=f"i{key_bytes}", span=f"u{key_bytes}")
 
 
+@cache
 def node_record(n_stats: int) -> np.dtype:
     return record(
         sums=("i8", (n_stats,)),
@@ -68,6 +71,7 @@ def node_record(n_stats: int) -> np.dtype:
     )
 
 
+@cache
 def tree_record(n_stats: int) -> np.dtype:
     return record(
         key="u8",
@@ -78,6 +82,7 @@ def tree_record(n_stats: int) -> np.dtype:
     )
 
 
+@cache
 def candidate_record(n_stats: int) -> np.dtype:
     """The best split of a node within a group of features. A score of 0 means that there is none.
 

@@ -77,7 +77,11 @@ def choose_sizes(
     if all_at_once or not columns:
         trees_at_once = n_outputs if all_at_once else 1
     max_jobs = min(trees_at_once * jobs_per_tree, max(affordable, trees_at_once))
-    is_fixed = backend.is_asynchronous and not asks_host and max_jobs == trees_at_once * jobs_per_tree
+    fits_in_advance = (
+        max_jobs == trees_at_once * jobs_per_tree
+        and (max_jobs - trees_at_once) * bytes_per_job <= budget.advance_bytes
+    )
+    is_fixed = fits_in_advance and not asks_host
     nodes_per_round = n_outputs * (8 * jobs_per_tree if is_fixed else 1)
     set_words = -(-int(category_cells.max(initial=0)) // 32)
     unread_nodes = _UNREAD_WORDS // (_WORDS_PER_NODE + set_words)

@@ -1,18 +1,15 @@
-"""Choosing where a feature's bins end. Integer operations only, so NumPy and CuPy agree."""
+"""Choosing where a feature's bins end."""
 
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.arrays import device_of, to_host
+from gpuboost.backends.cuts import cut_runs
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key, to_keys
 from gpuboost.backends.layout import Array
 from gpuboost.data.batches import BatchTable
-
-_MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
-_REFINEMENTS = 4
 
 _Tally = tuple[np.ndarray, np.ndarray]  # distinct keys, and the rows of each
 
@@ -51,7 +48,7 @@ def choose_cuts(
             keys.sort(axis=1)
         else:
             keys = _favour_extremes(backend, keys, n_bins, extremes)
-        cuts, counts, is_exact = map(backend.download, _cut_sorted(backend.xp, keys, sorted_masses, n_bins))
+        cuts, counts, is_exact = backend.cut_sorted(keys, sorted_masses, n_bins)
         return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
 
     block_size = max(1, backend.budget().sort_cells // len(table))
@@ -98,60 +95,3 @@ def _favour_extremes(backend: Backend, keys: Array, n_bins: int, extremes: Extre
     picks = xp.concatenate([picks, outlying, just_below], axis=1)
     picks.sort(axis=1)
     return picks
-
-
-def _cut_sorted(xp: ModuleType, keys: Array, masses: Array | None, n_bins: int) -> tuple[Array, Array, Array]:
-    """The cuts of all rows of `keys`, how many each row has, and whether those part all its values."""
-    n_features, n_rows = keys.shape
-    ends_run = keys != missing_key(keys.dtype)
-    ends_run[:, :-1] &= keys[:, :-1] != keys[:, 1:]
-    ends = xp.flatnonzero(ends_run)
-    feature = ends // n_rows
-    run_masses = ends + 1 - feature * n_rows
-    run_masses[1:] = xp.minimum(run_masses[1:], ends[1:] - ends[:-1])
-    if masses is not None:
-        before = _sums_before(xp, masses.ravel())
-        run_masses = before[ends + 1] - before[ends + 1 - run_masses]
-    is_cut, counts, is_exact = cut_runs(xp, feature, run_masses, n_features, n_bins)
-    return keys.ravel()[ends[xp.flatnonzero(is_cut)]], counts, is_exact
-
-
-def _sums_before(xp: ModuleType, values: Array) -> Array:
-    """The sum before each item, and of all."""
-    sums = xp.zeros(len(values) + 1, np.int64)
-    xp.cumsum(values, out=sums[1:])
-    return sums
-
-
-def cut_runs(
-    xp: ModuleType, feature: Array, run_masses: Array, n_features: int, n_bins: int
-) -> tuple[Array, Array, Array]:
-    """Whether a cut follows each run of equal values; and by feature, how many do and whether all do.
-
-    Runs are sorted by feature and value. Each gap between neighbouring values weighs as much as the runs on
-    both sides of it, and a cut falls wherever the running mass passes a multiple of `width`. No gap counts
-    for more than one `width`, so a common value gets one bin to itself, and the bins that it would have
-    filled go to the other values.
-    """
-    firsts = xp.searchsorted(feature, xp.arange(n_features + 1))
-
-    def totals(sums: Array) -> Array:
-        at_firsts = sums[firsts]
-        return at_firsts[1:] - at_firsts[:-1]
-
-    mass = xp.zeros(len(feature), np.int64)
-    mass[:-1] = (run_masses[:-1] + run_masses[1:]) * _MASS_PER_ROW * (feature[:-1] == feature[1:])
-
-    is_exact = firsts[1:] - firsts[:-1] <= n_bins
-    width = xp.where(is_exact, 1, totals(_sums_before(xp, mass)) // n_bins + 1)
-    for _ in range(_REFINEMENTS):
-        is_heavy = mass >= width[feature]
-        if not is_heavy.any():
-            break
-        spare_bins = xp.maximum(n_bins - totals(_sums_before(xp, is_heavy)), 1)
-        width = totals(_sums_before(xp, mass * ~is_heavy)) // spare_bins + 1
-
-    widths = width[feature]
-    capped = xp.minimum(mass, widths)
-    sums = _sums_before(xp, capped)
-    return (sums[1:] - sums[firsts][feature]) % widths < capped, totals(sums) // width, is_exact

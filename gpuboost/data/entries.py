@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from gpuboost.backends.arrays import to_host
+from gpuboost.backends.cuts import cut_runs
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key, to_keys
 from gpuboost.backends.layout import Array, Page, SparsePage
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, Bins, Wishes, sample_rows
-from gpuboost.data.cuts import cut_runs
 from gpuboost.data.pages import page_of_columns
 
 _ENTRIES_AT_ONCE = 2**16  # so that temporary arrays stay in the cache

@@ -1,7 +1,8 @@
 """The hottest loop: adding rows to the histograms of one tile of features.
 
-Sums go into int32 cells, half the size of int64 ones, so that a tile's histograms nearly fit the first
-cache. Those are emptied into int64 cells before they can overflow. Rare large rows go there directly.
+A narrow cell packs both sums into one int64, as `gradient + (hessian << 32)`, so that a value costs one
+addition and a tile's histograms nearly fit the first cache. Those are emptied into wide cells before either
+half can overflow. Rare large rows go there directly.
 """
 
 from typing import Any, NamedTuple
@@ -12,105 +13,175 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, internal, prefetch
+from gpuboost.backends.cpu.compiler import (
+    at,
+    element_pointer,
+    inlined,
+    int64,
+    internal,
+    prefetch,
+    use_widest_vectors,
+)
 
 TILE_WIDTH = 32
-_ROWS_AHEAD = 24
+BLOCK_ROWS = 64
 _NARROW_ROOM = 2**31 - 1
-_ALWAYS_NARROW = 2**23
+_ALWAYS_NARROW = 2**24  # a whole block of such rows has room
+
+
+def cells_per_feature(max_bins: int) -> int:
+    """A cache line over a round number, or the same bin of all features would compete for one cache set."""
+    return -(-max(max_bins, 256) // 64) * 64 + 8
+
+
+_BYTE_STRIDE = cells_per_feature(256)
 
 
 class Accumulator(NamedTuple):
     """One worker's histograms for a tile. Both kinds are all zero between uses."""
 
-    narrow: np.ndarray  # (tile_width, bins per feature, n_stats) int32
-    wide: np.ndarray  # the same in int64
+    narrow: np.ndarray  # (tile_width, cells_per_feature) int64
+    wide: np.ndarray  # (tile_width, cells_per_feature, 2) int64
     columns: np.ndarray  # (tile_width,) the columns of the tile that the tree may use
+    stats: np.ndarray  # (2, BLOCK_ROWS) float32: a block's, in fixed point
+    packed: np.ndarray  # (BLOCK_ROWS,) int64
+    max_bins: int
 
 
 @inlined
-def accumulator_of(worker: int, all_workers: Accumulator) -> Accumulator:
-    return Accumulator(all_workers.narrow[worker], all_workers.wide[worker], all_workers.columns[worker])
-
-
-@intrinsic
-def _as_tuple(_: Any, field: Any) -> Any:
-    """A record's array field as a tuple, whose length is then known to the compiler."""
-    result = types.UniTuple(field.dtype, field.nitems)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        indices = map(cgutils.intp_t, range(field.nitems))
-        items = [builder.load(element_pointer(context, builder, field, arguments[0], i)) for i in indices]
-        return context.make_tuple(builder, result, items)
-
-    return result(field), generate
-
-
-def _rint(builder: Any, value: Any) -> Any:
-    kind = ir.FunctionType(ir.IntType(64), [ir.FloatType()])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f32"), [value])
+def accumulator_of(worker: int, of_all: Accumulator) -> Accumulator:
+    narrow, wide, columns, stats, packed, max_bins = of_all
+    return Accumulator(narrow[worker], wide[worker], columns[worker], stats[worker], packed[worker], max_bins)
 
 
 @intrinsic
 def round_to_integer(_: Any, value: Any) -> Any:
     """The nearest int64 to a float32, in one instruction."""
-    return types.int64(types.float32), lambda _, builder, __, arguments: _rint(builder, *arguments)
-
-
-@intrinsic
-def _to_fixed_point(_: Any, stats: Any, row: Any, scales: Any) -> Any:
-    """`rint(stats[row] * scales)` as a tuple of int64."""
-    result = types.UniTuple(types.int64, len(scales))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.mul(arguments[1], cgutils.intp_t(len(scales)))
-        pointer = element_pointer(context, builder, stats, arguments[0], first)
-        items = [
-            _rint(builder, builder.fmul(builder.load(cgutils.gep(builder, pointer, k)), scale))
-            for k, scale in enumerate(cgutils.unpack_tuple(builder, arguments[2]))
-        ]
-        return context.make_tuple(builder, result, items)
+        kind = ir.FunctionType(ir.IntType(64), [ir.FloatType()])
+        rint = cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f32")
+        return builder.call(rint, arguments)
 
-    return result(stats, types.int64, scales), generate
+    return types.int64(types.float32), generate
 
 
 @intrinsic
-def _add_to_cell(_: Any, histograms: Any, cell: Any, values: Any) -> Any:
-    """Add a tuple to the statistics of the cell with this flat index, as one vector operation."""
+def _add_to_first_columns(_: Any, narrow: Any, bins: Any, first_bin: Any, n_columns: Any, packed: Any) -> Any:
+    """Jump into a loop that is unrolled for a whole tile, where each column takes two instructions."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        item = context.get_data_type(histograms.dtype)
-        vector = ir.VectorType(item, len(values))(None)
-        for k, value in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
-            vector = builder.insert_element(vector, builder.trunc(value, item), cgutils.int32_t(k))
-        first = builder.mul(arguments[1], cgutils.intp_t(len(values)))
-        pointer = element_pointer(context, builder, histograms, arguments[0], first)
-        pointer = builder.bitcast(pointer, vector.type.as_pointer())
-        builder.store(builder.add(builder.load(pointer, align=4), vector), pointer, align=4)
+        index, cells = cgutils.intp_t, context.make_array(narrow)(context, builder, arguments[0])
+        stride = index(_BYTE_STRIDE) if bins.dtype.bitwidth == 8 else builder.extract_value(cells.shape, 1)
+        row = element_pointer(context, builder, bins, *arguments[1:3])
+        steps = [builder.append_basic_block() for _ in range(TILE_WIDTH + 1)]
+        jump = builder.switch(arguments[3], steps[0])
+        for column in range(TILE_WIDTH):
+            jump.add_case(index(column + 1), steps[column + 1])
+            builder.position_at_end(steps[column + 1])
+            bin_ = builder.zext(builder.load(builder.gep(row, [index(column)])), index)
+            cell = builder.gep(builder.gep(cells.data, [bin_]), [builder.mul(index(column), stride)])
+            builder.store(builder.add(builder.load(cell), arguments[4]), cell)
+            builder.branch(steps[column])
+        builder.position_at_end(steps[0])
 
-    return types.void(histograms, types.int64, values), generate
+    return types.void(narrow, bins, types.int64, types.int64, types.int64), generate
 
 
-@internal
-def move_sums(source: np.ndarray, target: np.ndarray) -> None:
-    """Add the first cells of `source` to all those of `target`, and zero them."""
+@inlined
+def unpack(packed: int) -> tuple[int, int]:
+    gradient = int64(np.int32(packed))
+    return gradient, (packed - gradient) >> 32
+
+
+@inlined
+def move_narrow(source: np.ndarray, target: np.ndarray) -> None:
+    """Add a feature's first narrow cells to all the wide ones of `target`, and zero them."""
+    taking = target.flat
+    for cell in range(len(target)):
+        gradient, hessian = unpack(source[cell])
+        taking[at(2 * cell)] += gradient
+        taking[at(2 * cell + 1)] += hessian
+        source[cell] = 0
+
+
+@inlined
+def move_wide(source: np.ndarray, target: np.ndarray) -> None:
     giving, taking = source.flat, target.flat
     for i in range(target.size):
         taking[i] += giving[i]
         giving[i] = 0
 
 
+@internal
+def _widen(accumulator: Accumulator, n_columns: int) -> None:
+    for i in range(n_columns):
+        move_narrow(accumulator.narrow[i], accumulator.wide[i, : accumulator.max_bins])
+
+
 @inlined
-def _add_row(histograms: np.ndarray, bins: np.ndarray, row: int, columns: np.ndarray, values: tuple) -> None:
-    # A stride that the compiler knows becomes part of each instruction.
-    stride = 256 if np.iinfo(bins.dtype).bits == 8 else histograms.shape[1]
-    n_columns = len(columns)
-    if columns[at(n_columns - 1)] == n_columns - 1:
-        for column in range(n_columns):
-            _add_to_cell(histograms, column * stride + bins[at(row), at(column)], values)
-    else:
+def _pack_block(
+    accumulator: Accumulator, stats: np.ndarray, tree: Any, rows: np.ndarray, limit: float
+) -> tuple[int, int]:
+    """Returns the room that the packed rows take, and the number of those over `limit`, which are left out."""
+    gradients, hessians, pairs = accumulator.stats[0], accumulator.stats[1], stats.flat
+    for i in range(len(rows)):
+        gradients[i], hessians[i] = pairs[at(2 * int64(rows[i]))], pairs[at(2 * int64(rows[i]) + 1)]
+    scales, room, n_large = (tree.scale[0], tree.scale[1]), 0, 0
+    for i in range(len(rows)):
+        gradients[i], hessians[i] = pair = np.rint(gradients[i] * scales[0]), np.rint(hessians[i] * scales[1])
+        is_large = (abs(pair[0]) > limit) | (abs(pair[1]) > limit)
+        gradient, hessian = _narrow(pair[0], is_large), _narrow(pair[1], is_large)
+        accumulator.packed[i] = gradient + (hessian << 32)
+        room, n_large = room + max(abs(gradient), abs(hessian)), n_large + is_large
+    return room, n_large
+
+
+@inlined
+def _narrow(value: float, is_large: bool) -> int:
+    return int64(np.int32(np.float32(0) if is_large else value))
+
+
+@internal
+def _add_packed(
+    accumulator: Accumulator,
+    n_columns: int,
+    bins: np.ndarray,
+    stats: np.ndarray,
+    rows: np.ndarray,
+    coming: np.ndarray,
+) -> None:
+    """Add a block, and prefetch for the `coming` rows, of which there are as many."""
+    use_widest_vectors()  # and so its own registers
+    narrow, columns, packed, width = (
+        accumulator.narrow,
+        accumulator.columns,
+        accumulator.packed,
+        bins.shape[1],
+    )
+    are_first = columns[n_columns - 1] == n_columns - 1
+    for place in range(len(rows) if are_first else 0):
+        prefetch(bins, int64(coming[place]) * width)
+        prefetch(stats, 2 * int64(coming[place]))
+        _add_to_first_columns(narrow, bins, int64(rows[place]) * width, n_columns, packed[place])
+    for place in range(0 if are_first else len(rows)):
+        prefetch(bins, int64(coming[place]) * width)
+        prefetch(stats, 2 * int64(coming[place]))
+        row, value = bins[rows[place]], packed[place]
         for i in range(n_columns):
-            _add_to_cell(histograms, i * stride + bins[at(row), at(columns[i])], values)
+            narrow[i, row[columns[i]]] += value
+
+
+@internal
+def _add_large(
+    accumulator: Accumulator, n_columns: int, bins: np.ndarray, rows: np.ndarray, limit: float
+) -> None:
+    for place in range(len(rows)):
+        gradient, hessian = accumulator.stats[0, place], accumulator.stats[1, place]
+        for i in range(n_columns if max(abs(gradient), abs(hessian)) > limit else 0):
+            cell = accumulator.wide[i, bins[rows[place], accumulator.columns[i]]]
+            cell[0] += int64(gradient)
+            cell[1] += int64(hessian)
 
 
 @internal
@@ -121,28 +192,20 @@ def accumulate(
 
     Returns whether the sums are in the wide histograms. Otherwise they are in the narrow ones.
     """
-    narrow, wide = accumulator.narrow[:n_columns], accumulator.wide[:n_columns]
-    columns, scales = accumulator.columns[:n_columns], _as_tuple(tree.scale)
-    largest_narrow = max(_ALWAYS_NARROW, _NARROW_ROOM // max(len(rows), 1))
+    use_widest_vectors()
+    limit = np.float32(max(_ALWAYS_NARROW, 0.99 * _NARROW_ROOM / max(len(rows), 1)))
     room, is_wide = _NARROW_ROOM, False
-    for i in range(len(rows)):
-        ahead = int64(rows[at(min(i + _ROWS_AHEAD, len(rows) - 1))])
-        prefetch(bins, ahead * bins.shape[1])
-        prefetch(stats, ahead * len(scales))
-        row = int64(rows[i])
-        values = _to_fixed_point(stats, row, scales)
-        size = 0
-        for value in values:
-            size |= abs(value)
-        if size > largest_narrow:
-            _add_row(wide, bins, row, columns, values)
-            is_wide = True
-            continue
-        if size > room:
-            move_sums(narrow, wide)
+    for first in range(0, len(rows), BLOCK_ROWS):
+        block = rows[first : first + BLOCK_ROWS]
+        needed, n_large = _pack_block(accumulator, stats, tree, block, limit)
+        if n_large:
+            _add_large(accumulator, n_columns, bins, block, limit)
+        if needed > room:
+            _widen(accumulator, n_columns)
             room, is_wide = _NARROW_ROOM, True
-        room -= size
-        _add_row(narrow, bins, row, columns, values)
+        room, is_wide = room - needed, is_wide | (n_large > 0)
+        coming = rows[min(first + BLOCK_ROWS, len(rows) - len(block)) :]
+        _add_packed(accumulator, n_columns, bins, stats, block, coming)
     if is_wide:
-        move_sums(narrow, wide)
+        _widen(accumulator, n_columns)
     return is_wide

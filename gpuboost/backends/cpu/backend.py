@@ -20,6 +20,7 @@ from gpuboost.backends.cpu import (
     shap,
 )
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
+from gpuboost.backends.cpu.cuts import cut_sorted
 from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuHistogramStages, CpuSweepStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
@@ -52,6 +53,7 @@ class CpuBackend(Backend):
         # Only the trees of a small table grow together: others would push each other out of the cache.
         return Budget(
             histogram_bytes=2**31,
+            advance_bytes=2**28,
             row_list_bytes=2**18,
             max_jobs=2**15,
             sort_cells=2**17,
@@ -75,6 +77,19 @@ class CpuBackend(Backend):
 
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
+
+    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
+        found, counts = np.empty(keys.shape, keys.dtype), np.empty((2, len(keys)), np.int64)
+        masses = np.empty((len(keys), 0), np.int64) if masses is None else masses
+        cut_sorted(
+            *map(np.ascontiguousarray, (keys, masses)),
+            n_bins,
+            found,
+            counts,
+            np.empty(keys.shape[1], np.int64),
+        )
+        found = found[:, : counts[0].max()]
+        return found[np.arange(found.shape[1]) < counts[0, :, None]], counts[0], counts[1] < n_bins
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         missing = missing_key(cuts.dtype)

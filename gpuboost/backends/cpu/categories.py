@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, split_score
-from gpuboost.backends.cpu.jobs import first_node, may_split_on
+from gpuboost.backends.cpu.jobs import count_slots, first_node, may_split_on
 from gpuboost.backends.cpu.sampling import place_in_tree
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest, Level, Rules, Search
@@ -136,14 +136,17 @@ def find_category_splits(
 ) -> None:
     """Fill the last of each node's candidates, one for each of the categorical `features`."""
     parallel_for(
-        board, level.n_slots * len(features), _scan_categories, (features, forest, search, level, rules)
+        board,
+        count_slots(forest, level) * len(features),
+        _scan_categories,
+        (features, forest, search, level, rules),
     )
 
 
 @compiled
 def note_sets(is_unseen: np.ndarray, forest: Forest, search: Search, level: Level) -> None:
     """Fill in the set of each node that was just split by category."""
-    for place in range(level.n_slots):
+    for place in range(count_slots(forest, level)):
         index = first_node(forest, level.depth) + level.first_slot + place
         route, words = forest.routes[index], forest.sets[index]
         if route.span == 0 or route.first_right:

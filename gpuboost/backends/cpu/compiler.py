@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -24,6 +24,9 @@ uint64: Any = np.uint64
 
 # The loops allocate nothing, so they do without reference counts, which all threads would contend for.
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+_LAYOUT_FLAGS = 0x503  # NumPy's for C order, Fortran order, alignment and writing
+_array_types: dict[tuple, Any] = {}
 
 _SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
@@ -47,10 +50,21 @@ def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
     was_collecting = gc.isenabled()
     gc.disable()  # compiling makes so many objects that searching them for garbage takes a tenth of the time
     try:
-        return function.compile(tuple(map(function.typeof_pyval, arguments)))
+        return function.compile(tuple(map(_type_of, arguments)))
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _type_of(value: Any) -> Any:
+    """`numba.typeof`, which would work out the fields of each record type anew."""
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([_type_of(item) for item in value], type(value))
+    if not isinstance(value, np.ndarray):
+        return typeof(value)
+    if (key := (value.dtype, value.ndim, value.flags.num & _LAYOUT_FLAGS)) not in _array_types:
+        _array_types[key] = typeof(value)
+    return _array_types[key]
 
 
 def internal(function: Callable[..., Any]) -> Any:

@@ -12,13 +12,16 @@ from gpuboost.backends.cpu.accumulate import (
     Accumulator,
     accumulate,
     accumulator_of,
-    move_sums,
+    move_narrow,
+    move_wide,
 )
 from gpuboost.backends.cpu.compiler import compiled, inlined, internal
 from gpuboost.backends.cpu.jobs import Job, count_jobs, first_node, job_at, place_segments
 from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree
 from gpuboost.backends.cpu.team import lock, parallel_for, team_size, unlock
 from gpuboost.backends.layout import Forest, Level, Page, Rows, Rules, Search
+
+_LONG_SHARE_ROWS = 2**15
 
 
 class Step(NamedTuple):
@@ -36,13 +39,13 @@ class Step(NamedTuple):
 @inlined
 def choose_columns(columns: np.ndarray, tile: int, job: Job, step: Step) -> int:
     """List the columns of the tile that the job needs, and return their number."""
-    _, _, forest, search, level, rules, _ = step
-    tree_key = forest.trees[job.tree].key
+    page, _, forest, search, level, rules, _ = step
+    tree_key, width = forest.trees[job.tree].key, page.tiles.shape[2]
     node_key = forest.nodes[first_node(forest, level.depth) + job.slot].key
     serves_others = level.subtracts or level.keeps or level.depth == 0
     n_columns = 0
-    for column in range(min(len(columns), search.n_features - tile * len(columns))):
-        place = place_in_tree(tile * len(columns) + column, search.n_features, tree_key, rules)
+    for column in range(min(width, search.n_features - tile * width)):
+        place = place_in_tree(tile * width + column, search.n_features, tree_key, rules)
         columns[n_columns] = column
         n_columns += place >= 0 and (
             serves_others or node_may_use(place, level.depth, tree_key, node_key, rules)
@@ -54,7 +57,7 @@ def choose_columns(columns: np.ndarray, tile: int, job: Job, step: Step) -> int:
 def _build_share(task: int, worker: int, board: np.ndarray, step: Step, n_shares: int) -> None:
     """Build one tile's histograms from an equal share of the rows of all jobs."""
     page, rows, forest, search, level, rules, accumulators = step
-    accumulator, n_jobs = accumulator_of(worker, accumulators), count_jobs(level)
+    accumulator, n_jobs = accumulator_of(worker, accumulators), count_jobs(forest, level)
     tile, share, starts = task // n_shares, task % n_shares, rows.work_starts
     begin, end = starts[n_jobs] * share // n_shares, starts[n_jobs] * (share + 1) // n_shares
     for index in range(n_jobs):
@@ -74,9 +77,9 @@ def _build_share(task: int, worker: int, board: np.ndarray, step: Step, n_shares
             feature = tile * page.tiles.shape[2] + accumulator.columns[i]
             cells = search.built[index, search.offsets[feature] : search.offsets[feature + 1]]
             if is_wide:
-                move_sums(accumulator.wide[i], cells)
+                move_wide(accumulator.wide[i], cells)
             else:
-                move_sums(accumulator.narrow[i], cells)
+                move_narrow(accumulator.narrow[i], cells)
         unlock(board, index + tile)
 
 
@@ -85,7 +88,7 @@ def build_histograms(board: np.ndarray, step: Step, min_share_rows: int) -> None
     """Add the large jobs to `search.built`. Those left out have no length in `rows.work_starts`."""
     page, rows, forest, _, level, rules, _ = step
     place_segments(page.n_rows, rows, forest, level)
-    n_jobs, n_tiles, n_threads = count_jobs(level), len(page.tiles), team_size(board)
+    n_jobs, n_tiles, n_threads = count_jobs(forest, level), len(page.tiles), team_size(board)
 
     starts, total = rows.work_starts, 0
     for index in range(n_jobs):
@@ -94,12 +97,14 @@ def build_histograms(board: np.ndarray, step: Step, min_share_rows: int) -> None
         starts[index + 1] = segment.end - segment.begin if job.is_needed else 0
         total += starts[index + 1]
     # A job is small if one thread can take a whole tile of it without keeping the others waiting.
-    small = total if n_threads == 1 else max(min_share_rows, total * n_tiles // (8 * n_threads))
+    small = total if n_threads == 1 else max(min_share_rows, total * n_tiles // (2 * n_threads))
     if level.depth == 0 or not level.has_all_rows:
         small = 0
     for index in range(n_jobs):
         starts[index + 1] = starts[index] + (starts[index + 1] if starts[index + 1] > small else 0)
 
     if starts[n_jobs]:
-        n_shares = max(1, min(-(-2 * n_threads // n_tiles), starts[n_jobs] // min_share_rows))
+        # Each share costs a merge into memory that other cores have, so a thread gets several only if long.
+        n_tasks = n_threads * min(1 + starts[n_jobs] // (_LONG_SHARE_ROWS * n_threads), 8)
+        n_shares = max(1, min(-(-n_tasks // n_tiles), starts[n_jobs] // min_share_rows))
         parallel_for(board, n_tiles * n_shares, _build_share, (board, step, n_shares))

@@ -23,8 +23,15 @@ def first_node(forest: Forest, depth: int) -> int:
 
 
 @inlined
-def count_jobs(level: Level) -> int:
-    return level.n_slots // 2 if level.subtracts else level.n_slots
+def count_slots(forest: Forest, level: Level) -> int:
+    """A recorded round has the most that a level could hold in `level.n_slots`."""
+    in_level = forest.cursor[0].level_end[level.depth % 2] - first_node(forest, level.depth)
+    return min(level.n_slots, in_level - level.first_slot)
+
+
+@inlined
+def count_jobs(forest: Forest, level: Level) -> int:
+    return count_slots(forest, level) >> level.subtracts
 
 
 @internal
@@ -59,7 +66,7 @@ def may_split_on(
 def place_segments(n_rows: int, rows: Rows, forest: Forest, level: Level) -> None:
     """Find each node's rows, from what sampling or the last partition counted."""
     start = first_node(forest, level.depth)
-    for slot in range(level.first_slot, level.first_slot + level.n_slots):
+    for slot in range(level.first_slot, level.first_slot + count_slots(forest, level)):
         segment = rows.segments[level.depth % 2, slot]
         segment.moved = 0
         if level.depth == 0:

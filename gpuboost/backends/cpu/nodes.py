@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.criterion import (
     set_value,
     weight_of,
 )
-from gpuboost.backends.cpu.jobs import first_node
+from gpuboost.backends.cpu.jobs import count_slots, first_node
 from gpuboost.backends.cpu.sampling import mix, place_in_tree
 from gpuboost.backends.layout import Forest, Level, Rules, Search
 
@@ -61,7 +61,7 @@ def apply_splits(forest: Forest, search: Search, level: Level, rules: Rules) -> 
     cursor, below = forest.cursor[0], 1 - level.depth % 2
     if level.first_slot == 0:
         cursor.level_start[below] = cursor.n_nodes
-    for slot in range(level.first_slot, level.first_slot + level.n_slots):
+    for slot in range(level.first_slot, level.first_slot + count_slots(forest, level)):
         index = first_node(forest, level.depth) + slot
         node, route = forest.nodes[index], forest.routes[index]
         tree = forest.trees[node.tree]

@@ -8,27 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, atomic_update, compiled, inlined, int64, internal, prefetch
-from gpuboost.backends.cpu.jobs import first_node
+from gpuboost.backends.cpu.compiler import at, atomic_update, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.jobs import count_slots, first_node
 from gpuboost.backends.cpu.scores import goes_right, is_in_set
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest, Level, Rows
 
-_ROWS_AHEAD = 64
 
-
-@inlined
+@internal
 def _separate(
-    rows: np.ndarray, column: np.ndarray, route: Any, words: np.ndarray, left: np.ndarray, right: np.ndarray
+    rows: np.ndarray,
+    column: np.ndarray,
+    route: Any,
+    words: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    turns: np.ndarray,
 ) -> int:
     """Copy each row to `left` or `right`, without a branch. Returns how many went right."""
     first_right, span, n_right = route.first_right, route.span, 0
+    for i in range(len(rows)):  # apart from the stores below, whose places depend on these loads
+        turns[i] = column[rows[i]]
+    for i in range(len(rows) if first_right else 0):
+        turns[i] = goes_right(turns[i], first_right, span)
+    for i in range(0 if first_right else len(rows)):
+        turns[i] = is_in_set(int64(turns[i]), words)
     for i in range(len(rows)):
-        prefetch(column, rows[at(min(i + _ROWS_AHEAD, len(rows) - 1))])
-        row = rows[i]
+        row, turn = rows[i], int64(turns[i])
         left[at(i - n_right)] = right[at(n_right)] = row
-        bin_ = int64(column[row])
-        n_right += goes_right(bin_, first_right, span) if first_right else is_in_set(bin_, words)
+        n_right += turn
     return n_right
 
 
@@ -54,12 +62,12 @@ def _partition_stretch(
     is_cart: bool,
     buffers: np.ndarray,
 ) -> None:
-    left, right = buffers[0, worker], buffers[1, worker]
+    left, right, turns = buffers[0, worker], buffers[1, worker], buffers[2, worker]
     begin, end = task * len(left), (task + 1) * len(left)
     source, target = rows.lists[level.depth % 2], rows.lists[1 - level.depth % 2]
     segments = rows.segments[level.depth % 2]
 
-    first_slot, above = 0, level.n_slots
+    first_slot, above = 0, (n_slots := count_slots(forest, level))
     while first_slot < above:
         middle = (first_slot + above) // 2
         if segments[middle].end <= begin:
@@ -67,7 +75,7 @@ def _partition_stretch(
         else:
             above = middle
 
-    for slot in range(first_slot, level.n_slots):
+    for slot in range(first_slot, n_slots):
         segment, index = segments[slot], first_node(forest, level.depth) + slot
         if segment.begin >= end:
             break
@@ -75,7 +83,7 @@ def _partition_stretch(
         if route.span == 0:
             continue
         own_rows = source[max(begin, segment.begin) : min(end, segment.end)]
-        n_right = _separate(own_rows, columns[route.feature], route, forest.sets[index], left, right)
+        n_right = _separate(own_rows, columns[route.feature], route, forest.sets[index], left, right, turns)
         n_left = len(own_rows) - n_right
         moved = int64(atomic_update(segment, "moved", "add", n_left + (n_right << 32)))
         atomic_update(forest.nodes[index], "left_surplus", "add", n_left - n_right)
@@ -98,6 +106,7 @@ def partition(
     is_cart: bool,
     buffers: np.ndarray,
 ) -> None:
-    """`buffers` is (2, n_workers, rows per task)."""
-    n_tasks = -(-rows.segments[level.depth % 2, level.n_slots - 1].end // buffers.shape[2])
+    """`buffers` is (3, n_workers, rows per task)."""
+    n_slots = count_slots(forest, level)
+    n_tasks = -(-rows.segments[level.depth % 2, n_slots - 1].end // buffers.shape[2]) if n_slots else 0
     parallel_for(board, n_tasks, _partition_stretch, (columns, rows, forest, level, is_cart, buffers))

@@ -1,13 +1,31 @@
 """Adding a round's trees to the scores of binned rows. The twin of kernels/scores.cu."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.layout import Forest
+from gpuboost.backends.cpu.vectors import load_vector, splat
+from gpuboost.backends.layout import Forest, record
 
 BLOCK_ROWS = 256
 _TASK_ROWS = 16 * BLOCK_ROWS
+_TOP_SPLITS = 63  # trying a further level's splits on all rows would take longer than a step down
+_FEATURE, _FIRST_RIGHT, _SPAN, _LABEL = range(4)
+
+# The top of a tree. A row starts with label 0; going left it keeps its label, and split `k` gives it `k + 1`.
+TOP = record(
+    splits=("i4", (4 * _TOP_SPLITS,)),
+    ends=("i8", (_TOP_SPLITS + 1,)),  # the node of each label
+    values=("f8", (_TOP_SPLITS + 1,)),
+    n_splits="i8",
+    depth_below="i8",
+)
 
 
 @inlined
@@ -29,21 +47,66 @@ def child_of(node: int, bin_: int, forest: Forest) -> int:
 
 
 @inlined
-def _walk(forest: Forest, root: int, depth: int, columns: np.ndarray, begin: int, nodes: np.ndarray) -> None:
-    """Put in `nodes` the leaves of the rows from `begin` on.
+def _find_top(forest: Forest, tree: Any, top: Any) -> None:
+    """Take splits by threshold, level by level."""
+    top.ends[0], top.n_splits, top.depth_below = tree.root, 0, 0
+    for depth in range(tree.depth):
+        for label in range(top.n_splits + 1):
+            route, k = forest.routes[top.ends[label]], top.n_splits
+            if route.span and route.first_right and k < _TOP_SPLITS:
+                top.splits[4 * k + _FEATURE], top.splits[4 * k + _LABEL] = route.feature, label
+                top.splits[4 * k + _FIRST_RIGHT], top.splits[4 * k + _SPAN] = route.first_right, route.span
+                top.ends[label], top.ends[k + 1], top.n_splits = route.left, route.left + 1, k + 1
+            elif route.span:
+                top.depth_below = max(top.depth_below, tree.depth - depth)
+    for label in range(top.n_splits + 1):
+        top.values[label] = forest.nodes[top.ends[label]].value
+
+
+@intrinsic
+def _label_rows(_: Any, splits: Any, n_splits: Any, columns: Any, begin: Any, labels: Any) -> Any:
+    """Try each split on a whole block of rows, whose labels stay in vector registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table, bins, out = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2, 4)
+        )
+        index, item = cgutils.intp_t, context.get_data_type(columns.dtype)
+        kind = ir.VectorType(item, 64)
+        states = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(BLOCK_ROWS // kind.count)]
+        with cgutils.for_range(builder, arguments[1]) as loop:
+            split = builder.gep(table.data, [builder.mul(loop.index, index(4))])
+            feature, *fields = (builder.load(builder.gep(split, [index(field)])) for field in range(4))
+            first_right, span, label, right_label = (
+                splat(builder, builder.trunc(field, item), kind.count)
+                for field in (*fields, builder.add(loop.index, index(1)))
+            )
+            column = builder.mul(builder.zext(feature, index), builder.extract_value(bins.shape, 1))
+            block = builder.gep(bins.data, [builder.add(column, arguments[3])])
+            for part, state in enumerate(states):
+                own, before = (
+                    load_vector(builder, builder.gep(block, [index(part * kind.count)]), kind),
+                    builder.load(state),
+                )
+                turns = builder.icmp_unsigned("<", builder.sub(own, first_right), span)
+                moves = builder.and_(turns, builder.icmp_unsigned("==", before, label))
+                builder.store(builder.select(moves, right_label, before), state)
+        for part, state in enumerate(states):
+            widened = builder.zext(builder.load(state), ir.VectorType(cgutils.int32_t, kind.count))
+            target = builder.gep(out.data, [index(part * kind.count)])
+            builder.store(widened, builder.bitcast(target, widened.type.as_pointer()), align=4)
+
+    return types.void(splits, types.int64, columns, types.int64, labels), generate
+
+
+@inlined
+def _walk(forest: Forest, depth: int, columns: np.ndarray, begin: int, nodes: np.ndarray) -> None:
+    """Take the `nodes` of the rows from `begin` on to their leaves.
 
     All rows take a step together, so that none waits for its own last load. A leaf leads to itself.
     """
-    routes, sets, route = forest.routes, forest.sets, forest.routes[root]
-    column, left, first_right, span = (
-        columns[route.feature, begin:],
-        route.left,
-        route.first_right,
-        route.span,
-    )
-    for i in range(len(nodes)):
-        nodes[i] = left + goes_right(column[i], first_right, span) if first_right else root
-    for _ in range(first_right > 0, depth):
+    routes, sets = forest.routes, forest.sets
+    for _ in range(depth):
         for i in range(0 if forest.set_words else len(nodes)):
             route = routes[nodes[i]]
             bin_ = columns[at(route.feature), at(begin + i)]
@@ -59,21 +122,47 @@ def _walk(forest: Forest, root: int, depth: int, columns: np.ndarray, begin: int
 
 @internal
 def _update_rows(
-    task: int, worker: int, columns: np.ndarray, scores: np.ndarray, forest: Forest, scratch: np.ndarray
+    task: int,
+    worker: int,
+    columns: np.ndarray,
+    scores: np.ndarray,
+    forest: Forest,
+    tops: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     n_rows = scores.shape[1]
     for begin in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, n_rows), BLOCK_ROWS):
-        leaves = scratch[worker, : min(BLOCK_ROWS, n_rows - begin)]
+        first = max(min(begin, n_rows - BLOCK_ROWS), 0)  # of a whole block, if the table has one
+        labels = scratch[worker, begin - first : n_rows - first]
         for output in range(forest.n_outputs):
-            tree = forest.trees[output]
-            _walk(forest, tree.root, tree.depth, columns, begin, leaves)
-            for i in range(len(leaves)):
-                scores[output, at(begin + i)] += forest.nodes[leaves[i]].value
+            top, tree, own = tops[output], forest.trees[output], scores[output, begin:]
+            if n_rows < BLOCK_ROWS:
+                for i in range(len(labels)):
+                    labels[i] = tree.root
+            else:
+                _label_rows(top.splits[:], top.n_splits, columns, first, scratch[worker])
+                if top.depth_below == 0:
+                    for i in range(len(labels)):
+                        own[i] += top.values[labels[i]]
+                    continue
+                for i in range(len(labels)):
+                    labels[i] = top.ends[labels[i]]
+            _walk(forest, tree.depth if n_rows < BLOCK_ROWS else top.depth_below, columns, begin, labels)
+            for i in range(len(labels)):
+                own[i] += forest.nodes[labels[i]].value
 
 
 @compiled
 def update_scores(
-    board: np.ndarray, columns: np.ndarray, scores: np.ndarray, forest: Forest, scratch: np.ndarray
+    board: np.ndarray,
+    columns: np.ndarray,
+    scores: np.ndarray,
+    forest: Forest,
+    tops: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
-    """`scratch` is (n_workers, BLOCK_ROWS) uint32."""
-    parallel_for(board, -(-scores.shape[1] // _TASK_ROWS), _update_rows, (columns, scores, forest, scratch))
+    """`tops` is room for a TOP for each output, and `scratch` is (n_workers, BLOCK_ROWS) uint32."""
+    for output in range(forest.n_outputs):
+        _find_top(forest, forest.trees[output], tops[output])
+    n_tasks = -(-scores.shape[1] // _TASK_ROWS)
+    parallel_for(board, n_tasks, _update_rows, (columns, scores, forest, tops, scratch))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu import running_sums
 from gpuboost.backends.cpu.accumulate import accumulate, accumulator_of
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.criterion import (
@@ -25,7 +26,7 @@ from gpuboost.backends.cpu.sampling import place_in_tree, priority_of
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Level, Rows, Search
 
-_ROWS_PER_BIN_TO_KEEP = 3
+_ROWS_PER_BIN_TO_KEEP, _ROWS_PER_BIN_PAST_CACHE, _CELLS_IN_CACHE = 3, 12, 2**15
 
 
 class Feature(NamedTuple):
@@ -33,19 +34,7 @@ class Feature(NamedTuple):
     priority: int
     zero_bin: int
     limits: Limits
-
-
-@inlined
-def _take_running_sums(cells: np.ndarray, sums: np.ndarray) -> None:
-    """Fill `sums` with the running gradients, then the running hessians, of `cells`, and zero those."""
-    n_cells, flat = len(sums) // 2, cells.flat
-    gradient = hessian = 0
-    for cell in range(n_cells):
-        gradient += flat[at(2 * cell)]
-        hessian += flat[at(2 * cell + 1)]
-        sums[at(cell)], sums[at(n_cells + cell)] = gradient, hessian
-    for i in range(len(sums)):
-        flat[i] = 0
+    bins: np.ndarray  # those that the sums are of; empty if they are of all
 
 
 @inlined
@@ -103,10 +92,12 @@ def _scan_feature(
         bin_ = first
         while scores[bin_] != top:
             bin_ += 1
+        left = gradients[bin_] + extra[0], hessians[bin_] + extra[1]
+        bin_ = feature.bins[bin_] if len(feature.bins) else bin_
         if beats(score, feature.priority, best) or (best.feature == feature.number and bin_ < best.bin):
             best.score, best.feature, best.bin, best.priority = score, feature.number, bin_, feature.priority
             best.missing_left = missing_left if has_missing else feature.zero_bin <= bin_
-            best.left_sums[0], best.left_sums[1] = gradients[bin_] + extra[0], hessians[bin_] + extra[1]
+            best.left_sums[0], best.left_sums[1] = left
 
 
 @inlined
@@ -114,7 +105,8 @@ def _is_worth_keeping(slot: int, depth: int, rows: Rows, search: Search, level: 
     """Building both children of a small node is quicker than storing its histogram and reading it back."""
     segment = rows.segments[depth % 2, slot]
     n_values = int64(segment.end - segment.begin) * search.n_features
-    return not level.has_all_rows or n_values > _ROWS_PER_BIN_TO_KEEP * search.n_cells
+    rows_per_bin = _ROWS_PER_BIN_TO_KEEP if search.n_cells < _CELLS_IN_CACHE else _ROWS_PER_BIN_PAST_CACHE
+    return not level.has_all_rows or n_values > rows_per_bin * search.n_cells
 
 
 @inlined
@@ -124,35 +116,38 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
     tree, accumulator = forest.trees[job.tree], accumulator_of(worker, accumulators)
     criterion = criterion_of(tree, rules)
     n_columns = choose_columns(accumulator.columns, tile, job, step)
-    is_wide = False
+    segment, is_wide = rows.segments[level.depth % 2, job.slot], False
     if n_columns and index < 0:
-        segment = rows.segments[level.depth % 2, job.slot]
         own_rows = rows.lists[level.depth % 2, segment.begin : segment.end]
         is_wide = accumulate(accumulator, n_columns, page.tiles[tile], rows.stats[job.tree], tree, own_rows)
 
     for i in range(n_columns):
         feature = tile * page.tiles.shape[2] + accumulator.columns[i]
-        begin, end = search.offsets[feature], search.offsets[feature + 1]
-        place = place_in_tree(feature, search.n_features, tree.key, rules)
+        begin, end, about = search.offsets[feature], search.offsets[feature + 1], search.features[feature]
+        place, n_cells = place_in_tree(feature, search.n_features, tree.key, rules), end - begin
         own_sums = scratch[0]
         for side in range(1 if job.sibling_slot == NO_SIBLING else 2):
             slot = job.slot ^ side
             node = forest.nodes[first_node(forest, level.depth) + slot]
-            sums = scratch[side, : 2 * (end - begin)]
-            if level.keeps and _is_worth_keeping(slot, level.depth, rows, search, level):
+            sums, bins = scratch[side, : 2 * n_cells], scratch[1, :0]
+            is_kept = level.keeps and _is_worth_keeping(slot, level.depth, rows, search, level)
+            if is_kept:
                 sums = search.kept[level.depth % 2, slot, 2 * begin : 2 * end]
+            needs_all_cells = is_kept | (job.sibling_slot != NO_SIBLING) | (about.category_cell >= 0)
             if side:
                 parent_sums = search.kept[1 - level.depth % 2, node.parent_slot, 2 * begin :]
                 for j in range(len(sums)):
                     sums[j] = parent_sums[j] - own_sums[j]
             elif index >= 0 or is_wide:
-                _take_running_sums(
+                running_sums.of_wide(
                     search.built[index, begin:end] if index >= 0 else accumulator.wide[i], sums
                 )
+            elif needs_all_cells or segment.end - segment.begin > n_cells:
+                running_sums.of_narrow(accumulator.narrow[i], sums)
             else:
-                _take_running_sums(accumulator.narrow[i], sums)
+                bins = scratch[1]
+                sums = sums[: 2 * running_sums.of_occupied(accumulator.narrow[i], sums, bins)]
             own_sums = sums
-            about, n_cells = search.features[feature], end - begin
             if about.category_cell >= 0:  # left for categories.py
                 cells = search.categories[slot - level.first_slot]
                 for j in range(n_cells):
@@ -160,7 +155,7 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
                     cells[1, at(about.category_cell + j)] = sums[at(n_cells + j)]
             elif may_split_on(feature, place, slot, node, tree, search, rules):
                 priority, limits = priority_of(feature, node.key, rules), limits_of(node, about.direction)
-                drawn = Feature(feature, priority, int64(about.zero_bin), limits)
+                drawn = Feature(feature, priority, int64(about.zero_bin), limits, bins)
                 best = search.candidates[slot - level.first_slot, tile]
                 _scan_feature(sums, drawn, criterion, scratch[2], best)
 
@@ -168,11 +163,14 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
 @internal
 def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
     page, rows, forest, search, level, rules, _ = step
-    index, tile = task // len(page.tiles), task % len(page.tiles)
-    job = job_at(index, forest, level, rules)
-    if not job.is_needed:
-        return
+    is_late, index = divmod(task // len(page.tiles), count_jobs(forest, level))
+    job, tile = job_at(index, forest, level, rules), task % len(page.tiles)
     is_built = not level.has_all_rows or rows.work_starts[index + 1] > rows.work_starts[index]
+    segment = rows.segments[level.depth % 2, job.slot]
+    # Jobs of many rows go first, so that the threads end together.
+    is_short = is_built or 4 * int64(segment.end - segment.begin) * count_jobs(forest, level) < page.n_rows
+    if not job.is_needed or is_short != is_late:
+        return
     parent_slot = forest.nodes[first_node(forest, level.depth) + job.slot].parent_slot
     subtracts = level.subtracts and _is_worth_keeping(parent_slot, level.depth - 1, rows, search, level)
     for side in range(1 + level.subtracts):
@@ -185,4 +183,6 @@ def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
 @compiled
 def find_splits(board: np.ndarray, step: Step, scratch: np.ndarray) -> None:
     """Fill `search.candidates`. `scratch` is (n_workers, 3, 2 * max_bins) int64."""
-    parallel_for(board, count_jobs(step.level) * len(step.page.tiles), _scan_tile, (step, scratch))
+    parallel_for(
+        board, 2 * count_jobs(step.forest, step.level) * len(step.page.tiles), _scan_tile, (step, scratch)
+    )

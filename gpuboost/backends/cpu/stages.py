@@ -1,6 +1,7 @@
 """The steps of a round on the CPU: each hands its compiled loop the scratch memory that it needs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from gpuboost.backends.cpu import (
     sweep,
     trimming,
 )
-from gpuboost.backends.cpu.accumulate import Accumulator
+from gpuboost.backends.cpu.accumulate import BLOCK_ROWS, TILE_WIDTH, Accumulator, cells_per_feature
 from gpuboost.backends.cpu.compiler import specialised
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.interface import Stages
@@ -53,6 +54,7 @@ class CpuStages(Stages):
     def __init__(self, team: Team, rules: Rules) -> None:
         self._team, self.rules = team, rules
         self._entries: dict[Any, Callable[..., None]] = {}
+        self._recording: list[Callable[[], None]] | None = None
         self._tallies = self._per_worker(np.int32, scales.N_TALLIES * N_EXPONENTS)
         self._leaves = self._per_worker(np.uint32, scores.BLOCK_ROWS)
 
@@ -66,10 +68,30 @@ class CpuStages(Stages):
         return self._entries[function]
 
     def _run(self, function: Callable[..., None], *arguments: Any) -> None:
-        self._team.run(self._entry(function, self._team.board, *arguments), *arguments)
+        entry = self._entry(function, self._team.board, *arguments)
+        if self._recording is None:
+            self._team.run(entry, *arguments)
+        else:
+            self._recording.append(partial(entry, self._team.board, *arguments))
 
     def _run_alone(self, function: Callable[..., None], *arguments: Any) -> None:
-        self._entry(function, *arguments)(*arguments)
+        if self._recording is None:
+            self._entry(function, *arguments)(*arguments)
+        else:
+            self._recording.append(partial(self._entry(function, *arguments), *arguments))
+
+    def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
+        calls = self._recording = []
+        try:
+            run_round()
+        finally:
+            self._recording = None
+
+        def replay(board: np.ndarray) -> None:
+            for call in calls:
+                call()
+
+        return partial(self._team.run, replay)
 
     def count_magnitudes(self, page: AnyPage, rows: Rows, forest: Forest) -> None:
         self._run(scales.count_magnitudes, rows.stats.view(np.int32), forest.magnitudes, self._tallies)
@@ -88,24 +110,34 @@ class CpuStages(Stages):
         if isinstance(page, SparsePage):
             self._run(sparse_rows.update_scores, page, raw_scores, forest)
         else:
-            self._run(scores.update_scores, page.columns, raw_scores, forest, self._leaves)
+            self._run(
+                scores.update_scores,
+                page.columns,
+                raw_scores,
+                forest,
+                np.empty(forest.n_outputs, scores.TOP),
+                self._leaves,
+            )
 
 
 class CpuHistogramStages(CpuStages):
     def __init__(self, team: Team, rules: Rules, page: Page, columns: Columns, n_stats: int) -> None:
         super().__init__(team, rules)
-        (n_tiles, _, width), max_bins = page.tiles.shape, max(columns.max_bins, 256)
+        (n_tiles, _, width), max_bins = page.tiles.shape, columns.max_bins
         self._categorical, self._is_unseen = columns.categorical, columns.is_unseen
         self.n_groups = n_tiles + len(self._categorical)
         # Without subtraction, a node needs histograms only of the features that it has drawn.
         self.subtraction_pays = 2 * rules.features_per_node > rules.features_per_tree
         self._accumulators = Accumulator(
-            self._per_worker(np.int32, width, max_bins, n_stats),
-            self._per_worker(np.int64, width, max_bins, n_stats),
-            self._per_worker(np.uint32, width),
+            self._per_worker(np.int64, width, cells_per_feature(max_bins)),
+            self._per_worker(np.int64, width, cells_per_feature(max_bins), n_stats),
+            self._per_worker(np.uint32, TILE_WIDTH),
+            self._per_worker(np.float32, n_stats, BLOCK_ROWS),
+            self._per_worker(np.int64, BLOCK_ROWS),
+            max_bins,
         )
-        self._scan_scratch = self._per_worker(np.int64, 3, n_stats * max_bins)
-        self._row_buffers = aligned_zeros((2, team.size, STRETCH_ROWS), np.uint32)
+        self._scan_scratch = self._per_worker(np.int64, 3, n_stats * cells_per_feature(max_bins))
+        self._row_buffers = aligned_zeros((3, team.size, STRETCH_ROWS), np.uint32)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         batch = slice(level.first_tree, level.first_tree + level.n_slots)

@@ -1,7 +1,6 @@
 """Predicting many rows by trying every split of a crown on all of them, a vector of bytes at a time.
 
-That is far more comparisons than a walk makes, but none needs a load that depends on another. The vectors are
-LLVM's, which it cuts to whatever width the processor has.
+That is far more comparisons than a walk makes, but none needs a load that depends on another.
 """
 
 from typing import Any
@@ -25,6 +24,7 @@ from gpuboost.backends.cpu.crowns import (
     Crowns,
 )
 from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.vectors import load_vector, splat
 from gpuboost.backends.cpu.walks import (
     NODES,
     ROWS,
@@ -42,22 +42,13 @@ _BYTES = ir.VectorType(cgutils.int8_t, _VECTOR_BYTES)
 STRIPE_ROWS = 4 * _VECTOR_BYTES  # their labels stay in registers
 
 
-def _splat(builder: Any, value: Any, count: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, count)(None), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, count)(None))
-
-
-def _load_vector(builder: Any, pointer: Any, kind: Any) -> Any:
-    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
-
-
 @intrinsic
 def _count_passed(_: Any, rungs: Any, first: Any, key: Any) -> Any:
     """How many of a flight of rungs are at most `key`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        keys = _splat(builder, arguments[2], RUNGS_PER_FLIGHT)
-        flight = _load_vector(builder, element_pointer(context, builder, rungs, *arguments[:2]), keys.type)
+        keys = splat(builder, arguments[2], RUNGS_PER_FLIGHT)
+        flight = load_vector(builder, element_pointer(context, builder, rungs, *arguments[:2]), keys.type)
         is_passed = builder.bitcast(builder.icmp_signed("<=", flight, keys), ir.IntType(RUNGS_PER_FLIGHT))
         return builder.ctpop(builder.zext(is_passed, ir.IntType(64)))
 
@@ -72,7 +63,7 @@ def _take_fork(builder: Any, fork: Any, ranks: Any, states: list[Any]) -> None:
         return builder.load(builder.gep(fork, [index(4 * split + name)]))
 
     def in_each_byte(split: int, name: int) -> Any:
-        return builder.bitcast(_splat(builder, field(split, name), _VECTOR_BYTES // 4), _BYTES)
+        return builder.bitcast(splat(builder, field(split, name), _VECTOR_BYTES // 4), _BYTES)
 
     label, right_labels = in_each_byte(0, LABEL), [in_each_byte(split, RIGHT_LABEL) for split in range(3)]
     limits = [in_each_byte(split, RANK) for split in range(3)]
@@ -84,7 +75,7 @@ def _take_fork(builder: Any, fork: Any, ranks: Any, states: list[Any]) -> None:
             builder.gep(ranks, [builder.add(offset, index(part * _VECTOR_BYTES))]) for offset in offsets
         )
         turns = [
-            builder.icmp_signed(">", _load_vector(builder, pointer, _BYTES), limit)
+            builder.icmp_signed(">", load_vector(builder, pointer, _BYTES), limit)
             for pointer, limit in zip(pointers, limits, strict=True)
         ]
         by_left = builder.select(turns[1], right_labels[1], label)

@@ -10,7 +10,14 @@ import numpy as np
 
 from gpuboost.backends.cpu.accumulate import round_to_integer
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, prefetch
-from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, plain_fraction, split_score
+from gpuboost.backends.cpu.criterion import (
+    Criterion,
+    can_split,
+    criterion_of,
+    limits_of,
+    plain_fraction,
+    split_score,
+)
 from gpuboost.backends.cpu.jobs import first_node, may_split_on
 from gpuboost.backends.cpu.sampling import place_in_tree
 from gpuboost.backends.cpu.team import parallel_for
@@ -58,17 +65,18 @@ def _place_of(row: Any, level: Level) -> int:
     return int64(min(at(row.slot - level.first_slot), at(level.n_slots)))
 
 
-@internal
-def _start_track(place: int, feature: int, in_tree: int, worker: int, sweep: Sweep) -> None:
+@inlined
+def _open_tracks(worker: int, sweep: Sweep) -> None:
     _, _, forest, search, level, rules, tracks, _ = sweep
-    track, slot = tracks[worker, place], level.first_slot + place
-    track.gradient = track.hessian = track.missing_gradient = track.missing_hessian = 0
-    track.feature, track.bar = feature, np.inf
-    if place < level.n_slots:
-        node = forest.nodes[first_node(forest, level.depth) + slot]
-        track.total_gradient, track.total_hessian = node.sums[0], node.sums[1]
-        if may_split_on(feature, in_tree, slot, node, forest.trees[node.tree], search, rules):
-            track.bar = _bar_of(node, search.candidates[place, worker])
+    for place in range(level.n_slots + 1):
+        track = tracks[worker, place]
+        track.feature, track.bar, track.gradient, track.hessian = -1, np.inf, 0, 0
+        if place < level.n_slots:
+            node = forest.nodes[first_node(forest, level.depth) + level.first_slot + place]
+            track.total_gradient, track.total_hessian = node.sums[0], node.sums[1]
+            search.candidates[place, worker].score = 0.0
+            if can_split(node, criterion_of(forest.trees[node.tree], rules), rules):
+                track.bar = _bar_of(node, search.candidates[place, worker])
 
 
 @internal
@@ -80,8 +88,12 @@ def _offer(place: int, below: tuple[int, int], cell: int, worker: int, sweep: Sw
     bin_, is_last = cell - search.offsets[feature], cell == search.offsets[feature + 1] - 2
     if below[1] == 0 or (not is_last and below[1] >= track.total_hessian - track.missing_hessian):
         return
+    tree = forest.trees[node.tree]
+    in_tree = place_in_tree(feature, search.n_features, tree.key, rules)
+    if not may_split_on(feature, in_tree, level.first_slot + place, node, tree, search, rules):
+        return
     has_missing, about = (track.missing_gradient | track.missing_hessian) != 0, search.features[feature]
-    criterion, limits = criterion_of(forest.trees[node.tree], rules), limits_of(node, about.direction)
+    criterion, limits = criterion_of(tree, rules), limits_of(node, about.direction)
     for side in range(2 if has_missing and not is_last else 1):
         left = below[0] + side * track.missing_gradient, below[1] + side * track.missing_hessian
         score = split_score(left, (track.total_gradient, track.total_hessian), criterion, limits, not is_last)
@@ -118,7 +130,7 @@ def _pass_entries(span: tuple[int, int, int], feature: tuple, n_met: int, worker
     """Add entries to their tracks: `span` is the first, how many, and the step. Returns the new `n_met`."""
     page, rows, forest, _, level, rules, _, _ = sweep
     tracks, met = sweep.tracks[worker], sweep.met[worker]
-    (first, n_entries, step), (number, in_tree, has_missing, tries_splits) = span, feature
+    (first, n_entries, step), (number, has_missing, tries_splits) = span, feature
     criterion, last_entry = criterion_of(forest.trees[level.first_tree], rules), len(page.rows) - 1
     for i in range(n_entries):
         entry = first + i * step
@@ -127,9 +139,9 @@ def _pass_entries(span: tuple[int, int, int], feature: tuple, n_met: int, worker
         place = _place_of(row, level)
         track = tracks[at(place)]
         if track.feature != number:
-            _start_track(place, number, in_tree, worker, sweep)
-            met[n_met], n_met = place, n_met + 1
-        elif tries_splits & (cell != track.cell) & _is_promising(track, has_missing, criterion):
+            track.feature, track.missing_gradient, track.missing_hessian = number, 0, 0
+            met[at(n_met)], n_met = place, n_met + 1
+        elif tries_splits and cell != track.cell and _is_promising(track, has_missing, criterion):
             if step > 0:
                 _offer(place, (track.gradient, track.hessian), int64(track.cell), worker, sweep)
             else:
@@ -145,9 +157,9 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
     page, _, forest, _, level, rules, tracks, met = sweep
     tree = forest.trees[level.first_tree]
     criterion = criterion_of(tree, rules)
-    for feature in range(int64(shares[task]), int64(shares[task + 1])):
-        in_tree = place_in_tree(feature, page.n_features, tree.key, rules)
-        if in_tree < 0:
+    # Downwards, as positive values are passed, so that the entries of short columns are read in one stream.
+    for feature in range(int64(shares[task + 1]) - 1, int64(shares[task]) - 1, -1):
+        if place_in_tree(feature, page.n_features, tree.key, rules) < 0:
             continue
         starts, last_cell = page.column_starts[3 * feature :], int64(page.offsets[feature + 1]) - 2
         absent_cell = int64(page.offsets[feature] + page.absent_bins[feature])
@@ -163,7 +175,7 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
             span = spans[turn]
             if span[1] == 0:
                 continue
-            n_met = _pass_entries(span, (feature, in_tree, has_missing, turn > 0), n_met, worker, sweep)
+            n_met = _pass_entries(span, (feature, has_missing, turn > 0), n_met, worker, sweep)
             for place in met[worker, :n_met]:
                 track = tracks[worker, place]
                 if turn == 0:
@@ -185,8 +197,5 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
 def find_splits(board: np.ndarray, sweep: Sweep, shares: np.ndarray) -> None:
     """Fill `search.candidates`. Each task takes the features from one of `shares` to the next."""
     for worker in range(len(sweep.tracks)):
-        for place in range(sweep.level.n_slots + 1):
-            sweep.tracks[worker, place].feature = -1
-        for place in range(sweep.level.n_slots):
-            sweep.search.candidates[place, worker].score = 0.0
+        _open_tracks(worker, sweep)
     parallel_for(board, len(shares) - 1, _sweep_features, (sweep, shares))

@@ -21,6 +21,7 @@ from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.launch import WARP, Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
+from gpuboost.backends.cuts import cut_sorted
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
 from gpuboost.backends.layout import AnyPage, Array, Columns, Loss, Page, Rules, SparsePage, Targets
 from gpuboost.backends.linear import Descent, Lines
@@ -94,6 +95,7 @@ class CudaBackend(Backend):
         return Budget(
             free // 4,
             free // 4,
+            free // 4,
             self._gpu.tuning.max_jobs,
             sort_cells=min(free // 256, 2**24),
             grove_bytes=free // 3,
@@ -115,6 +117,9 @@ class CudaBackend(Backend):
 
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return histogram.tile_width(self._gpu, n_features, max_bins, n_stats)
+
+    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
+        return tuple(map(self.download, cut_sorted(self.xp, keys, masses, n_bins)))
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return binning.fill_page(self._gpu, page, table, cuts, offsets)

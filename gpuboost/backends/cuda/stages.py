@@ -63,6 +63,9 @@ class CudaStages(Stages):
             variant = Variant(bin_bytes=page.columns.dtype.itemsize)
             self._gpu.launch("scores.update_scores", variant, shape, page, raw_scores, forest)
 
+    def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
+        return runtime.record_graph(run_round)
+
 
 class CudaHistogramStages(CudaStages):
     """A few launches a step, and no waiting."""
@@ -99,9 +102,6 @@ class CudaHistogramStages(CudaStages):
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
         self._launch("partition.partition", shape, page, rows, forest, level, self.rules.is_cart)
-
-    def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
-        return runtime.record_graph(run_round)
 
 
 class Sweep(NamedTuple):
