@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 from importlib import import_module
 
 import numpy as np
@@ -243,6 +244,11 @@ def test_pinned_pages_stay_out_of_the_pool_that_rounds_sizes_up(emulator, cupy, 
     monkeypatch.delattr(cupy.cuda, "alloc_pinned_memory")
     array = cupy.asarray(X)
     np.testing.assert_array_equal(import_module("gpuboost.backends.cuda.paging").pinned_copy(array), X)
+
+
+def test_a_matrix_of_batches_says_why_it_cannot_be_pickled():
+    with pytest.raises(TypeError, match="Pickle its DataIter"):
+        pickle.dumps(gb.QuantileDMatrix(Batches([50], make_table(100)[0])))
 
 
 UNDER_A_CAP = """

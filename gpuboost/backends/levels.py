@@ -127,10 +127,18 @@ class LevelLoop:
         features = self.features_of(self._level_nodes) if pages.is_stored else None
         for page, rows in zip(pages.visit(backend, features), self.rows, strict=True):
             self.stages.partition(page, rows, self.forest, level)
-        if pages.peers.size > 1:  # all must build the same one of two siblings
-            nodes = backend.download(self.forest.nodes[self._level_nodes], node_record(N_STATS))
-            nodes["left_surplus"] = pages.peers.add(nodes["left_surplus"].astype(np.int64))
-            self.forest.nodes[self._level_nodes] = backend.upload(nodes)
+        if pages.peers.size > 1:
+            self._compare_siblings()
+
+    def _compare_siblings(self) -> None:
+        """Peers must build the same one of two siblings. Hessians, unlike row counts, are known to all."""
+        backend, first = self._backend, self._level_nodes.start
+        end = backend.download(self.forest.cursor, CURSOR)["n_nodes"].item()
+        nodes = backend.download(self.forest.nodes[first:end], node_record(N_STATS))
+        children = nodes[self._level_nodes.stop - first :]
+        hessians = children["sums"][:, 1]
+        nodes["left_surplus"][children["parent"][::2] - first] = hessians[::2] > hessians[1::2]
+        self.forest.nodes[first:end] = backend.upload(nodes)
 
     def _add_up(self, sums: Array) -> None:
         if (peers := self._pages.peers).size > 1:

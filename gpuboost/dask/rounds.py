@@ -1,5 +1,6 @@
 """Rounds that workers grow together, while the client keeps the callbacks."""
 
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -26,6 +27,8 @@ from gpuboost.native.state import State
 from gpuboost.training.boosting import check_pageable
 from gpuboost.training.setup import BoostingParams
 
+_SHORT_CALL_SECONDS = 0.25
+
 
 class Partitioned:
     """What training needs to know of a DaskDMatrix."""
@@ -50,25 +53,40 @@ class _Surveyed(NamedTuple):
 
 
 class RemoteState(State):
-    """The trees stay on the workers until someone asks for `model`."""
+    """The trees stay on the workers until someone asks for `model`.
+
+    Rounds that give no scores are only counted, and are ordered several at a time.
+    """
 
     def __init__(self, crew: Crew, names: Sequence[str]) -> None:
         self._crew, self._names, self._has_new_rounds = crew, names, False
         super().__init__(crew.call("model", on_first_only=True)[0])
-        self._sent = dict(self.params)
+        self._owed: list[dict[str, Any]] = []  # for each round, the parameters that changed before it
+        self._sent, self._rounds_at_once = dict(self.params), 1
 
     def add_round(self) -> Scores:
-        changes = {name: value for name, value in self.params.items() if self._sent.get(name) is not value}
-        found = self._crew.call("add_round", changes)
+        self._owed.append(
+            {name: value for name, value in self.params.items() if self._sent.get(name) is not value}
+        )
         self._sent, self.n_rounds, self._has_new_rounds = dict(self.params), self.n_rounds + 1, True
+        if len(self._owed) < self._rounds_at_once:
+            return []
+        start, found = time.monotonic(), self._order_rounds()
+        if not self._names and time.monotonic() - start < _SHORT_CALL_SECONDS:
+            self._rounds_at_once *= 2
         # Workers that share an eval set report the same scores.
         scores = {(name, metric): score for own in found for name, metric, score in own}
         return sorted(
             ((*key, score) for key, score in scores.items()), key=lambda each: self._names.index(each[0])
         )
 
+    def _order_rounds(self) -> list[Scores]:
+        owed, self._owed = self._owed, []
+        return self._crew.call("add_rounds", owed) if owed else []
+
     def _settled(self) -> BoostedModel | None:
         if self._has_new_rounds:
+            self._order_rounds()
             self._model = self._crew.call("model", on_first_only=True)[0]
             self._has_new_rounds, self._is_stale = False, True
         return super()._settled()

@@ -93,10 +93,12 @@ class Member:
         self._add_round = self._open.enter_context(local_rounds(self._booster, matrices[0], evals, functions))
         return self._booster._state.device_name
 
-    def add_round(self, changes: Mapping[str, Any]) -> Scores:
-        """The scores of the eval sets of which this worker has some rows."""
-        self._booster._state.set_params(changes)
-        return self._add_round(self._booster)
+    def add_rounds(self, changes_by_round: Sequence[Mapping[str, Any]]) -> Scores:
+        """The last round's scores, on the eval sets of which this worker has some rows."""
+        for changes in changes_by_round:
+            self._booster._state.set_params(changes)
+            scores = self._add_round(self._booster)
+        return scores
 
     def model(self) -> BoostedModel:
         return self._booster.model

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class BatchTable:
 
     def __len__(self) -> int:
         return sum(self.sizes)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A matrix that is read in batches cannot be pickled. Pickle its DataIter instead.")
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         """`rows` must ascend."""

@@ -123,7 +123,7 @@ def _widen(accumulator: Accumulator, n_columns: int) -> None:
 def _pack_block(
     accumulator: Accumulator, stats: np.ndarray, tree: Any, rows: np.ndarray, limit: float
 ) -> tuple[int, int]:
-    """Returns the room that the packed rows take, and the number of those over `limit`, which are left out."""
+    """Returns the room that the packed rows take, and the number over `limit`, which are left out."""
     gradients, hessians, pairs = accumulator.stats[0], accumulator.stats[1], stats.flat
     for i in range(len(rows)):
         gradients[i], hessians[i] = pairs[at(2 * int64(rows[i]))], pairs[at(2 * int64(rows[i]) + 1)]

@@ -1,5 +1,6 @@
 """The steps of a round on the CPU: each hands its compiled loop the scratch memory that it needs."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -43,7 +44,7 @@ _SWEEPS_PER_THREAD = 16
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line, so that no row of a tile lies across two."""
-    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    n_bytes = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
 

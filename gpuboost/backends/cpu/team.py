@@ -67,7 +67,6 @@ class Team:
         self.board = np.zeros(_LOCKS + _N_LOCKS, np.int64)
         self.board[_SIZE] = size
         self._helpers: list[threading.Thread] = []
-        self._alarm = threading.Semaphore(0)
         self._n_woken = 0
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
@@ -75,6 +74,8 @@ class Team:
         if not getattr(function, "overloads", True):  # rather than have helpers spin while it compiles
             specialised(function, (self.board, *arguments))
         while len(self._helpers) + 1 < self.size:
+            if not self._helpers:
+                self._alarm = threading.Semaphore(0)
             helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
             helper.start()
             self._helpers.append(helper)
@@ -96,7 +97,7 @@ class Team:
         for helper in self._helpers:
             helper.join()
         self.board[_CLOSED] = self.board[_NAPS] = self._n_woken = 0
-        self._helpers, self._alarm = [], threading.Semaphore(0)
+        self._helpers = []
 
     def _help(self, worker: int) -> None:
         while not self.board[_CLOSED]:
