@@ -180,7 +180,7 @@ def test_every_library_of_a_row_does_about_as_well(name, tmp_path):
     tolerances = {"abs": 0.1} if MATRIX[name].metric == "error" else {"rel": 1e-5 if is_same_model else 0.1}
     if name == "real-digits":  # where the peers' longer steps count for much in a few rounds
         tolerances = {"rel": 0.3}
-    assert len(found) > 1 or "forest" in name  # whose peer, intelex, the tests do not need
+    assert len(found) > 1 or "forest" in name or "catboost" in name  # the tests do not install their peers
     assert found == pytest.approx(dict.fromkeys(found, found["gpuboost"]), **tolerances)
 
 
