@@ -4,6 +4,7 @@ Comparing keys instead of floats keeps subnormals distinct on a GPU, which flush
 place in the order: last.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 
@@ -44,3 +45,9 @@ def threshold_keys(thresholds: np.ndarray, value_dtype: np.dtype) -> np.ndarray:
     with np.errstate(over="ignore"):
         nearest = thresholds.astype(value_dtype)
     return to_keys(nearest) - (nearest > thresholds)
+
+
+def widest(ranges: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """The lowest and the highest key in each cell, (2, n_cells), over several such ranges."""
+    stacked = np.asarray(ranges)
+    return np.stack([stacked[:, 0].min(axis=0), stacked[:, 1].max(axis=0)])

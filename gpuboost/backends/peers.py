@@ -30,11 +30,8 @@ class Peers:
     def whole(self, values: np.ndarray) -> np.ndarray:
         """The values of all rows, in their order, given those of this process's."""
         pieces = np.split(values, np.cumsum([len(run) for run in self.runs[:-1]], dtype=np.int64))
-        return self.in_order(dict(zip((run.start for run in self.runs), pieces, strict=True)))
-
-    def in_order(self, pieces: dict[int, np.ndarray]) -> np.ndarray:
-        """The pieces of all processes, joined in the order of their keys."""
-        every = {key: piece for own in self.gather(pieces) for key, piece in own.items()}
+        own = dict(zip((run.start for run in self.runs), pieces, strict=True))
+        every = {start: piece for each in self.gather(own) for start, piece in each.items()}
         return np.concatenate([every[key] for key in sorted(every)])
 
 

@@ -21,9 +21,6 @@ _POLL_SECONDS = 1.0
 class WorkerLostError(RuntimeError):
     """A worker died, or stopped answering, while it was training."""
 
-    def __init__(self, address: str) -> None:
-        super().__init__(address)
-
     def __str__(self) -> str:
         return (
             f"The worker at {self.args[0]} was lost, and its rows with it, so training has stopped. Its log "

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values
+from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values, widest
 from gpuboost.backends.layout import FEATURE, Array, Columns
 from gpuboost.data.batches import BatchTable
 from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts, cut_batches
-from gpuboost.data.pages import bin_rows, widest
+from gpuboost.data.pages import bin_rows
 
 MIN_SAMPLE_ROWS = 2**15
 _FINE_SAMPLE_ROWS = 2**20

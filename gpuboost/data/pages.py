@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.interface import Backend
+from gpuboost.backends.keys import widest
 from gpuboost.backends.layout import N_STATS, Array, Page
 from gpuboost.backends.paging import Pages, StoredPages
 from gpuboost.data.batches import BatchTable
@@ -65,11 +66,6 @@ def _bin_batches(
             page, n_filled = None, 0
         del block, part  # before the next batch is read
     return ranges[0]
-
-
-def widest(ranges: list[np.ndarray]) -> np.ndarray:
-    stacked = np.stack(ranges)
-    return np.stack([stacked[:, 0].min(axis=0), stacked[:, 1].max(axis=0)])
 
 
 def _plan_pages(table: BatchTable) -> list[tuple[int, int]]:

@@ -25,7 +25,7 @@ from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuHistogramStages, CpuSweepStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
-from gpuboost.backends.keys import missing_key
+from gpuboost.backends.keys import missing_key, widest
 from gpuboost.backends.layout import AnyPage, Array, Columns, Loss, Page, Rules, SparsePage, Targets
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
@@ -107,7 +107,7 @@ class CpuBackend(Backend):
                 part = Page(page.tiles[:, rows].copy(), page.columns[:, rows].copy(), len(block), rows.start)
                 fill(part, block)
                 page.tiles[:, rows], page.columns[:, rows] = part.tiles, part.columns
-        return np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
+        return widest(ranges)
 
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         if not isinstance(table, ColumnTable):
