@@ -104,6 +104,7 @@ def test_float32_data_gives_the_same_model_as_float64(device):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("gigabytes")
 def test_more_than_2_to_the_31_cells(hardware):
     n_rows, n_features = 2**21 + 1000, 1024
     # Overlapping windows of one vector: the table is read as 8 GB but takes 8 MB.

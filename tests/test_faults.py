@@ -320,8 +320,8 @@ def test_a_depth_of_1000_costs_only_what_the_rows_can_fill(device, family):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("gigabytes")
 def test_more_than_two_to_the_31_cells(hardware):
-    """One test for both kinds of tree, so that two workers do not need the memory at once."""
     if free_host_bytes() < 12 * 2**30:
         pytest.skip("needs 12 GiB")
     X = np.zeros((2**23, 257), np.float32, order="F")  # takes no memory until it is written to

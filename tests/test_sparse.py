@@ -94,14 +94,15 @@ def test_a_table_without_entries_predicts_the_mean(device):
 @pytest.mark.slow
 def test_memory_follows_the_entries():
     code = """
-import resource, numpy as np, scipy.sparse, gpuboost
+import numpy as np, scipy.sparse, gpuboost
 random, shape = np.random.default_rng(0), (200_000, 50_000)
 columns = random.integers(1000, size=(shape[0], 50), dtype=np.int32) + 1000 * np.arange(50, dtype=np.int32)
 columns[:, 0] %= 4
 values, starts = random.random(columns.size, np.float32), np.arange(shape[0] + 1) * 50
 X, y = scipy.sparse.csr_array((values, columns.ravel(), starts), shape), columns[:, 0] > 1
 print(gpuboost.XGBClassifier(n_estimators=3, device="cpu").fit(X, y).score(X, y))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# Not ru_maxrss, which starts at the peak of the parent process.
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
     accuracy, peak_kilobytes = map(float, run_python(code).split())
     print(f"{peak_kilobytes * 1024 / 1e9:.2f} GB at the peak")
