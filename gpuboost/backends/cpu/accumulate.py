@@ -43,7 +43,7 @@ class Accumulator(NamedTuple):
     narrow: np.ndarray  # (tile_width, cells_per_feature) int64
     wide: np.ndarray  # (tile_width, cells_per_feature, 2) int64
     columns: np.ndarray  # (tile_width,) the columns of the tile that the tree may use
-    stats: np.ndarray  # (2, BLOCK_ROWS) float32: a block's, in fixed point
+    stats: np.ndarray  # (2 * BLOCK_ROWS,) float32: a block's, in pairs
     packed: np.ndarray  # (BLOCK_ROWS,) int64
     max_bins: int
 
@@ -124,17 +124,23 @@ def _pack_block(
     accumulator: Accumulator, stats: np.ndarray, tree: Any, rows: np.ndarray, limit: float
 ) -> tuple[int, int]:
     """Returns the room that the packed rows take, and the number over `limit`, which are left out."""
-    gradients, hessians, pairs = accumulator.stats[0], accumulator.stats[1], stats.flat
+    gathered, pairs = accumulator.stats.view(np.int64), stats.view(np.int64).flat
     for i in range(len(rows)):
-        gradients[i], hessians[i] = pairs[at(2 * int64(rows[i]))], pairs[at(2 * int64(rows[i]) + 1)]
-    scales, room, n_large = (tree.scale[0], tree.scale[1]), 0, 0
+        gathered[i] = pairs[rows[i]]
+    scales, room, n_large = (tree.scale[0], tree.scale[1]), 0, np.int32(0)
     for i in range(len(rows)):
-        gradients[i], hessians[i] = pair = np.rint(gradients[i] * scales[0]), np.rint(hessians[i] * scales[1])
-        is_large = (abs(pair[0]) > limit) | (abs(pair[1]) > limit)
-        gradient, hessian = _narrow(pair[0], is_large), _narrow(pair[1], is_large)
+        pair = _rounded(accumulator, i, scales)
+        size = max(abs(pair[0]), abs(pair[1]))
+        gradient, hessian = _narrow(pair[0], size > limit), _narrow(pair[1], size > limit)
         accumulator.packed[i] = gradient + (hessian << 32)
-        room, n_large = room + max(abs(gradient), abs(hessian)), n_large + is_large
+        room, n_large = room + _narrow(size, size > limit), np.int32(n_large + (size > limit))
     return room, n_large
+
+
+@inlined
+def _rounded(accumulator: Accumulator, place: int, scales: tuple[float, float]) -> tuple[float, float]:
+    stats = accumulator.stats
+    return np.rint(stats[at(2 * place)] * scales[0]), np.rint(stats[at(2 * place + 1)] * scales[1])
 
 
 @inlined
@@ -174,10 +180,10 @@ def _add_packed(
 
 @internal
 def _add_large(
-    accumulator: Accumulator, n_columns: int, bins: np.ndarray, rows: np.ndarray, limit: float
+    accumulator: Accumulator, n_columns: int, bins: np.ndarray, tree: Any, rows: np.ndarray, limit: float
 ) -> None:
     for place in range(len(rows)):
-        gradient, hessian = accumulator.stats[0, place], accumulator.stats[1, place]
+        gradient, hessian = _rounded(accumulator, place, (tree.scale[0], tree.scale[1]))
         for i in range(n_columns if max(abs(gradient), abs(hessian)) > limit else 0):
             cell = accumulator.wide[i, bins[rows[place], accumulator.columns[i]]]
             cell[0] += int64(gradient)
@@ -199,7 +205,7 @@ def accumulate(
         block = rows[first : first + BLOCK_ROWS]
         needed, n_large = _pack_block(accumulator, stats, tree, block, limit)
         if n_large:
-            _add_large(accumulator, n_columns, bins, block, limit)
+            _add_large(accumulator, n_columns, bins, tree, block, limit)
         if needed > room:
             _widen(accumulator, n_columns)
             room, is_wide = _NARROW_ROOM, True

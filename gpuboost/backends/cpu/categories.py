@@ -13,6 +13,7 @@ from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, interna
 from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, split_score
 from gpuboost.backends.cpu.jobs import count_slots, first_node, may_split_on
 from gpuboost.backends.cpu.sampling import place_in_tree
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest, Level, Rules, Search
 
@@ -95,7 +96,13 @@ def _choose_several(cells: Cells, node: Any, criterion: Criterion, rules: Rules,
             n_held += 1
 
     keys, total, flip, last_key = cells.keys[:n_held], (node.sums[0], node.sums[1]), 0, 0
-    for end in range(2):
+    # Without missing values, the lowest ratios are the complements of the highest, if all were tried.
+    n_cells = len(cells.keys)
+    is_mirrored = (
+        n_held < rules.max_cat_threshold
+        and (cells.gradients[n_cells - 1], cells.hessians[n_cells - 1]) == total
+    )
+    for end in range(2 - is_mirrored):
         left, key = total, int64(-_LARGEST)
         for _ in range(min(n_held, rules.max_cat_threshold - 1)):
             key = _next_key(keys, -end, key)
@@ -115,7 +122,7 @@ def _choose_several(cells: Cells, node: Any, criterion: Criterion, rules: Rules,
 def _scan_categories(
     task: int, worker: int, features: np.ndarray, forest: Forest, search: Search, level: Level, rules: Rules
 ) -> None:
-    place, number = task // len(features), task % len(features)
+    number, place = divmod(task, count_slots(forest, level))
     feature, slot = int64(features[number]), level.first_slot + place
     node = forest.nodes[first_node(forest, level.depth) + slot]
     tree, best = forest.trees[node.tree], search.candidates[place, search.n_groups - len(features) + number]
@@ -135,6 +142,8 @@ def find_category_splits(
     board: np.ndarray, features: np.ndarray, forest: Forest, search: Search, level: Level, rules: Rules
 ) -> None:
     """Fill the last of each node's candidates, one for each of the categorical `features`."""
+    if is_taped(board):
+        return
     parallel_for(
         board,
         count_slots(forest, level) * len(features),
@@ -144,8 +153,10 @@ def find_category_splits(
 
 
 @compiled
-def note_sets(is_unseen: np.ndarray, forest: Forest, search: Search, level: Level) -> None:
+def note_sets(board: np.ndarray, is_unseen: np.ndarray, forest: Forest, search: Search, level: Level) -> None:
     """Fill in the set of each node that was just split by category."""
+    if is_taped(board):
+        return
     for place in range(count_slots(forest, level)):
         index = first_node(forest, level.depth) + level.first_slot + place
         route, words = forest.routes[index], forest.sets[index]

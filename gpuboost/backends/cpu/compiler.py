@@ -26,7 +26,7 @@ uint64: Any = np.uint64
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 _LAYOUT_FLAGS = 0x503  # NumPy's for C order, Fortran order, alignment and writing
-_array_types: dict[tuple, Any] = {}
+_entries: dict[tuple, Callable[..., Any]] = {}
 
 _SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
@@ -47,24 +47,24 @@ def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
 
     Finding the types of nested tuples takes ten times as long as the rest of a call.
     """
-    was_collecting = gc.isenabled()
-    gc.disable()  # compiling makes so many objects that searching them for garbage takes a tenth of the time
-    try:
-        return function.compile(tuple(map(_type_of, arguments)))
-    finally:
-        if was_collecting:
-            gc.enable()
+    if (key := (function, _kind_of(arguments))) not in _entries:
+        was_collecting = gc.isenabled()
+        gc.disable()  # compiling makes so many objects that searching them for garbage takes a tenth of it
+        try:
+            _entries[key] = function.compile(tuple(map(typeof, arguments)))
+        finally:
+            if was_collecting:
+                gc.enable()
+    return _entries[key]
 
 
-def _type_of(value: Any) -> Any:
-    """`numba.typeof`, which would work out the fields of each record type anew."""
+def _kind_of(value: Any) -> Any:
+    """What `numba.typeof` depends on."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num & _LAYOUT_FLAGS
     if isinstance(value, tuple):
-        return types.BaseTuple.from_types([_type_of(item) for item in value], type(value))
-    if not isinstance(value, np.ndarray):
-        return typeof(value)
-    if (key := (value.dtype, value.ndim, value.flags.num & _LAYOUT_FLAGS)) not in _array_types:
-        _array_types[key] = typeof(value)
-    return _array_types[key]
+        return type(value), *map(_kind_of, value)
+    return type(value), isinstance(value, int) and value >= 2**63
 
 
 def internal(function: Callable[..., Any]) -> Any:

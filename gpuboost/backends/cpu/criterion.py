@@ -8,6 +8,8 @@ from gpuboost.backends.cpu.compiler import inlined
 from gpuboost.backends.layout import Rules
 
 _RELATIVE_NOISE = 2.0**-40
+_MARGIN, _ROUGH_MARGIN = 1 - 2.0**-40, 1 - 2.0**-19  # for the rounding of float64 and of float32
+_LEAST_ROUGH_BAR = 2.0**-100
 
 
 class Criterion(NamedTuple):
@@ -94,6 +96,41 @@ def split_score(
     is_ordered = (limits.direction * (right_step * b - left_step * d) >= 0.0) | (not is_directed)
     is_heavy = min(left_hessian, right_hessian) >= criterion.min_hessian
     return score if is_heavy & is_ordered & (score > 0.0) else 0.0
+
+
+@inlined
+def bar_of(node: Any, best: Any) -> float:
+    """No split of `node` is worth a closer look unless its plain score is this high."""
+    bar = max(best.score + min(node.score, 0.0), node.score)
+    return min(bar * _MARGIN, bar)
+
+
+@inlined
+def might_reach(
+    bar: float,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+    extra: tuple[int, int],
+    total: tuple[int, int],
+    criterion: Criterion,
+) -> bool:
+    """False only if no left child of these sums plus `extra` has a plain score of `bar`.
+
+    This takes float32 and no division. All terms are positive, and one that overflows lets the split pass.
+    """
+    bar *= _ROUGH_MARGIN * criterion.hessian_unit / criterion.gradient_unit**2
+    rough_bar = np.float32(bar if bar > _LEAST_ROUGH_BAR else 0.0)
+    penalty = np.float32(criterion.reg_lambda / criterion.hessian_unit)
+    least = np.float32(
+        _ROUGH_MARGIN * (criterion.min_hessian + criterion.reg_lambda) / criterion.hessian_unit
+    )
+    rest, n_passing = (total[0] - extra[0], total[1] - extra[1]), np.int32(0)
+    for i in range(len(gradients)):
+        a, c = np.float32(gradients[i] + extra[0]), np.float32(rest[0] - gradients[i])
+        b, d = np.float32(hessians[i] + extra[1]) + penalty, np.float32(rest[1] - hessians[i]) + penalty
+        fails = (min(b, d) < least) | (a * a * d + c * c * b < rough_bar * b * d)
+        n_passing = np.int32(n_passing + (not fails))
+    return n_passing > 0
 
 
 @inlined

@@ -18,6 +18,7 @@ from gpuboost.backends.cpu.accumulate import (
 from gpuboost.backends.cpu.compiler import compiled, inlined, internal
 from gpuboost.backends.cpu.jobs import Job, count_jobs, first_node, job_at, place_segments
 from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import lock, parallel_for, team_size, unlock
 from gpuboost.backends.layout import Forest, Level, Page, Rows, Rules, Search
 
@@ -86,6 +87,8 @@ def _build_share(task: int, worker: int, board: np.ndarray, step: Step, n_shares
 @compiled
 def build_histograms(board: np.ndarray, step: Step, min_share_rows: int) -> None:
     """Add the large jobs to `search.built`. Those left out have no length in `rows.work_starts`."""
+    if is_taped(board):
+        return
     page, rows, forest, _, level, rules, _ = step
     place_segments(page.n_rows, rows, forest, level)
     n_jobs, n_tiles, n_threads = count_jobs(forest, level), len(page.tiles), team_size(board)

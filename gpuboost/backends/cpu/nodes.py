@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpuboost.backends.cpu.compiler import compiled, inlined
 from gpuboost.backends.cpu.criterion import (
     accepted_gain,
@@ -13,6 +15,7 @@ from gpuboost.backends.cpu.criterion import (
 )
 from gpuboost.backends.cpu.jobs import count_slots, first_node
 from gpuboost.backends.cpu.sampling import mix, place_in_tree
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.layout import Forest, Level, Rules, Search
 
 
@@ -28,7 +31,9 @@ def _append_leaf(forest: Forest, tree: int, key: int, depth: int) -> Any:
 
 
 @compiled
-def open_roots(forest: Forest, level: Level, rules: Rules) -> None:
+def open_roots(board: np.ndarray, forest: Forest, level: Level, rules: Rules) -> None:
+    if is_taped(board):
+        return
     cursor = forest.cursor[0]
     cursor.level_start[0], cursor.level_end[0] = cursor.n_nodes, cursor.n_nodes + level.n_slots
     for index in range(level.first_tree, level.first_tree + level.n_slots):
@@ -40,8 +45,10 @@ def open_roots(forest: Forest, level: Level, rules: Rules) -> None:
 
 
 @compiled
-def total_roots(forest: Forest, search: Search, level: Level, rules: Rules) -> None:
+def total_roots(board: np.ndarray, forest: Forest, search: Search, level: Level, rules: Rules) -> None:
     """A root's sums are those of any one feature's histogram."""
+    if is_taped(board):
+        return
     for slot in range(level.n_slots):
         tree = forest.trees[level.first_tree + slot]
         root, feature = forest.nodes[tree.root], 0
@@ -56,8 +63,10 @@ def total_roots(forest: Forest, search: Search, level: Level, rules: Rules) -> N
 
 
 @compiled
-def apply_splits(forest: Forest, search: Search, level: Level, rules: Rules) -> None:
+def apply_splits(board: np.ndarray, forest: Forest, search: Search, level: Level, rules: Rules) -> None:
     """Give each node the best of its candidates, if that gains enough, and append its children."""
+    if is_taped(board):
+        return
     cursor, below = forest.cursor[0], 1 - level.depth % 2
     if level.first_slot == 0:
         cursor.level_start[below] = cursor.n_nodes

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.binning import search_all
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
 
@@ -156,6 +157,8 @@ def sample_rows(
     buffers: np.ndarray,
 ) -> None:
     """Fill the start of each tree's row of `lists`, and count the entries in `n_sampled`."""
+    if is_taped(board):
+        return
     n_tasks = len(trees) * -(-lists.shape[1] // buffers.shape[1])
     parallel_for(
         board, n_tasks, _sample_chunk, (trees, stats, lists, n_sampled, first_row, threshold, buffers)

@@ -4,11 +4,12 @@ import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import bit_length, power_of_two
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, internal
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import N_EXPONENTS, Forest
 
 N_TALLIES = 4  # neighbouring rows count in different tallies, so that none waits for the one before
-_CHUNK_ROWS = 32768
+_CHUNK_ROWS = 8192
 _EXPONENT_BIAS = 126  # a float32 with exponent field e is below 2 ** (e - 126)
 
 
@@ -37,6 +38,8 @@ def count_magnitudes(
     board: np.ndarray, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray
 ) -> None:
     """`bits` is the statistics viewed as int32. `scratch` is (n_workers, N_TALLIES * N_EXPONENTS) zeros."""
+    if is_taped(board):
+        return
     parallel_for(
         board, len(bits) * -(-bits.shape[1] // _CHUNK_ROWS), _count_chunk, (bits, magnitudes, scratch)
     )
@@ -60,7 +63,9 @@ def _choose_shift(counts: np.ndarray, finest_shift: int) -> int:
 
 
 @compiled
-def choose_scales(forest: Forest, finest_shift: int) -> None:
+def choose_scales(board: np.ndarray, forest: Forest, finest_shift: int) -> None:
+    if is_taped(board):
+        return
     for index in range(forest.n_outputs):
         tree = forest.trees[index]
         for stat in range(forest.magnitudes.shape[1]):

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, uint64
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.cpu.vectors import load_vector, splat
 from gpuboost.backends.layout import Forest, record
@@ -162,6 +163,8 @@ def update_scores(
     scratch: np.ndarray,
 ) -> None:
     """`tops` is room for a TOP for each output, and `scratch` is (n_workers, BLOCK_ROWS) uint32."""
+    if is_taped(board):
+        return
     for output in range(forest.n_outputs):
         _find_top(forest, forest.trees[output], tops[output])
     n_tasks = -(-scores.shape[1] // _TASK_ROWS)

@@ -8,6 +8,7 @@ from gpuboost.backends.cpu.criterion import criterion_of, set_value
 from gpuboost.backends.cpu.jobs import first_node
 from gpuboost.backends.cpu.sampling import is_sampled
 from gpuboost.backends.cpu.scores import child_of
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Forest, Level, Rules, SparsePage
 
@@ -84,4 +85,6 @@ def _update_rows(task: int, worker: int, page: SparsePage, scores: np.ndarray, f
 
 @compiled
 def update_scores(board: np.ndarray, page: SparsePage, scores: np.ndarray, forest: Forest) -> None:
+    if is_taped(board):
+        return
     parallel_for(board, -(-page.n_rows // _TASK_ROWS), _update_rows, (page, scores, forest))

@@ -14,15 +14,18 @@ from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, interna
 from gpuboost.backends.cpu.criterion import (
     Criterion,
     Limits,
+    bar_of,
     beats,
     criterion_of,
     limits_of,
+    might_reach,
     plain_score,
     split_score,
 )
 from gpuboost.backends.cpu.histogram import Step, choose_columns
 from gpuboost.backends.cpu.jobs import NO_SIBLING, Job, count_jobs, first_node, job_at, may_split_on
 from gpuboost.backends.cpu.sampling import place_in_tree, priority_of
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Level, Rows, Search
 
@@ -33,7 +36,7 @@ class Feature(NamedTuple):
     number: int
     priority: int
     zero_bin: int
-    limits: Limits
+    direction: int
     bins: np.ndarray  # those that the sums are of; empty if they are of all
 
 
@@ -62,12 +65,11 @@ def _score_bins(
     return top
 
 
-@internal
+@inlined
 def _scan_feature(
-    sums: np.ndarray, feature: Feature, criterion: Criterion, scores: np.ndarray, best: Any
+    sums: np.ndarray, feature: Feature, node: Any, criterion: Criterion, scores: np.ndarray, best: Any
 ) -> None:
     """Replace `best` if a split of this feature scores higher. Ties go to the lowest bin."""
-    use_widest_vectors()
     n_cells = len(sums) // 2
     gradients, hessians, last = sums[:n_cells], sums[n_cells:], n_cells - 2
     total = gradients[last + 1], hessians[last + 1]
@@ -76,16 +78,18 @@ def _scan_feature(
 
     for missing_left in range(1 + has_missing):
         extra = missing[0] * missing_left, missing[1] * missing_left
+        if not might_reach(bar_of(node, best), gradients, hessians, extra, total, criterion):
+            continue
         # Missing against present is one split: at the last bin, with the missing on the right.
         first, stop = 0, last + (has_missing and not missing_left)
         if has_missing:
             while first < last and hessians[first] == 0:
                 first += 1
-        bins = (gradients, hessians, first, stop)
+        bins, limits = (gradients, hessians, first, stop), limits_of(node, feature.direction)
         if criterion.is_plain:
-            top = _score_bins(plain_score, bins, extra, total, criterion, feature.limits, scores)
+            top = _score_bins(plain_score, bins, extra, total, criterion, limits, scores)
         else:
-            top = _score_bins(split_score, bins, extra, total, criterion, feature.limits, scores)
+            top = _score_bins(split_score, bins, extra, total, criterion, limits, scores)
         score = int64(top).view(np.float64)
         if top == 0 or score < best.score:
             continue
@@ -154,23 +158,21 @@ def _scan_nodes(index: int, tile: int, job: Job, worker: int, step: Step, scratc
                     cells[0, at(about.category_cell + j)] = sums[at(j)]
                     cells[1, at(about.category_cell + j)] = sums[at(n_cells + j)]
             elif may_split_on(feature, place, slot, node, tree, search, rules):
-                priority, limits = priority_of(feature, node.key, rules), limits_of(node, about.direction)
-                drawn = Feature(feature, priority, int64(about.zero_bin), limits, bins)
+                priority = priority_of(feature, node.key, rules)
+                drawn = Feature(feature, priority, int64(about.zero_bin), int64(about.direction), bins)
                 best = search.candidates[slot - level.first_slot, tile]
-                _scan_feature(sums, drawn, criterion, scratch[2], best)
+                _scan_feature(sums, drawn, node, criterion, scratch[2], best)
 
 
 @internal
 def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
-    page, rows, forest, search, level, rules, _ = step
-    is_late, index = divmod(task // len(page.tiles), count_jobs(forest, level))
-    job, tile = job_at(index, forest, level, rules), task % len(page.tiles)
-    is_built = not level.has_all_rows or rows.work_starts[index + 1] > rows.work_starts[index]
-    segment = rows.segments[level.depth % 2, job.slot]
-    # Jobs of many rows go first, so that the threads end together.
-    is_short = is_built or 4 * int64(segment.end - segment.begin) * count_jobs(forest, level) < page.n_rows
-    if not job.is_needed or is_short != is_late:
+    use_widest_vectors()
+    _, rows, forest, search, level, rules, _ = step
+    tile, index = divmod(task, count_jobs(forest, level))
+    job = job_at(index, forest, level, rules)
+    if not job.is_needed:
         return
+    is_built = not level.has_all_rows or rows.work_starts[index + 1] > rows.work_starts[index]
     parent_slot = forest.nodes[first_node(forest, level.depth) + job.slot].parent_slot
     subtracts = level.subtracts and _is_worth_keeping(parent_slot, level.depth - 1, rows, search, level)
     for side in range(1 + level.subtracts):
@@ -183,6 +185,8 @@ def _scan_tile(task: int, worker: int, step: Step, scratch: np.ndarray) -> None:
 @compiled
 def find_splits(board: np.ndarray, step: Step, scratch: np.ndarray) -> None:
     """Fill `search.candidates`. `scratch` is (n_workers, 3, 2 * max_bins) int64."""
+    if is_taped(board):
+        return
     parallel_for(
-        board, 2 * count_jobs(step.forest, step.level) * len(step.page.tiles), _scan_tile, (step, scratch)
+        board, count_jobs(step.forest, step.level) * len(step.page.tiles), _scan_tile, (step, scratch)
     )

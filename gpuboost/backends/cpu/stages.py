@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from gpuboost.backends.cpu import (
 )
 from gpuboost.backends.cpu.accumulate import BLOCK_ROWS, TILE_WIDTH, Accumulator, cells_per_feature
 from gpuboost.backends.cpu.compiler import specialised
+from gpuboost.backends.cpu.tape import Tape
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import (
@@ -55,57 +55,38 @@ class CpuStages(Stages):
     def __init__(self, team: Team, rules: Rules) -> None:
         self._team, self.rules = team, rules
         self._entries: dict[Any, Callable[..., None]] = {}
-        self._recording: list[Callable[[], None]] | None = None
+        self._tape: Tape | None = None
         self._tallies = self._per_worker(np.int32, scales.N_TALLIES * N_EXPONENTS)
         self._leaves = self._per_worker(np.uint32, scores.BLOCK_ROWS)
 
     def _per_worker(self, dtype: np.typing.DTypeLike, *shape: int) -> np.ndarray:
         return aligned_zeros((self._team.size, *shape), dtype)
 
-    def _entry(self, function: Callable[..., None], *arguments: Any) -> Callable[..., None]:
-        # Within a fit, each loop gets the same types every time.
-        if function not in self._entries:
-            self._entries[function] = specialised(function, arguments)
-        return self._entries[function]
-
     def _run(self, function: Callable[..., None], *arguments: Any) -> None:
-        entry = self._entry(function, self._team.board, *arguments)
-        if self._recording is None:
-            self._team.run(entry, *arguments)
-        else:
-            self._recording.append(partial(entry, self._team.board, *arguments))
-
-    def _run_alone(self, function: Callable[..., None], *arguments: Any) -> None:
-        if self._recording is None:
-            self._entry(function, *arguments)(*arguments)
-        else:
-            self._recording.append(partial(self._entry(function, *arguments), *arguments))
+        if function not in self._entries:  # within a fit, each loop gets the same types every time
+            self._entries[function] = specialised(function, (self._team.board, *arguments))
+        (self._tape.add if self._tape else self._team.run)(self._entries[function], *arguments)
 
     def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
-        calls = self._recording = []
+        tape = self._tape = Tape(self._team)
         try:
             run_round()
         finally:
-            self._recording = None
-
-        def replay(board: np.ndarray) -> None:
-            for call in calls:
-                call()
-
-        return partial(self._team.run, replay)
+            self._tape = None
+        return tape.player()
 
     def count_magnitudes(self, page: AnyPage, rows: Rows, forest: Forest) -> None:
         self._run(scales.count_magnitudes, rows.stats.view(np.int32), forest.magnitudes, self._tallies)
 
     def choose_scales(self, forest: Forest) -> None:
-        self._run_alone(scales.choose_scales, forest, self.rules.finest_shift)
+        self._run(scales.choose_scales, forest, self.rules.finest_shift)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
-        self._run_alone(nodes.open_roots, forest, level, self.rules)
+        self._run(nodes.open_roots, forest, level, self.rules)
 
     def trim_trees(self, forest: Forest, roots: Level, by_gain: bool) -> None:
         heap = np.empty(len(forest.nodes), np.int64)
-        self._run_alone(trimming.trim_trees, forest, roots, self.rules, by_gain, heap)
+        self._run(trimming.trim_trees, forest, roots, self.rules, by_gain, heap)
 
     def update_scores(self, page: AnyPage, raw_scores: np.ndarray, forest: Forest) -> None:
         if isinstance(page, SparsePage):
@@ -133,7 +114,7 @@ class CpuHistogramStages(CpuStages):
             self._per_worker(np.int64, width, cells_per_feature(max_bins)),
             self._per_worker(np.int64, width, cells_per_feature(max_bins), n_stats),
             self._per_worker(np.uint32, TILE_WIDTH),
-            self._per_worker(np.float32, n_stats, BLOCK_ROWS),
+            self._per_worker(np.float32, n_stats * BLOCK_ROWS),
             self._per_worker(np.int64, BLOCK_ROWS),
             max_bins,
         )
@@ -153,15 +134,15 @@ class CpuHistogramStages(CpuStages):
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         arguments = (forest, search, level, self.rules)
         if level.depth == 0:
-            self._run_alone(nodes.total_roots, *arguments)
+            self._run(nodes.total_roots, *arguments)
         self._run(
             split.find_splits, histogram.Step(page, rows, *arguments, self._accumulators), self._scan_scratch
         )
         if len(self._categorical):
             self._run(categories.find_category_splits, self._categorical, *arguments)
-        self._run_alone(nodes.apply_splits, *arguments)
+        self._run(nodes.apply_splits, *arguments)
         if len(self._categorical):
-            self._run_alone(categories.note_sets, self._is_unseen, forest, search, level)
+            self._run(categories.note_sets, self._is_unseen, forest, search, level)
 
     def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         self._run(
@@ -189,7 +170,7 @@ class CpuSweepStages(CpuStages):
         n_tracks = level.n_slots + 16  # apart from the next worker's
         scratch = (self._per_worker(dtype, n_tracks) for dtype in (sweep.TRACK, np.int64))
         self._run(sweep.find_splits, sweep.Sweep(page, self._rows, *arguments, *scratch), self._shares)
-        self._run_alone(nodes.apply_splits, *arguments)
+        self._run(nodes.apply_splits, *arguments)
 
     def partition(self, page: SparsePage, rows: Rows, forest: Forest, level: Level) -> None:
         self._run(sparse_rows.partition, page, self._rows, forest, level.depth)

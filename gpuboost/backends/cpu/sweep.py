@@ -12,6 +12,7 @@ from gpuboost.backends.cpu.accumulate import round_to_integer
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.criterion import (
     Criterion,
+    bar_of,
     can_split,
     criterion_of,
     limits_of,
@@ -34,13 +35,12 @@ TRACK = record(
     total_hessian="i8",
     missing_gradient="i8",
     missing_hessian="i8",
-    bar="f8",  # no split is worth a closer look unless its plain score is this high
+    bar="f8",  # see `bar_of`
     cell="i4",  # of its last entry
     feature="i4",  # that the rest is about
 )
 
 _ENTRIES_AHEAD = 32
-_MARGIN = 1 - 2.0**-40  # for the rounding of scores that are computed in two ways
 
 
 class Sweep(NamedTuple):
@@ -52,12 +52,6 @@ class Sweep(NamedTuple):
     rules: Rules
     tracks: np.ndarray  # (n_workers, n_slots + 1) TRACK; the last takes the rows of all other nodes
     met: np.ndarray  # (n_workers, n_slots + 1) the tracks that the feature has reached
-
-
-@inlined
-def _bar_of(node: Any, best: Any) -> float:
-    bar = max(best.score + min(node.score, 0.0), node.score)
-    return min(bar * _MARGIN, bar)
 
 
 @inlined
@@ -76,7 +70,7 @@ def _open_tracks(worker: int, sweep: Sweep) -> None:
             track.total_gradient, track.total_hessian = node.sums[0], node.sums[1]
             search.candidates[place, worker].score = 0.0
             if can_split(node, criterion_of(forest.trees[node.tree], rules), rules):
-                track.bar = _bar_of(node, search.candidates[place, worker])
+                track.bar = bar_of(node, search.candidates[place, worker])
 
 
 @internal
@@ -102,7 +96,7 @@ def _offer(place: int, below: tuple[int, int], cell: int, worker: int, sweep: Sw
             best.score, best.feature, best.bin, best.priority = score, feature, bin_, feature
             best.missing_left = side if has_missing else about.zero_bin <= bin_
             best.left_sums[0], best.left_sums[1] = left
-            track.bar = _bar_of(node, best)
+            track.bar = bar_of(node, best)
 
 
 @inlined

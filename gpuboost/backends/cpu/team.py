@@ -4,7 +4,8 @@ A level of a small tree takes microseconds, less than waking a sleeping thread, 
 compiled code and nap only when no work has come for a while. Numba's own thread pools are no use here:
 one aborts when two threads enter it, and another does not survive a fork.
 
-A task belongs to whichever thread claims it first. A loop never waits for a helper that has not turned up.
+Each thread is offered the same run of a loop's tasks every time, so that data stays in its core's cache. One
+that has finished takes tasks from the far end of another's run: nobody waits for a helper that is not there.
 """
 
 import os
@@ -31,13 +32,13 @@ from gpuboost.backends.cpu.compiler import (
 )
 
 # Places on the board, the int64 array that a team shares. Those written often have a cache line each.
-_TICKET = 0  # the number of tasks in the high half, the next one to claim in the low half
-_ENTRY, _ARGUMENTS, _CLOSED, _SIZE, _IN_CALL = 1, 2, 3, 4, 5
-_FINISHED, _FAILED = 8, 9
-_NAPS = 16
-_LOCKS, _N_LOCKS = 24, 64
+_LINE = 16  # two, in fact, since processors fetch them in pairs
+_CLOSED, _SIZE, _IN_CALL, _FAILED, NOTE = range(5)  # the last is for tape.py
+_FINISHED, _NAPS, _FIRST_DESK = _LINE, 2 * _LINE, 3 * _LINE
+# A thread's desk. Its ticket has the end of its run in the high half, and the start in the low half.
+_TICKET, _ENTRY, _ARGUMENTS, _LOCK, _DESK = 0, 1, 2, _LINE, 2 * _LINE
 
-_TURNS_BEFORE_NAP = 4000
+_LOOKS_PER_TURN, _TURNS_BEFORE_NAP = 4096, 1000  # after a turn, a waiting thread lets others have its core
 _yield_processor = types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
 )
@@ -64,7 +65,7 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.board = np.zeros(_LOCKS + _N_LOCKS, np.int64)
+        self.board = np.zeros(_FIRST_DESK + size * _DESK, np.int64)
         self.board[_SIZE] = size
         self._helpers: list[threading.Thread] = []
         self._n_woken = 0
@@ -131,38 +132,73 @@ def _call_task(_: Any, entry: Any, arguments: Any, task: Any, worker: Any) -> An
 
 
 @inlined
-def _work(board: np.ndarray, worker: int) -> bool:
-    """Run tasks until all are claimed. Returns whether this thread got any."""
-    worked = False
-    ticket = _load(board, _TICKET)
-    while ticket & 0xFFFFFFFF < ticket >> 32:
-        ticket = atomic_add(board, _TICKET, 1)
-        task = ticket & 0xFFFFFFFF
-        if task < ticket >> 32:
-            # The loop cannot end while this task is unfinished, so its entry and arguments stay valid.
-            if _call_task(board[_ENTRY], board[_ARGUMENTS], task, worker):
-                board[_FAILED] = 1
-            atomic_add(board, _FINISHED, 1)
-            worked = True
-    return worked
+def run_task(board: np.ndarray, entry: int, arguments: int, task: int, worker: int) -> None:
+    if _call_task(entry, arguments, task, worker):
+        board[_FAILED] = 1
+
+
+def new_task_entry(module: Any) -> tuple[Any, Any]:
+    """A function for `run_task` to call, and a builder of its body."""
+    entry = ir.Function(module, _TASK_ENTRY, module.get_unique_name("task_entry"))
+    entry.linkage = "internal"
+    return entry, ir.IRBuilder(entry.append_basic_block())
+
+
+@inlined
+def _desk_of(worker: int) -> int:
+    return _FIRST_DESK + worker * _DESK
+
+
+@inlined
+def _is_open(ticket: int) -> bool:
+    return ticket & 0xFFFFFFFF < ticket >> 32
+
+
+@internal
+def _work(board: np.ndarray, worker: int) -> None:
+    """Run tasks until all are claimed."""
+    n_done = 0
+    for turn in range(board[_SIZE]):
+        desk = _desk_of((worker + turn) % board[_SIZE])
+        while _is_open(_load(board, desk + _TICKET)):
+            ticket = atomic_add(board, desk + _TICKET, -(1 << 32) if turn else 1)
+            if _is_open(ticket):
+                # The loop cannot end before this task is reported, so its entry and arguments stay valid.
+                task = (ticket >> 32) - 1 if turn else ticket & 0xFFFFFFFF
+                run_task(board, board[desk + _ENTRY], board[desk + _ARGUMENTS], task, worker)
+                n_done += 1
+    atomic_add(board, _FINISHED, n_done)
 
 
 @compiled
 def _serve(board: np.ndarray, worker: int) -> None:
     idle_turns = 0
     while idle_turns < _TURNS_BEFORE_NAP and not _load(board, _CLOSED):
-        idle_turns = 0 if _work(board, worker) or _load(board, _IN_CALL) else idle_turns + 1
-        _yield_processor()
+        idle_turns = 0 if _load(board, _IN_CALL) else idle_turns + 1
+        for _ in range(_LOOKS_PER_TURN):
+            if _is_open(_load(board, _desk_of(worker) + _TICKET)):
+                _work(board, worker)
+                idle_turns = 0
+                break
+        else:
+            _yield_processor()
     atomic_add(board, _NAPS, 1)
 
 
 @internal
 def _lead(board: np.ndarray, n_tasks: int, entry: int, arguments: int) -> None:
-    board[_ENTRY], board[_ARGUMENTS], board[_FINISHED] = entry, arguments, 0
-    _exchange(board, _TICKET, n_tasks << 32)
+    n_workers, goal = min(board[_SIZE], n_tasks), board[_FINISHED] + n_tasks
+    for worker in range(n_workers - 1, -1, -1):
+        desk = _desk_of(worker)
+        board[desk + _ENTRY], board[desk + _ARGUMENTS] = entry, arguments
+        begin, end = n_tasks * worker // n_workers, n_tasks * (worker + 1) // n_workers
+        _exchange(board, desk + _TICKET, begin + (end << 32))
     _work(board, 0)
-    while _load(board, _FINISHED) < n_tasks:
-        _yield_processor()
+    n_looks = 0
+    while _load(board, _FINISHED) < goal:
+        n_looks += 1
+        if n_looks % _LOOKS_PER_TURN == 0:
+            _yield_processor()
 
 
 @intrinsic
@@ -177,9 +213,7 @@ def parallel_for(typing: Any, board: Any, n_tasks: Any, body: Any, arguments: An
         context.add_linking_libs([task_code.library, lead_code.library])
         on_stack = cgutils.alloca_once_value(builder, values[3])
 
-        entry = ir.Function(builder.module, _TASK_ENTRY, builder.module.get_unique_name("task_entry"))
-        entry.linkage = "internal"
-        inner = ir.IRBuilder(entry.append_basic_block())
+        entry, inner = new_task_entry(builder.module)
         address, task, worker = entry.args
         unpacked = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, on_stack.type)))
         status, _ = context.call_internal_no_propagate(
@@ -200,10 +234,10 @@ def team_size(board: np.ndarray) -> int:
 
 @inlined
 def lock(board: np.ndarray, name: int) -> None:
-    while _exchange(board, _LOCKS + name % _N_LOCKS, 1):
+    while _exchange(board, _desk_of(name % board[_SIZE]) + _LOCK, 1):
         _yield_processor()
 
 
 @inlined
 def unlock(board: np.ndarray, name: int) -> None:
-    _exchange(board, _LOCKS + name % _N_LOCKS, 0)
+    _exchange(board, _desk_of(name % board[_SIZE]) + _LOCK, 0)

@@ -8,6 +8,7 @@ back, so the tree ends the same, after far fewer and larger steps.
 import numpy as np
 
 from gpuboost.backends.cpu.compiler import compiled, inlined, int64, internal
+from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.layout import Forest, Level, Rules
 
 
@@ -56,8 +57,12 @@ def _keep_first_splits(root: int, forest: Forest, rules: Rules, heap: np.ndarray
 
 
 @compiled
-def trim_trees(forest: Forest, roots: Level, rules: Rules, by_gain: bool, heap: np.ndarray) -> None:
+def trim_trees(
+    board: np.ndarray, forest: Forest, roots: Level, rules: Rules, by_gain: bool, heap: np.ndarray
+) -> None:
     """Keep the splits that lead to `rules.prune_gain` if `by_gain`, else those within `rules.max_leaves`."""
+    if is_taped(board):
+        return
     nodes, routes = forest.nodes, forest.routes
     begin, end = forest.trees[roots.first_tree].root, forest.cursor[0].n_nodes
     for index in range(begin, end):

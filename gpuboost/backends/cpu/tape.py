@@ -1,0 +1,76 @@
+"""Calls of compiled loops, noted once and then repeated without Python: the CPU's answer to a CUDA graph.
+
+Unpacking a loop's arguments from Python takes longer than a level of a small tree.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpuboost.backends.cpu.compiler import compiled, element_pointer
+from gpuboost.backends.cpu.team import NOTE, Team, new_task_entry, run_task
+
+_NOTE_WORDS = 512  # a task's entry, and its arguments
+
+
+class Tape:
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._notes: list[np.ndarray] = []
+        self._arguments: list[tuple] = []  # the notes point into them
+
+    def add(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Note a call as `Team.run` would make it. The function must begin by asking `is_taped`."""
+        note, board = np.zeros(_NOTE_WORDS, np.int64), self._team.board
+        board[NOTE] = note.ctypes.data
+        try:
+            function(board, *arguments)
+        finally:
+            board[NOTE] = 0
+        assert note[0], "the function ran"
+        self._notes.append(note)
+        self._arguments.append(arguments)
+
+    def player(self) -> Callable[[], None]:
+        return partial(self._play, np.stack(self._notes))
+
+    def _play(self, notes: np.ndarray) -> None:
+        self._team.run(_play, notes)
+
+
+@compiled
+def _play(board: np.ndarray, notes: np.ndarray) -> None:
+    for index in range(len(notes)):
+        run_task(board, notes[index, 0], notes[index, 1:].ctypes.data, 0, 0)
+
+
+@intrinsic
+def is_taped(_: Any, board: Any) -> Any:
+    """Whether a tape has taken this call of the calling function, which must then return at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function, word = builder.function, ir.IntType(64)
+        parameters = context.call_conv.get_arguments(function)
+        kind = ir.LiteralStructType([word, ir.LiteralStructType([each.type for each in parameters])])
+        assert context.get_abi_sizeof(kind) <= 8 * _NOTE_WORDS
+
+        entry, inner = new_task_entry(builder.module)
+        noted = inner.load(inner.inttoptr(entry.args[0], kind.elements[1].as_pointer()))
+        results = [inner.alloca(each.type.pointee) for each in function.args[: -len(parameters)]]
+        code = inner.call(function, [*results, *cgutils.unpack_tuple(inner, noted)], attrs=["noinline"])
+        inner.ret(inner.zext(inner.icmp_signed(">", code, code.type(0)), cgutils.int32_t))
+
+        address = builder.load(element_pointer(context, builder, board, arguments[0], word(NOTE)))
+        with builder.if_then(is_noted := cgutils.is_not_null(builder, address)):
+            fields = [builder.ptrtoint(entry, word), cgutils.make_anonymous_struct(builder, parameters)]
+            note = builder.inttoptr(address, kind.as_pointer())
+            builder.store(cgutils.make_anonymous_struct(builder, fields), note)
+        return is_noted
+
+    return types.boolean(board), generate
