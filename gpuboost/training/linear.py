@@ -14,6 +14,7 @@ from gpuboost.model.linear import LinearModel
 from gpuboost.training.learners import Gradients, Learner, Tracked
 from gpuboost.training.randomness import keys_of, read_seed
 from gpuboost.training.setup import Setup
+from gpuboost.training.sums import total_weight
 
 _CHUNK_CELLS = 2**22  # of a table that is predicted on, whose float64 copy is never whole
 _TRANSPOSED_CELLS = 2**16  # at a time on the CPU, where they then stay in the cache
@@ -34,6 +35,7 @@ class LinearLearner(Learner):
         self._watched = [(_rows(backend, source.values), scores) for source, scores in watched]
         self._weights = backend.upload(np.c_[start.weights, start.bias])
         self._stats = backend.zeros((*training.scores.shape, 2), np.float32)
+        self._total_weight = total_weight(setup.given_weights, len(setup.dataset.labels), setup.dataset.peers)
         self._n_rounds, self._has_converged = start.n_rounds, False
 
     def add_round(self, index: int, gradients: Gradients, learning_rate: float) -> None:
@@ -42,7 +44,7 @@ class LinearLearner(Learner):
             gradients(self._scores, self._stats, index)
             before, moves = self._weights.copy(), backend.zeros(self._scores.shape, np.float64)
             # The penalties are per unit of weight, so that they mean the same for any number of rows.
-            l1, l2 = (penalty * self._setup.total_weight for penalty in (params.reg_alpha, params.reg_lambda))
+            l1, l2 = (penalty * self._total_weight for penalty in (params.reg_alpha, params.reg_lambda))
             for output in range(len(moves)):
                 descent = Descent(
                     self._stats[output], moves[output], self._weights[output], learning_rate, l1, l2

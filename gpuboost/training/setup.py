@@ -55,7 +55,7 @@ class Setup(NamedTuple):
     params: BoostingParams
     precision: Precision
     base_scores: np.ndarray
-    total_weight: float  # before any scale_pos_weight
+    given_weights: np.ndarray | None  # of those rows, before the objective rescales them
 
 
 def set_up(
@@ -65,7 +65,7 @@ def set_up(
     kept_rows = weighted_rows(dataset)
     dataset = dataset.without_weightless_rows()
     objective.check_labels(dataset, "")
-    total_weight = _total_weight(dataset)
+    given_weights = dataset.weights
     dataset = dataset._replace(weights=objective.training_weights(dataset))
     weights = dataset.weights
     lightest, heaviest = (1.0, 1.0) if weights is None else _extremes(weights, dataset.peers).tolist()
@@ -79,7 +79,7 @@ def set_up(
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
     precision = Precision(noise_gain, finest_shift)
-    return Setup(dataset, kept_rows, objective, params, precision, base_scores, total_weight)
+    return Setup(dataset, kept_rows, objective, params, precision, base_scores, given_weights)
 
 
 def set_up_custom(
@@ -89,7 +89,7 @@ def set_up_custom(
     if base_scores is None:
         given = _CUSTOM_BASE_SCORE if params.base_score is None else params.base_score
         base_scores = objective.base_scores(dataset, given)
-    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, _total_weight(dataset))
+    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, dataset.weights)
 
 
 def check_extremes(dataset: Dataset, whose: str = "") -> None:
@@ -99,10 +99,6 @@ def check_extremes(dataset: Dataset, whose: str = "") -> None:
 
 def _extremes(values: np.ndarray, peers: Peers) -> np.ndarray:
     return np.array([peers.lowest(values.min()), peers.highest(values.max())])
-
-
-def _total_weight(dataset: Dataset) -> float:
-    return len(dataset.labels) if dataset.weights is None else float(dataset.weights.sum())
 
 
 def weighted_rows(dataset: Dataset) -> np.ndarray | None:
