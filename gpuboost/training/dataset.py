@@ -34,7 +34,10 @@ class Dataset(NamedTuple):
         weights = None if self.weights is None else self.peers.whole(self.weights)
         return type(self)(np.empty((len(labels), 0)), labels, weights)
 
+    def weighted_rows(self) -> np.ndarray | None:
+        """The rows whose weight is not 0, or None if that is all of them."""
+        return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
+
     def without_weightless_rows(self) -> Self:
-        if self.weights is None or self.weights.all():
-            return self
-        return self.take(np.flatnonzero(self.weights))
+        rows = self.weighted_rows()
+        return self if rows is None else self.take(rows)

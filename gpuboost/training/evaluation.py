@@ -10,7 +10,6 @@ from gpuboost.backends.layout import Array
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.metrics import Metric, make_metric
 from gpuboost.training.objectives import Objective
-from gpuboost.training.setup import weighted_rows
 
 
 def choose_metrics(params: Mapping[str, Any], objective: Objective) -> list[Metric]:
@@ -25,7 +24,7 @@ class Scorer:
     def __init__(
         self, backend: Backend, objective: Objective, dataset: Dataset, metrics: Sequence[Metric]
     ) -> None:
-        rows = weighted_rows(dataset)
+        rows = dataset.weighted_rows()
         self._rows = None if rows is None else backend.upload(rows)
         dataset = dataset.without_weightless_rows()
         self._scorers = {metric.name: metric.scorer(backend, objective, dataset) for metric in metrics}

@@ -62,14 +62,12 @@ def set_up(
     dataset: Dataset, objective: Objective, params: BoostingParams, base_scores: np.ndarray | None = None
 ) -> Setup:
     """`base_scores` are those of a model to continue."""
-    kept_rows = weighted_rows(dataset)
+    kept_rows = dataset.weighted_rows()
     dataset = dataset.without_weightless_rows()
-    objective.check_labels(dataset, "")
+    objective.check_labels(dataset)
     given_weights = dataset.weights
     dataset = dataset._replace(weights=objective.training_weights(dataset))
-    weights = dataset.weights
-    lightest, heaviest = (1.0, 1.0) if weights is None else _extremes(weights, dataset.peers).tolist()
-    check_extremes(dataset)
+    lightest, heaviest = check_extremes(dataset)
     if base_scores is None:
         base_scores = objective.base_scores(dataset, params.base_score)
     gradient_size = dataset.peers.highest(objective.gradient_size(dataset, base_scores))
@@ -92,15 +90,12 @@ def set_up_custom(
     return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, dataset.weights)
 
 
-def check_extremes(dataset: Dataset, whose: str = "") -> None:
-    weights = None if dataset.weights is None else _extremes(dataset.weights, dataset.peers)
+def check_extremes(dataset: Dataset, whose: str = "") -> tuple[float, float]:
+    """Refuse labels or weights of an unusable size. Returns the least and the greatest weight."""
+    weights = np.ones(2) if dataset.weights is None else _extremes(dataset.weights, dataset.peers)
     check_magnitudes(_extremes(dataset.labels, dataset.peers), weights, whose)
+    return float(weights[0]), float(weights[1])
 
 
 def _extremes(values: np.ndarray, peers: Peers) -> np.ndarray:
     return np.array([peers.lowest(values.min()), peers.highest(values.max())])
-
-
-def weighted_rows(dataset: Dataset) -> np.ndarray | None:
-    """The rows whose weight is not 0, or None if that is all of them."""
-    return None if dataset.weights is None or dataset.weights.all() else np.flatnonzero(dataset.weights)
