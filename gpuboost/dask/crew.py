@@ -63,7 +63,7 @@ class Crew:
         )
 
     def close(self) -> None:
-        calls = [self._start(_call(address, member, None, ())) for address, member in self._members.items()]
+        calls = [self._start(_close(member)) for member in self._members.values()]
         futures.wait(calls, timeout=_POLL_SECONDS)
         self._client.cancel(list(self._tasks.values()))  # a traceback may keep their futures alive
 
@@ -99,14 +99,16 @@ class Crew:
                 raise WorkerLostError(address)
 
 
-async def _call(address: str, member: Any, method: str | None, arguments: Sequence[Any]) -> Any:
-    """Without a method, close the member."""
+async def _call(address: str, member: Any, method: str, arguments: Sequence[Any]) -> Any:
     try:
-        if method is None:
-            return await member.close()
         value, error = await member.call(method, *arguments)
     except (OSError, RuntimeError) as failure:  # Dask raises either for an actor that it cannot reach
         raise WorkerLostError(address) from failure
     if error is not None:
         raise WorkerLostError(*error.args) if isinstance(error, Unreachable) else error
     return value
+
+
+async def _close(member: Any) -> None:
+    """Even naming a lost actor's method raises. In here, that error stays in a future that no one reads."""
+    await member.close()
