@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends import open_backend
+from gpuboost.training.objectives.intercepts import host_log
 from gpuboost.training.randomness import fractions_of, mix
 
 _TREE_STREAM, _LEVEL_STREAM, _NODE_STREAM = 3, 4, 5  # as in the backends' own draws
@@ -58,8 +58,7 @@ def _draw(keys: np.ndarray, weights: np.ndarray, n_drawn: int) -> np.ndarray:
     rows, features = np.nonzero(weights)
     if np.bincount(rows).max() <= n_drawn:
         return weights
-    with open_backend("cpu", n_jobs=1, n_cells=0) as backend:  # NumPy's logarithm differs between machines
-        logs = backend.log(fractions_of(mix(keys[rows], features.astype(np.uint64))))
+    logs = host_log(fractions_of(mix(keys[rows], features.astype(np.uint64))))
     waits = np.full(weights.shape, np.inf)
     waits[rows, features] = -logs / weights[rows, features]
     return weights * (waits <= np.partition(waits, n_drawn - 1, axis=1)[:, n_drawn - 1, None])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.training.randomness import keys_of
+from gpuboost.training.randomness import key_of, keys_of
 
 _HOLD_OUT, _MEMBERS, _K_MEANS = range(3)  # streams of the ensemble's seed
 _ROWS, _FEATURES, _TREES = range(3)  # streams of a member's key
@@ -25,7 +25,7 @@ def hold_out(seed: int, labels: np.ndarray, fraction: float) -> np.ndarray:
     codes = labels.astype(np.intp)
     sizes = np.bincount(codes)
     quotas = np.minimum(np.maximum(np.rint(fraction * sizes), 1), sizes - 1)
-    order = np.lexsort((keys_of(_key(seed, _HOLD_OUT), range(len(codes))), codes))
+    order = np.lexsort((keys_of(key_of(seed, _HOLD_OUT), range(len(codes))), codes))
     place_in_class = np.empty(len(codes), np.intp)
     place_in_class[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return place_in_class < quotas[codes]
@@ -33,17 +33,13 @@ def hold_out(seed: int, labels: np.ndarray, fraction: float) -> np.ndarray:
 
 def draw_member(seed: int, index: int, shape: tuple[int, int], drawn_shape: tuple[int, int]) -> Draw:
     """From a table of `shape`: rows with replacement, and features without, as many as in `drawn_shape`."""
-    key = _key(_key(seed, _MEMBERS), index)
-    picks = keys_of(_key(key, _ROWS), range(drawn_shape[0])) % np.uint64(shape[0])
+    key = key_of(key_of(seed, _MEMBERS), index)
+    picks = keys_of(key_of(key, _ROWS), range(drawn_shape[0])) % np.uint64(shape[0])
     counts = np.bincount(picks.astype(np.intp))
     rows = np.flatnonzero(counts)
-    shuffled = keys_of(_key(key, _FEATURES), range(shape[1])).argsort()
-    return Draw(rows, counts[rows], np.sort(shuffled[: drawn_shape[1]]), _key(key, _TREES) >> 32)
+    shuffled = keys_of(key_of(key, _FEATURES), range(shape[1])).argsort()
+    return Draw(rows, counts[rows], np.sort(shuffled[: drawn_shape[1]]), key_of(key, _TREES) >> 32)
 
 
 def k_means_seed(seed: int) -> int:
-    return _key(seed, _K_MEANS) >> 32
-
-
-def _key(key: int, counter: int) -> int:
-    return int(keys_of(key, range(counter, counter + 1))[0])
+    return key_of(seed, _K_MEANS) >> 32

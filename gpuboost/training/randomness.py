@@ -41,6 +41,11 @@ def keys_of(seed: int, numbers: range) -> np.ndarray:
     return mix(np.uint64(seed), np.arange(numbers.start, numbers.stop, dtype=np.uint64))
 
 
+def key_of(seed: int, number: int) -> int:
+    """One of `keys_of`, which can seed a generator in its turn."""
+    return int(keys_of(seed, range(number, number + 1))[0])
+
+
 def fractions_of(keys: Array) -> Array:
     """A uniform float64 in (0, 1) for each uint64 key."""
     return ((keys >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52

@@ -16,7 +16,7 @@ from gpuboost.training.gbdt.groups import Groups
 from gpuboost.training.gbdt.losses import BoostingLoss
 from gpuboost.training.gbdt.rows import LabelledRows, Subsampler
 from gpuboost.training.gbdt.settings import Schedule
-from gpuboost.training.randomness import keys_of
+from gpuboost.training.randomness import key_of, keys_of
 from gpuboost.training.sums import weighted_mean
 
 _CENTRE_ROWS = 128
@@ -135,8 +135,7 @@ class Booster:
 
     def _run_round(self, number: int) -> None:
         training, validation = self._training, self._validation
-        round_key = int(keys_of(self._rounds_seed, range(number, number + 1))[0])
-        keys = keys_of(round_key, range(self._loss.n_outputs + 1))
+        keys = keys_of(key_of(self._rounds_seed, number), range(self._loss.n_outputs + 1))
         self._loss.begin_round(self._backend, training.errors, training.weights)
 
         in_bag, out_of_bag = training.weights, None

@@ -21,7 +21,7 @@ from gpuboost.training.objectives.queries import (
     rows_of,
     running_totals,
 )
-from gpuboost.training.randomness import keys_of, read_seed
+from gpuboost.training.randomness import key_of, read_seed
 from gpuboost.training.sums import weighted_mean
 
 _EVERY_PLACE = 2**31 - 1
@@ -68,7 +68,7 @@ class _LambdaRank(Objective):
         seed = read_seed(self.params.random_state) if self._samples_pairs else 0
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
-            key = keys_of(seed, range(_FIRST_KEY + round_index, _FIRST_KEY + round_index + 1)).item()
+            key = key_of(seed, _FIRST_KEY + round_index)
             backend.pair_gradients(contest, standings(queries.rank(scores[0])), scores[0], key, stats[0])
 
         return fill
