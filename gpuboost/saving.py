@@ -16,6 +16,7 @@ from gpuboost.formats.checks import reading, require
 from gpuboost.native import callbacks
 from gpuboost.native.booster import Booster
 from gpuboost.native.model_files import ModelFile, contents_of
+from gpuboost.training.params import type_name
 
 
 def _by_name(*kinds: Any) -> dict[str, Any]:
@@ -80,9 +81,8 @@ def save(model: Any, path: AnyPath | BinaryIO) -> None:
     """
     model = model.to_local() if hasattr(model, "to_local") else model
     if type(model) not in _MODELS.values():
-        kind = type(model)
         raise TypeError(
-            f"save takes gpuboost's own estimators and Booster, got {kind.__module__}.{kind.__name__}. "
+            f"save takes gpuboost's own estimators and Booster, got {type_name(model)}. "
             "Use pickle for a subclass, a pipeline or a search."
         )
     if not isinstance(path, str | os.PathLike):

@@ -11,7 +11,7 @@ from gpuboost.dask.partitions import client_or_default, delayed_batches
 from gpuboost.dask.rounds import Partitioned, remote_rounds
 from gpuboost.native.booster import Booster
 from gpuboost.native.rounds import AddRound, Functions, RemoteMatrix
-from gpuboost.training.params import check_number
+from gpuboost.training.params import check_number, type_name
 
 
 class DaskDMatrix(Partitioned, RemoteMatrix):
@@ -88,6 +88,5 @@ class DaskQuantileDMatrix(DaskDMatrix):
 
 def check_matrix(matrix: Any, name: str) -> DaskDMatrix:
     if not isinstance(matrix, DaskDMatrix):
-        kind = type(matrix)
-        raise TypeError(f"{name} must be a gpuboost.dask.DaskDMatrix, got {kind.__module__}.{kind.__name__}.")
+        raise TypeError(f"{name} must be a gpuboost.dask.DaskDMatrix, got {type_name(matrix)}.")
     return matrix

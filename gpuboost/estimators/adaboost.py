@@ -19,6 +19,7 @@ from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, Decis
 from gpuboost.estimators.weighted_median import weighted_medians
 from gpuboost.model import Ensemble
 from gpuboost.training.adaboost import LOSSES, Round, Task, r2_rounds, samme_rounds
+from gpuboost.training.params import check_choice
 
 _Finish = Callable[[Backend, Array], Array]
 
@@ -194,9 +195,7 @@ class AdaBoostRegressor(Regressor, AdaBoost):
         return (self._medians(table, index + 1) for index in range(self.ensemble_.n_trees))
 
     def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
-        if self.loss not in list(LOSSES):
-            raise ValueError(f"loss must be one of {list(LOSSES)}, got {self.loss!r}.")
-        return partial(r2_rounds, task=task, loss=self.loss)
+        return partial(r2_rounds, task=task, loss=check_choice("loss", self.loss, list(LOSSES)))
 
     def _summed_trees(self) -> tuple[Ensemble, float]:
         raise TypeError(

@@ -1,7 +1,6 @@
 """A vote among XGB models that are both good and unlike each other."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
@@ -14,6 +13,7 @@ from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
+from gpuboost.cautions import warn_caller
 from gpuboost.data.table import Table
 from gpuboost.data.targets import read_classes, read_weights
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
@@ -32,7 +32,7 @@ from gpuboost.training.clustered import Member, Plan, train_clustered
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import choose_metrics
 from gpuboost.training.member_draws import hold_out
-from gpuboost.training.params import check_number
+from gpuboost.training.params import check_number, type_name
 from gpuboost.training.randomness import read_seed
 from gpuboost.training.setup import BoostingParams, set_up
 
@@ -147,11 +147,9 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         with open_backend(settings.get("device"), n_jobs_of(settings), n_cells) as backend:
             members, scores, clusters, chosen = train_clustered(backend, plan, self.verbose)
         if len(chosen) < plan.n_clusters:
-            warnings.warn(
+            warn_caller(
                 f"The members' predictions form only {len(chosen)} distinct cluster(s), fewer than "
-                f"n_clusters={plan.n_clusters}. Lower it, or lower max_samples or max_features.",
-                UserWarning,
-                stacklevel=2,
+                f"n_clusters={plan.n_clusters}. Lower it, or lower max_samples or max_features."
             )
 
         voters = [
@@ -195,9 +193,8 @@ class ClusteredXGBClassifier(Classifier, Estimator):
     def _template(self) -> XGBClassifier:
         """The estimator, under those of the ensemble's settings that are not left at their defaults."""
         if not isinstance(self.estimator, XGBClassifier | None):
-            kind = type(self.estimator)
             raise TypeError(
-                f"estimator must be a gpuboost.XGBClassifier or None, got {kind.__module__}.{kind.__name__}."
+                f"estimator must be a gpuboost.XGBClassifier or None, got {type_name(self.estimator)}."
             )
         template = XGBClassifier() if self.estimator is None else copy.copy(self.estimator)
         aliases = dict(getattr(template, "kwargs", {}))

@@ -1,7 +1,6 @@
 """scikit-learn's random forests."""
 
 import math
-import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -14,6 +13,7 @@ from sklearn.metrics import r2_score
 from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
+from gpuboost.cautions import warn_caller
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
@@ -99,9 +99,7 @@ class RandomForest(HasMembers, AveragedTrees):
             if len(keys):
                 parts.append(grow_trees(backend, values, supervision, settings, keys, bootstrap, advance))
             else:
-                warnings.warn(
-                    "warm_start adds no trees unless n_estimators is raised.", UserWarning, stacklevel=2
-                )
+                warn_caller("warm_start adds no trees unless n_estimators is raised.")
             trees, out_of_bag = Ensemble.joined(parts), {}
             if bootstrap and self.oob_score:
                 means = out_of_bag_means(backend, table.values, trees, all_keys, bootstrap)
@@ -183,11 +181,9 @@ class RandomForest(HasMembers, AveragedTrees):
             total = n_rows if weights is None else math.fsum(weights)
             n_draws = max(1, int(check_number("max_samples", self.max_samples, "(0, inf)") * total))
             if n_draws < min(10, self.max_samples * n_rows / 2):
-                warnings.warn(
+                warn_caller(
                     f"max_samples={self.max_samples} of a total weight of {total:.3g} is only {n_draws} "
-                    "draw(s). Pass a number of draws instead.",
-                    UserWarning,
-                    stacklevel=3,
+                    "draw(s). Pass a number of draws instead."
                 )
         n_draws = check_number("The number of draws from max_samples", n_draws, "[1, 2147483647]", Integral)
         return Bootstrap(n_draws, n_rows, weights, balances_classes)
@@ -196,10 +192,10 @@ class RandomForest(HasMembers, AveragedTrees):
         """The fitted attributes. A row that every tree drew has NaN means, and is left out of the score."""
         has_mean, labels = ~np.isnan(means[:, 0]), supervision.labels
         if not has_mean.all():
-            message = (
-                f"{(~has_mean).sum()} row(s) were drawn by every tree and have no out-of-bag prediction."
+            warn_caller(
+                f"{(~has_mean).sum()} row(s) were drawn by every tree and have no out-of-bag prediction. "
+                "Raise n_estimators."
             )
-            warnings.warn(f"{message} Raise n_estimators.", UserWarning, stacklevel=3)
         predictions, score = means, r2_score
         if supervision.classes:
             means = padded_by_target(means, supervision.n_classes).transpose(0, 2, 1)

@@ -13,6 +13,7 @@ from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
 from gpuboost.native.model import BoostedModel
+from gpuboost.training.params import type_name
 
 
 def to_booster(model: Any) -> Booster:
@@ -40,8 +41,7 @@ def to_booster(model: Any) -> Booster:
 
 def check_exportable(model: Any) -> None:
     if not isinstance(model, Booster | Estimator):
-        kind = type(model)
-        raise TypeError(f"Expected a gpuboost estimator or Booster, got {kind.__module__}.{kind.__name__}.")
+        raise TypeError(f"Expected a gpuboost estimator or Booster, got {type_name(model)}.")
     if isinstance(model, Estimator):
         model._check_fitted()
 

@@ -8,6 +8,7 @@ from gpuboost.inspection.dumps import as_frame, dump
 from gpuboost.inspection.features import FilePath
 from gpuboost.inspection.importances import importances, threshold_histogram
 from gpuboost.inspection.view import ModelView
+from gpuboost.training.params import type_name
 
 
 class Inspectable:
@@ -66,9 +67,8 @@ class Inspectable:
 
 def view_of(model: Any) -> ModelView:
     if not isinstance(model, Inspectable):
-        kind = type(model)
         raise TypeError(
-            f"Expected one of gpuboost's estimators or a Booster, got {kind.__module__}.{kind.__name__}. "
+            f"Expected one of gpuboost's estimators or a Booster, got {type_name(model)}. "
             "Of a pipeline or a search, pass the fitted estimator inside."
         )
     return model._view()

@@ -21,6 +21,7 @@ from gpuboost.native.model_files import (
 )
 from gpuboost.native.parameters import canonical
 from gpuboost.native.state import State
+from gpuboost.training.params import type_name
 
 # These say what a model's trees or weights mean, so they come with it.
 OF_THE_MODEL = ("objective", "booster", "num_class", "num_target", "num_parallel_tree", "quantile_alpha")
@@ -107,7 +108,4 @@ def model_of(source: Any) -> BoostedModel:
         }
         schema = model.schema._replace(**missing)
         return replace(model, schema=schema, params={**own, **model.params, **missing})
-    kind = type(source)
-    raise TypeError(
-        f"Expected a Booster, an XGB estimator or a model file, got {kind.__module__}.{kind.__name__}."
-    )
+    raise TypeError(f"Expected a Booster, an XGB estimator or a model file, got {type_name(source)}.")

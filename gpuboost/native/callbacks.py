@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ from gpuboost.formats.atomic import write_file
 from gpuboost.formats.pickles import default_arguments
 from gpuboost.training.evaluation import Patience
 from gpuboost.training.metrics import higher_is_better
-from gpuboost.training.params import check_number
+from gpuboost.training.params import check_choice, check_number
 
 # Scores by eval set and metric, one for each round. In `cv`, a score is (mean, standard deviation).
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
@@ -196,7 +196,5 @@ def is_maximised(metric: str) -> bool:
     return metric.startswith(("auc", "ndcg", "map", "pre")) and not metric.startswith("mape")
 
 
-def _named(kind: str, name: str | None, known: Sequence[str] | dict[str, Any]) -> str:
-    if name is not None and name not in known:
-        raise ValueError(f"{kind} must be one of {list(known)}, got {name!r}.")
-    return list(known)[-1] if name is None else name
+def _named(kind: str, name: str | None, known: Iterable[str]) -> str:
+    return list(known)[-1] if name is None else check_choice(kind, name, list(known))

@@ -28,7 +28,7 @@ from gpuboost.native.row_info import (
 )
 from gpuboost.native.rows import Rows
 from gpuboost.training.custom import by_row
-from gpuboost.training.params import check_choice, check_number
+from gpuboost.training.params import check_choice, check_number, type_name
 
 _FLOAT_INFO = ("label", "weight", "base_margin", "feature_weights")
 
@@ -288,9 +288,8 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
 
 def rows_of(matrix: Any, name: str) -> Rows:
     if not isinstance(matrix, DMatrix):
-        kind = type(matrix)
         remedy = " Booster.inplace_predict takes a table as it is." * (name == "data")
-        raise TypeError(f"{name} must be a gpuboost.DMatrix, got {kind.__module__}.{kind.__name__}.{remedy}")
+        raise TypeError(f"{name} must be a gpuboost.DMatrix, got {type_name(matrix)}.{remedy}")
     return matrix._rows
 
 

@@ -50,6 +50,11 @@ def check_name(kind: str, name: Any, known: Sequence[str], not_built: Sequence[s
         raise ValueError(f"Unknown {kind} {name!r}. {hint}")
 
 
+def type_name(value: Any) -> str:
+    """With its module, since XGBoost's and scikit-learn's classes have the same names as gpuboost's."""
+    return f"{type(value).__module__}.{type(value).__name__}"
+
+
 def number(default: float | None, interval: str, kind: type = Real) -> Any:
     """A field of a `Checked` class."""
     return field(default=default, metadata={"check": partial(check_number, interval=interval, kind=kind)})

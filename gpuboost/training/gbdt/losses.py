@@ -10,7 +10,7 @@ from gpuboost.backends.layout import Array, Loss
 from gpuboost.model import Ensemble
 from gpuboost.training.gbdt.groups import Groups
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, mean_label
-from gpuboost.training.params import check_number
+from gpuboost.training.params import check_choice, check_number
 
 _LEAST_CURVATURE = 1e-150  # a flatter leaf takes no step
 _LEAST_PROBABILITY = 1e-300
@@ -241,8 +241,7 @@ def choose_loss(name: Any, n_classes: int | None, alpha: Any = None) -> Boosting
             "log_loss": Binomial() if n_classes == 2 else Multinomial(n_classes),
             "exponential": Exponential(),
         }
-    if name not in list(losses):
-        raise ValueError(f"loss must be one of {list(losses)}, got {name!r}.")
+    check_choice("loss", name, list(losses))
     if name == "exponential" and n_classes != 2:
         raise ValueError(f"loss='exponential' needs two classes, but y has {n_classes}. Use 'log_loss'.")
     return losses[name]
