@@ -42,12 +42,16 @@ each_case = pytest.mark.parametrize(("name", "params", "kind", "n_targets"), CAS
 pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated")
 
 
+def has_groups(objective):
+    return objective.name.startswith("rank:")
+
+
 def make_case(name, params, kind, n_targets, is_weighted):
     """Rows, and scores that follow their labels and often tie."""
     objective = make_objective(params, n_targets)
-    is_unweighable = name.startswith(("map", "ndcg")) and not objective.is_ranking
+    is_unweighable = name.startswith(("map", "ndcg")) and not has_groups(objective)
     rows = make_rows(kind, n_targets, N_ROWS, is_weighted and not is_unweighable)
-    if objective.is_ranking:
+    if has_groups(objective):
         weights = np.repeat(rows.weights[GROUP_STARTS[:-1]], np.diff(GROUP_STARTS)) if is_weighted else None
         rows = rows._replace(weights=weights, group_starts=GROUP_STARTS)
     return objective, rows, np.round(rows.table.T[: objective.n_outputs] * 16).astype(float, order="C") / 16
@@ -62,8 +66,8 @@ def score(name, params, objective, rows, scores, device="cpu"):
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_as_in_xgboost(name, params, kind, n_targets, is_weighted):
     objective, rows, scores = make_case(name, params, kind, n_targets, is_weighted)
-    group = np.diff(GROUP_STARTS) if objective.is_ranking else None
-    weights = rows.weights[GROUP_STARTS[:-1]] if objective.is_ranking and is_weighted else rows.weights
+    group = np.diff(GROUP_STARTS) if has_groups(objective) else None
+    weights = rows.weights[GROUP_STARTS[:-1]] if has_groups(objective) and is_weighted else rows.weights
     matrix = xgboost.DMatrix(rows.table, rows.labels, weight=weights, base_margin=scores.T, group=group)
     line = xgboost.train(params | {"eval_metric": name, "eta": 0, "nthread": 1}, matrix, 1).eval(matrix)
     printed_name, expected = line.removeprefix("[0]\teval-").split(":")

@@ -18,10 +18,9 @@ from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.weighted_median import weighted_medians
 from gpuboost.model import Ensemble
+from gpuboost.native.prediction import Finish
 from gpuboost.training.adaboost import LOSSES, Round, Task, r2_rounds, samme_rounds
 from gpuboost.training.params import check_choice
-
-_Finish = Callable[[Backend, Array], Array]
 
 _PARAMETERS_DOC = """n_estimators : int, default=50
         The most trees. Boosting ends early at a tree that is perfect, or too poor to help.
@@ -122,14 +121,14 @@ class AdaBoostClassifier(Classifier, AdaBoost):
     def _summed_trees(self) -> tuple[Ensemble, float]:
         return self.ensemble_, float(self._tree_weights().cumsum()[-1])
 
-    def _from_votes(self, X: Any, finish: _Finish) -> Array:
+    def _from_votes(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the mean votes, (n_outputs, n_rows), and returned where X is."""
         table, (trees, total) = self._read_like_fitted(X), self._summed_trees()
         return self._from_scores(
             table, trees, range(trees.n_trees), lambda backend, sums: finish(backend, sums / total)
         )
 
-    def _from_staged_votes(self, X: Any, finish: _Finish) -> Iterator[Array]:
+    def _from_staged_votes(self, X: Any, finish: Finish) -> Iterator[Array]:
         table = resident = self._read_like_fitted(X)
         trees, sums = self.ensemble_, 0.0
         for index, total in enumerate(self._tree_weights().cumsum().tolist()):

@@ -21,14 +21,13 @@ from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
 from gpuboost.model.structure import as_shares, impurity_decreases
+from gpuboost.native.prediction import Finish
 from gpuboost.training.cart import read_settings
 from gpuboost.training.gbdt import Booster, Progress, choose_loss, read_schedule
 from gpuboost.training.gbdt.rows import LabelledRows
 from gpuboost.training.params import check_flag, check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed
-
-Finish = Callable[[Backend, Array], Array]
 
 
 class GradientBoosting(HasMembers, Estimator):

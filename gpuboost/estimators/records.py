@@ -184,9 +184,8 @@ def _of_gradient_boosting(model: Any) -> Record:
 def _to_gradient_boosting(model: Any, record: Record) -> None:
     trees, schema, device, classes, max_features = _to_cart(model, record, has_vectors=False)
     n_classes = len(classes[0]) if classes else None
-    loss = choose_loss(
-        record["loss"], n_classes, alpha=0.5
-    )  # alpha matters only to a fit, which chooses anew
+    # alpha matters only to a fit, which chooses its loss anew.
+    loss = choose_loss(record["loss"], n_classes, alpha=0.5)
     require(loss.n_outputs == trees.n_outputs and n_classes != 1, "its outputs do not suit its loss")
     progress = Progress(
         trees,

@@ -76,7 +76,7 @@ class Wording:
                 value: rounded(bound, places, keeps_zeros) + unit for value, bound in bounds.items()
             }
 
-    def condition(self, split: Split, is_met: bool = True, most_categories: int | None = None) -> str:
+    def condition(self, split: Split, is_met: bool, most_categories: int | None = None) -> str:
         name = on_one_line(self._features.name(split.feature, self._unnamed))
         if split.threshold is not None:
             signs = ("<", ">=") if split.threshold in self._strict[split.feature] else ("<=", "> ")

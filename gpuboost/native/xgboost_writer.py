@@ -23,7 +23,7 @@ _NEGLIGIBLE = 1e-6
 _MOST_OWN_CODES = 2**20  # in XGBoost, a split has a bit for each code up to its highest
 
 
-def write_document(model: BoostedModel, names_categories: bool = True) -> dict[str, Any]:
+def write_document(model: BoostedModel, names_categories: bool) -> dict[str, Any]:
     schema, learned, objective = model.schema, model.learned, model.objective
     sizes, names = write_sizes(model), names_of(schema) or []
     shortfall = learned.base_scores - read_base_scores(sizes["base_score"], objective)

@@ -1,7 +1,7 @@
 """What turns a round's gradients into a step of the model: the interface, and plain trees."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.model.linear import LinearModel
+from gpuboost.training.objectives import Gradients
 from gpuboost.training.setup import Setup
 from gpuboost.training.source import Source
 from gpuboost.training.trees import Scored, TreeTrainer
 
 Learned = Ensemble | LinearModel
-Gradients = Callable[[Array, Array, int], None]  # fills `stats`, given (scores, stats, the round's index)
 
 
 class Tracked(NamedTuple):

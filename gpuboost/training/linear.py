@@ -11,7 +11,8 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.model.linear import LinearModel
-from gpuboost.training.learners import Gradients, Learner, Tracked
+from gpuboost.training.learners import Learner, Tracked
+from gpuboost.training.objectives import Gradients
 from gpuboost.training.randomness import keys_of, read_seed
 from gpuboost.training.setup import Setup
 from gpuboost.training.sums import total_weight

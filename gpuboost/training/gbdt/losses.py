@@ -225,7 +225,7 @@ def _label_quantile(labels: np.ndarray, weights: np.ndarray | None, level: float
         return Groups.single(backend, len(labels), weights).quantiles(labels, level)
 
 
-def choose_loss(name: Any, n_classes: int | None, alpha: Any = None) -> BoostingLoss:
+def choose_loss(name: Any, n_classes: int | None, alpha: Any) -> BoostingLoss:
     """The loss called `name`, for `n_classes` classes or (None) for regression."""
     losses: dict[str, BoostingLoss]
     if n_classes is None:

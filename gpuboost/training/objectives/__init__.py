@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuboost.training.objectives import classification, log_link, ranking, regression
-from gpuboost.training.objectives.base import Fill, Objective
+from gpuboost.training.objectives.base import Gradients, Objective
 from gpuboost.training.objectives.params import OBJECTIVE_PARAMETERS, ObjectiveParams
 from gpuboost.training.params import check_name
 
-__all__ = ["OBJECTIVE_PARAMETERS", "Fill", "Objective", "make_objective", "unread_parameters"]
+__all__ = ["OBJECTIVE_PARAMETERS", "Gradients", "Objective", "make_objective", "unread_parameters"]
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,

@@ -15,7 +15,7 @@ from gpuboost.training.objectives.params import ObjectiveParams
 from gpuboost.training.params import check_number
 
 # fill(scores, stats, round_index) writes a round's weighted gradient pairs, without waiting for the device.
-Fill: TypeAlias = Callable[[Array, Array, int], None]
+Gradients: TypeAlias = Callable[[Array, Array, int], None]
 
 
 class Column(NamedTuple):
@@ -27,7 +27,6 @@ class Objective(ABC):
     """What boosting minimises. Raw scores are (n_outputs, n_rows) float64 arrays of a backend."""
 
     loss: Loss
-    is_ranking = False
     gradient_bits = 126  # a smaller unweighted gradient than 2 ** -gradient_bits is as good as zero
     takes_several_targets = True
     takes_scale_pos_weight = False
@@ -115,7 +114,7 @@ class Objective(ABC):
         """About the most that an unweighted gradient of the first round can be."""
         return 1.0
 
-    def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
+    def gradients(self, backend: Backend, dataset: Dataset) -> Gradients:
         """Put what the gradients need on the device, once."""
         columns = upload_columns(backend, self._columns(dataset))
         knobs, width = backend.upload(np.array([self.knob, 0.0])), self.n_outputs // self.n_targets

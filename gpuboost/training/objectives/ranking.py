@@ -10,7 +10,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.peers import Peers
 from gpuboost.backends.ranking import Contest, Lineup, Pairs, Standings
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Fill, Objective
+from gpuboost.training.objectives.base import Gradients, Objective
 from gpuboost.training.objectives.labels import BINARY, Domain, label_columns
 from gpuboost.training.objectives.params import ObjectiveParams
 from gpuboost.training.objectives.queries import (
@@ -29,7 +29,7 @@ _FIRST_KEY = 2**40  # trees use the keys from 0 on
 
 
 class _LambdaRank(Objective):
-    is_ranking, takes_several_targets, gradient_bits = True, False, 12
+    takes_several_targets, gradient_bits = False, 12
     metric_name, bytes_per_row = "ndcg", 80
 
     def __init__(self, params: ObjectiveParams, n_targets: int) -> None:
@@ -60,7 +60,7 @@ class _LambdaRank(Objective):
     def _standings(self, queries: Queries, labels: np.ndarray) -> Callable[[Array], Standings]:
         """A function of a round's ranked entries."""
 
-    def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
+    def gradients(self, backend: Backend, dataset: Dataset) -> Gradients:
         queries, labels = Queries.of(backend, dataset), label_columns(dataset)[0]
         room = Lineup._make(backend.zeros(labels.shape, kind) for kind in "f8 f8 f8 i4 i8 i8".split())
         contest = Contest(queries.groups, self._pairs(queries, labels, group_weights(dataset)), room)

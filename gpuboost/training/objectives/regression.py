@@ -7,7 +7,7 @@ from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import Measure
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Column, Fill, Objective, of_each, upload_columns
+from gpuboost.training.objectives.base import Column, Gradients, Objective, of_each, upload_columns
 from gpuboost.training.objectives.intercepts import host_exp, host_log, label_quantiles, mean_label
 from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE
 from gpuboost.training.sums import total_weight
@@ -30,7 +30,7 @@ class SquaredError(_OfResiduals):
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         return mean_label(labels, weights, peers)
 
-    def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
+    def gradients(self, backend: Backend, dataset: Dataset) -> Gradients:
         super()._count_outputs()  # without a custom objective, it refuses num_class as the others do
         return super().gradients(backend, dataset)
 
@@ -92,7 +92,7 @@ class _Smoothed(_OfResiduals):
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> np.ndarray:
         return label_quantiles(labels, weights, self.levels, peers)
 
-    def gradients(self, backend: Backend, dataset: Dataset) -> Fill:
+    def gradients(self, backend: Backend, dataset: Dataset) -> Gradients:
         columns = upload_columns(backend, self._columns(dataset))
         all_knobs = [backend.upload(np.array([0.0, level])) for level in self.levels]
         outputs = [(column, knobs) for column in columns for knobs in all_knobs]
