@@ -85,7 +85,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
     validation_scores_ : ndarray of shape (n_estimators,)
         Each member's score on the held-out rows.
     validation_metric_ : str
-        The name of that score. Higher is better for "auc", and lower for the others.
+        The name of that score. Higher is better for "auc", "aucpr" and the ranking metrics, else lower.
     validation_indices_ : ndarray
         The rows of X that were held out.
     member_features_ : ndarray of shape (n_estimators, n_drawn_features)
