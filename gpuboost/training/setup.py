@@ -55,21 +55,19 @@ class Setup(NamedTuple):
     params: BoostingParams
     precision: Precision
     base_scores: np.ndarray
-    total_weight: float  # before any scale_pos_weight
+    given_weights: np.ndarray | None  # of those rows, before the objective rescales them
 
 
 def set_up(
     dataset: Dataset, objective: Objective, params: BoostingParams, base_scores: np.ndarray | None = None
 ) -> Setup:
     """`base_scores` are those of a model to continue."""
-    kept_rows = weighted_rows(dataset)
+    kept_rows = dataset.weighted_rows()
     dataset = dataset.without_weightless_rows()
-    objective.check_labels(dataset, "")
-    total_weight = _total_weight(dataset)
+    objective.check_labels(dataset)
+    given_weights = dataset.weights
     dataset = dataset._replace(weights=objective.training_weights(dataset))
-    weights = dataset.weights
-    lightest, heaviest = (1.0, 1.0) if weights is None else _extremes(weights, dataset.peers).tolist()
-    check_extremes(dataset)
+    lightest, heaviest = check_extremes(dataset)
     if base_scores is None:
         base_scores = objective.base_scores(dataset, params.base_score)
     gradient_size = dataset.peers.highest(objective.gradient_size(dataset, base_scores))
@@ -79,7 +77,7 @@ def set_up(
     noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)
     finest_shift = objective.gradient_bits + 1 - math.frexp(lightest)[1]
     precision = Precision(noise_gain, finest_shift)
-    return Setup(dataset, kept_rows, objective, params, precision, base_scores, total_weight)
+    return Setup(dataset, kept_rows, objective, params, precision, base_scores, given_weights)
 
 
 def set_up_custom(
@@ -89,22 +87,15 @@ def set_up_custom(
     if base_scores is None:
         given = _CUSTOM_BASE_SCORE if params.base_score is None else params.base_score
         base_scores = objective.base_scores(dataset, given)
-    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, _total_weight(dataset))
+    return Setup(dataset, None, objective, params, _CUSTOM_PRECISION, base_scores, dataset.weights)
 
 
-def check_extremes(dataset: Dataset, whose: str = "") -> None:
-    weights = None if dataset.weights is None else _extremes(dataset.weights, dataset.peers)
+def check_extremes(dataset: Dataset, whose: str = "") -> tuple[float, float]:
+    """Refuse labels or weights of an unusable size. Returns the least and the greatest weight."""
+    weights = np.ones(2) if dataset.weights is None else _extremes(dataset.weights, dataset.peers)
     check_magnitudes(_extremes(dataset.labels, dataset.peers), weights, whose)
+    return float(weights[0]), float(weights[1])
 
 
 def _extremes(values: np.ndarray, peers: Peers) -> np.ndarray:
     return np.array([peers.lowest(values.min()), peers.highest(values.max())])
-
-
-def _total_weight(dataset: Dataset) -> float:
-    return len(dataset.labels) if dataset.weights is None else float(dataset.weights.sum())
-
-
-def weighted_rows(dataset: Dataset) -> np.ndarray | None:
-    """The rows whose weight is not 0, or None if that is all of them."""
-    return None if dataset.weights is None or dataset.weights.all() else np.flatnonzero(dataset.weights)
