@@ -39,6 +39,8 @@ def as_device_array(array: Any) -> Array:
 
 def to_host(array: Any) -> Any:
     """A NumPy copy of a device array or a ColumnTable. Anything else stays as it is."""
+    if type(array) is np.ndarray:
+        return array
     if isinstance(array, ColumnTable):
         return array.copy()
     return as_device_array(array).get() if is_on_device(array) else detached(array)

@@ -80,6 +80,10 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """How many features a tile of a page should hold."""
 
     @abstractmethod
+    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
+        """The sorted keys of ascending `features`, one row each, and any int64 `masses` in the same order."""
+
+    @abstractmethod
     def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
         """The cuts of all rows of `keys`, how many each row has, and whether those part all its values."""
 

@@ -1,5 +1,6 @@
 """Choosing where a feature's bins end."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -38,18 +39,16 @@ def choose_cuts(
 
     The bins hold equal numbers of rows, or equal sums of their positive integer `masses`.
     """
+    singled_out = extremes and table[extremes.rows[: n_bins // 32]]
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
-        is_run = block[-1] - block[0] + 1 == len(block)
-        columns = table[:, int(block[0]) : int(block[-1]) + 1] if is_run else table[:, block.tolist()]
-        keys = to_keys(backend.upload(columns).T, backend.xp)
-        sorted_masses = None if masses is None else masses[keys.argsort()]
-        if extremes is None:
-            keys.sort(axis=1)
-        else:
-            keys = _favour_extremes(backend, keys, n_bins, extremes)
+        keys, sorted_masses = backend.sort_columns(table, block, masses)
+        if extremes is not None:
+            outlying = to_keys(backend.upload(singled_out[:, block.tolist()]).T, backend.xp)
+            keys = _favour_extremes(backend, keys, n_bins, outlying, extremes.picks_per_bin)
         cuts, counts, is_exact = backend.cut_sorted(keys, sorted_masses, n_bins)
-        return list(map(FeatureCuts, np.split(cuts, np.cumsum(counts[:-1])), is_exact.tolist()))
+        parts = (cuts[begin:end] for begin, end in pairwise([0, *np.cumsum(counts).tolist()]))
+        return list(map(FeatureCuts, parts, is_exact.tolist()))
 
     block_size = max(1, backend.budget().sort_cells // len(table))
     blocks = [features[first : first + block_size] for first in range(0, len(features), block_size)]
@@ -77,14 +76,15 @@ def _merged(*tallies: _Tally) -> _Tally:
     return distinct, np.bincount(places, counts).astype(np.int64)
 
 
-def _favour_extremes(backend: Backend, keys: Array, n_bins: int, extremes: Extremes) -> Array:
-    """Sorted picks from each row of `keys`: evenly spaced ones, and many of each extreme one."""
-    xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, extremes.picks_per_bin * n_bins
-    n_repeats = 4 * extremes.picks_per_bin  # so common that a cut is sure to follow it
+def _favour_extremes(
+    backend: Backend, keys: Array, n_bins: int, outlying: Array, picks_per_bin: int
+) -> Array:
+    """Sorted picks from each row of sorted `keys`: evenly spaced ones, and many of each extreme one."""
+    xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, picks_per_bin * n_bins
+    n_repeats = 4 * picks_per_bin  # so common that a cut is sure to follow it
     # A cut falls after a common value, so the key just below an outlier's must be made common too.
-    outlying = keys[:, backend.upload(extremes.rows[: n_bins // 32].repeat(n_repeats))]
+    outlying = outlying[:, backend.upload(np.arange(outlying.shape[1]).repeat(n_repeats))]
     just_below = outlying - (outlying != missing_key(keys.dtype))
-    keys.sort(axis=1)
     steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
     depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]
     depths = backend.upload(depths.repeat(n_repeats))

@@ -17,12 +17,15 @@ class PandasFrame:
         self._frame, self.shape, self.names = frame, frame.shape, tuple(frame.columns.tolist())
         self._series: list[Any] = []
 
-    def as_array(self) -> np.ndarray | None:
-        """All columns at once, where that copies nothing or little."""
+    def as_array(self, wants_numbers: bool) -> np.ndarray | None:
+        """All columns at once, where that copies nothing or little. A model `wants_numbers`, of any type."""
+        is_small = self.shape[0] * self.shape[1] <= _FEW_CELLS
+        if is_small and wants_numbers and (values := self._frame.to_numpy()).dtype.kind in "biuf":
+            return _unless_rounded(values)  # asking for the types takes longer than a prediction
         dtypes = set(self._frame.dtypes.tolist())
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return None
-        if self.shape[0] * self.shape[1] <= _FEW_CELLS:
+        if is_small:
             return _unless_rounded(self._frame.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.float64))
         # A slice of one block of values is a view of it, and so shares memory with the next such slice.
         is_one_block = np.may_share_memory(self._frame.iloc[:2].to_numpy(), self._frame.iloc[:2].to_numpy())
@@ -38,7 +41,7 @@ class OtherFrame:
         self._frame = nw.from_native(frame, eager_only=True)
         self.shape, self.names = self._frame.shape, tuple(self._frame.columns)
 
-    def as_array(self) -> np.ndarray | None:
+    def as_array(self, wants_numbers: bool) -> np.ndarray | None:
         if self.shape[0] * self.shape[1] > _FEW_CELLS:
             return None
         if not all(map(_has_numpy_number, self._frame.schema.values())):
@@ -59,14 +62,17 @@ def _unless_rounded(values: np.ndarray) -> np.ndarray | None:
 
 def open_frame(X: Any, name: str) -> PandasFrame | OtherFrame | None:
     """None if X is no data frame."""
-    if nw.dependencies.is_polars_lazyframe(X):
+    X = X.to_native() if nw.dependencies.is_narwhals_dataframe(X) else X
+    if nw.dependencies.is_pandas_dataframe(X):
+        frame: PandasFrame | OtherFrame = PandasFrame(X)
+    elif nw.dependencies.is_polars_lazyframe(X):
         raise TypeError(f"{name} is a LazyFrame. Pass {name}.collect().")
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(X, arrow.RecordBatch):
-        X = arrow.Table.from_batches([X])
-    if not nw.dependencies.is_into_dataframe(X):
+    elif (arrow := nw.dependencies.get_pyarrow()) and isinstance(X, arrow.RecordBatch):
+        frame = OtherFrame(arrow.Table.from_batches([X]))
+    elif nw.dependencies.is_into_dataframe(X):
+        frame = OtherFrame(X)
+    else:
         return None
-    X = nw.to_native(X, pass_through=True)
-    frame = PandasFrame(X) if nw.dependencies.is_pandas_dataframe(X) else OtherFrame(X)
     if len(set(frame.names)) < len(frame.names):
         repeated = [column for column, count in Counter(frame.names).items() if count > 1]
         raise ValueError(f"{name} has several columns named {repeated[0]!r}. Give each its own name.")

@@ -25,6 +25,10 @@ class Schema(NamedTuple):
     ordered: tuple[int, ...] = ()  # categorical columns whose type gave an order; only a fit needs them
     declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - the categories of a column's type, used or not
 
+    def has_only_numbers(self) -> bool:
+        """Whether every column takes its numbers as they are."""
+        return not (self.categories or self.origins or self.times)
+
     def places_in(self, names: tuple[Any, ...] | None, n_columns: int, name: str) -> list[int] | None:
         """Where each fitted column is among the given ones, or None if they are in order."""
         fitted = self.feature_names

@@ -17,11 +17,11 @@ from gpuboost.data.categories import codes_among, is_blank
 from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
 from gpuboost.data.frames import open_frame
-from gpuboost.data.limits import MAX_CATEGORIES, check_shape
+from gpuboost.data.limits import MAX_CATEGORIES, MAX_ROWS, check_shape
 from gpuboost.data.numbers import LONGEST_EXACT, fits_float32, float_type, has_long_integers, may_be_rounded
 from gpuboost.data.schema import Schema, read_feature_types
 
-__all__ = ["Schema", "Table", "conform", "read_table"]
+__all__ = ["Schema", "Table", "conform", "read_table", "read_values"]
 
 _FLOATS: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float64))
 _CELLS_WORTH_COLUMNS = 2**20
@@ -78,7 +78,7 @@ def read_table(
     elif frame is None:
         with device_of(source):
             values = _read_array(source, encoder)
-    elif (array := frame.as_array()) is not None:
+    elif (array := frame.as_array(schema is not None and schema.has_only_numbers())) is not None:
         values = _read_array(array if places is None else array[:, places], encoder)
     else:
         order = places or range(n_features)
@@ -86,6 +86,20 @@ def read_table(
         values = values if keeps_columns and values.size > _CELLS_WORTH_COLUMNS else values.copy()
     found = (encoder.times, encoder.origins, encoder.numerals, issparse(source), encoder.declared)
     return Table(values, names, encoder.categories, missing, *found, encoder.ordered)
+
+
+def read_values(X: Any, name: str, schema: Schema, missing: float | None = np.nan) -> Array:
+    """The values of `read_table`, to predict from."""
+    is_ready = (
+        type(X) is np.ndarray
+        and X.dtype in _FLOATS
+        and X.shape[1:] == (schema.n_features,)
+        and 0 < len(X) <= MAX_ROWS
+        and missing != missing
+        and schema.missing != schema.missing
+        and schema.has_only_numbers()
+    )
+    return X if is_ready else read_table(X, name, schema, missing=missing, keeps_columns=True).values
 
 
 def conform(table: Table, schema: Schema, name: str = "X") -> Table:

@@ -1,7 +1,6 @@
 """What all estimators share: the columns seen in fit, and where work runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +15,7 @@ from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
-from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.table import Schema, Table, read_values
 from gpuboost.data.training import without_blank_lines
 from gpuboost.estimators.records import Recorded
 from gpuboost.inspection.features import Features
@@ -25,7 +24,7 @@ from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import preorder
 from gpuboost.native.contributions import by_feature, shap_backend
-from gpuboost.native.prediction import prediction_backend
+from gpuboost.native.prediction import Finish, prediction_backend
 from gpuboost.training.params import check_number
 
 
@@ -121,14 +120,12 @@ class Estimator(Inspectable, Recorded, BaseEstimator):
 
     def _read_like_fitted(self, X: Any) -> Array:
         self._check_fitted()
-        return read_table(X, schema=self._schema, keeps_columns=True).values
+        return read_values(X, "X", self._schema)
 
     def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
         return prediction_backend(self.device, self._checked_n_jobs(), table, n_trees)
 
-    def _from_scores(
-        self, table: Array, ensemble: Ensemble, rounds: range, finish: Callable[[Backend, Array], Array]
-    ) -> Array:
+    def _from_scores(self, table: Array, ensemble: Ensemble, rounds: range, finish: Finish) -> Array:
         """`finish` applied to the raw scores, (n_outputs, n_rows), and returned where the table is."""
         trees = pack_trees(ensemble, table.dtype, rounds)
         with self._prediction_backend(table, len(trees.roots)) as backend:

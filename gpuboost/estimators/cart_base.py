@@ -1,6 +1,5 @@
 """What decision trees and random forests share: a prediction is the mean of the trees' leaf values."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpuboost.data.table import Schema
 from gpuboost.estimators.base import Classifier, Estimator, Regressor, labels_of
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
+from gpuboost.native.prediction import Finish
 
 
 class AveragedTrees(MultiOutputMixin, Estimator):
@@ -38,7 +38,7 @@ class AveragedTrees(MultiOutputMixin, Estimator):
     def _summed_trees(self) -> tuple[Ensemble, float]:
         return self.ensemble_, float(self.ensemble_.n_trees)
 
-    def _from_means(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
+    def _from_means(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the means, (n_rows, n_values), and returned where X is."""
         table, n_trees = self._read_like_fitted(X), self.ensemble_.n_trees
         return self._from_scores(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuboost.backends.layout import Array
-from gpuboost.data.table import read_table
+from gpuboost.data.table import read_values
 from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
@@ -158,7 +158,7 @@ class Booster(Inspectable, BoosterFiles):
         """`predict`, for a table that is not in a DMatrix. `predict_type` is "value" or "margin"."""
         model = self.model
         is_raw = check_choice("predict_type", predict_type, ["value", "margin"]) == "margin"
-        table = read_table(data, "data", model.schema_for(validate_features), missing=missing).values
+        table = read_values(data, "data", model.schema_for(validate_features), missing)
         margins, rounds = read_margins(base_margin, len(table)), model.tree_rounds(iteration_range)
         finish = prediction.margins if is_raw else model.objective.predictions
         return _shaped(prediction.predict(model, table, margins, rounds, finish), strict_shape)

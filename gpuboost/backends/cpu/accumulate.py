@@ -22,9 +22,11 @@ from gpuboost.backends.cpu.compiler import (
     prefetch,
     use_widest_vectors,
 )
+from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors, loop
 
 TILE_WIDTH = 32
 BLOCK_ROWS = 64
+LANES = 8  # cells in a vector
 _NARROW_ROOM = 2**31 - 1
 _ALWAYS_NARROW = 2**24  # a whole block of such rows has room
 
@@ -94,15 +96,29 @@ def unpack(packed: int) -> tuple[int, int]:
     return gradient, (packed - gradient) >> 32
 
 
+def unpack_lanes(packed: Value) -> tuple[Value, Value]:
+    gradients = packed << 32 >> 32
+    return gradients, (packed - gradients) >> 32
+
+
+@in_vectors
+def _move_narrow_vectors(source: Memory, target: Memory) -> None:
+    in_pairs = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+    for first in loop(target.shape[0] & -LANES, LANES):
+        gradients, hessians = unpack_lanes(source.load(first, LANES))
+        target.store(first * 2, target.load(first * 2, 2 * LANES) + gradients.pick(in_pairs, hessians))
+        source.store(first, source.zeros(LANES))
+
+
 @inlined
 def move_narrow(source: np.ndarray, target: np.ndarray) -> None:
     """Add a feature's first narrow cells to all the wide ones of `target`, and zero them."""
-    taking = target.flat
-    for cell in range(len(target)):
-        gradient, hessian = unpack(source[cell])
-        taking[at(2 * cell)] += gradient
-        taking[at(2 * cell + 1)] += hessian
-        source[cell] = 0
+    _move_narrow_vectors(source, target)
+    for cell in range(len(target) & -LANES, len(target)):
+        gradient, hessian = unpack(source[at(cell)])
+        target[at(cell), 0] += gradient
+        target[at(cell), 1] += hessian
+        source[at(cell)] = 0
 
 
 @inlined
@@ -115,6 +131,7 @@ def move_wide(source: np.ndarray, target: np.ndarray) -> None:
 
 @internal
 def _widen(accumulator: Accumulator, n_columns: int) -> None:
+    use_widest_vectors()
     for i in range(n_columns):
         move_narrow(accumulator.narrow[i], accumulator.wide[i, : accumulator.max_bins])
 

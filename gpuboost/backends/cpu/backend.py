@@ -20,7 +20,7 @@ from gpuboost.backends.cpu import (
     shap,
 )
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
-from gpuboost.backends.cpu.cuts import cut_sorted
+from gpuboost.backends.cpu.cuts import cut_sorted, sort_columns
 from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.stages import CpuHistogramStages, CpuSweepStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
@@ -43,7 +43,10 @@ class CpuBackend(Backend):
     is_asynchronous = False
 
     def __init__(self, n_jobs: int | None, n_cells: int) -> None:
-        self._team = Team(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
+        size = (
+            1 if n_cells < CELLS_PER_THREAD else min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD)
+        )
+        self._team = Team(size)
         self.n_host_threads = self._team.size
 
     def __exit__(self, *exception: object) -> None:
@@ -78,6 +81,11 @@ class CpuBackend(Backend):
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
 
+    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
+        if not isinstance(table, np.ndarray):
+            table, features = to_host(table[:, features.tolist()]), np.arange(len(features))
+        return sort_columns(table, features, masses)
+
     def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
         found, counts = np.empty(keys.shape, keys.dtype), np.empty((2, len(keys)), np.int64)
         masses = np.empty((len(keys), 0), np.int64) if masses is None else masses
@@ -95,7 +103,8 @@ class CpuBackend(Backend):
         missing = missing_key(cuts.dtype)
         ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
         ranges[:, 0], ranges[:, 1] = missing, -missing
-        scratch = aligned_zeros((self._team.size, 2, binning.BLOCK_ROWS), cuts.dtype)
+        scratch = aligned_zeros((self._team.size, 3, binning.BLOCK_ROWS), cuts.dtype)
+        cuts = np.append(cuts, np.zeros(binning.LANES, cuts.dtype))
 
         def fill(page: Page, rows: np.ndarray) -> None:
             self._team.run(binning.bin_table, binning.flatten(rows), cuts, offsets, page, ranges, scratch)
@@ -116,6 +125,11 @@ class CpuBackend(Backend):
             scores, leaves = out.scores[:, rows].copy(), out.leaves[:, rows].copy()
             self.walk(block, trees, out._replace(scores=scores, leaves=leaves, n_rows=len(block)))
             out.scores[:, rows], out.leaves[:, rows] = scores, leaves
+
+    def predict(self, table: Array, trees: PackedTrees, start: Array | None = None) -> Array:
+        if start is None and type(table) is np.ndarray and len(table) == 1:
+            return predict.predict_row(table, trees)
+        return super().predict(table, trees, start)
 
     def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
         shap.add_contributions(self._team, keys, trees, integral, sums)

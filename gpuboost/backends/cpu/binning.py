@@ -3,18 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal, use_widest_vectors
 from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors
 from gpuboost.backends.keys import infinity_key, key_dtype
 from gpuboost.backends.layout import Page
 
 BLOCK_ROWS = 256
 _TASK_ROWS = 16 * BLOCK_ROWS
+LANES = 16  # the cuts need this many entries to spare
 
 
 class Table(NamedTuple):
-    """A table in either memory order as one flat array, so that both share one compiled loop."""
+    """A table in any memory order as one flat array, so that all share one compiled loop."""
 
     bits: np.ndarray
     n_rows: int
@@ -24,12 +27,20 @@ class Table(NamedTuple):
 
 
 def flatten(table: np.ndarray) -> Table:
-    n_rows, n_columns = table.shape
-    by_column = abs(table.strides[0]) < abs(table.strides[1])
-    values = table.ravel("F" if by_column else "C")
-    bits = (values if values.flags.aligned else values.copy()).view(key_dtype(table.dtype))
+    size = table.itemsize
+    if not table.flags.aligned or any(step < 0 or step % size for step in table.strides):
+        table = table.copy()
+    (n_rows, n_columns), row_step, column_step = (
+        table.shape,
+        table.strides[0] // size,
+        table.strides[1] // size,
+    )
+    if table.flags.forc:
+        values = table.ravel("K")
+    else:
+        values = as_strided(table, [(n_rows - 1) * row_step + (n_columns - 1) * column_step + 1], [size])
+    bits = values.view(key_dtype(table.dtype))
     bits.setflags(write=False)
-    row_step, column_step = (1, n_rows) if by_column else (n_columns, 1)
     return Table(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
 
 
@@ -49,16 +60,36 @@ def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
 
 
 @inlined
-def search_all(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray) -> None:
-    """The first cut that is at least each key. All keys take a step together, so none waits for a load."""
-    for i in range(len(keys)):
-        bins[i] = 0
-    length = len(cuts)
-    while length > 1:
+def narrow_down(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray, length: int, goal: int) -> None:
+    """The first cut that is at least a key is among `length` from its bin on. Bring that down to `goal`.
+
+    All keys take a step together, so none waits for a load.
+    """
+    while length > goal:
         half = length // 2
         for i in range(len(keys)):
             bins[i] += half * (cuts[at(bins[i] + half - 1)] < keys[i])
         length -= half
+
+
+@in_vectors
+def _count_lower(cuts: Memory, first: Value, key: Value) -> Value:
+    """Of a vector of cuts, the first that is not lower than `key`."""
+    return ((cuts.load(first, LANES) < key).as_mask() ^ -1).lowest_one()
+
+
+@internal
+def _find_bins(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray, posts: np.ndarray) -> None:
+    """One comparison finds a key's stretch of the cuts, by the `posts` that end them, and one its cut."""
+    use_widest_vectors()
+    length = -(-len(cuts) // LANES)
+    for stretch in range(LANES):
+        posts[stretch] = cuts[min((stretch + 1) * length, len(cuts)) - 1]
+    for i in range(len(keys)):
+        bins[i] = min(_count_lower(posts, 0, keys[i]) * length, len(cuts) - length)
+    narrow_down(cuts, keys, bins, length, LANES)
+    for i in range(len(keys) if length > 1 else 0):
+        bins[i] += _count_lower(cuts, bins[i], keys[i])
 
 
 @internal
@@ -78,7 +109,7 @@ def _bin_rows(
         keys, bins = scratch[worker, 0, : min(BLOCK_ROWS, table.n_rows - begin)], scratch[worker, 1]
         for feature in range(tile * width, min((tile + 1) * width, len(page.columns))):
             read_keys(table, begin, feature, keys)
-            search_all(cuts[offsets[feature] : offsets[feature + 1]], keys, bins)
+            _find_bins(cuts[offsets[feature] : offsets[feature + 1]], keys, bins, scratch[worker, 2])
             column, in_tile = page.columns[feature, begin:], page.tiles[tile, begin:, feature - tile * width]
             lowest, highest = ranges[worker, 0, offsets[feature] :], ranges[worker, 1, offsets[feature] :]
             for i in range(len(keys)):
@@ -100,6 +131,6 @@ def bin_table(
     ranges: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Fill `page`, and widen each worker's (2, n_cells) `ranges`. `scratch` is (n_workers, 2, BLOCK_ROWS)."""
+    """Fill `page`, and widen each worker's (2, n_cells) `ranges`. `scratch` is (n_workers, 3, BLOCK_ROWS)."""
     n_tasks = len(page.tiles) * -(-table.n_rows // _TASK_ROWS)
     parallel_for(board, n_tasks, _bin_rows, (table, cuts, offsets, page, ranges, scratch))

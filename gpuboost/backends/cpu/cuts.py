@@ -1,9 +1,46 @@
-"""Where the bins of sorted features end. The twin of backends/cuts.py, which gives the rule."""
+"""Sorting features, and finding where their bins end. The twin of backends/cuts.py, which gives the rule."""
 
 import numpy as np
 
+from gpuboost.backends.cpu.binning import Table, flatten, read_keys
 from gpuboost.backends.cpu.compiler import at, compiled, inlined
+from gpuboost.backends.cpu.ordering import LANES, N_COUNTS, sort_keys
 from gpuboost.backends.cuts import MASS_PER_ROW, REFINEMENTS
+from gpuboost.backends.layout import Array
+
+
+def sort_columns(table: np.ndarray, features: np.ndarray, masses: np.ndarray | None) -> tuple[Array, Array]:
+    flat, n_rows = flatten(table), len(table)
+    keys = np.empty((len(features), n_rows), flat.bits.dtype)
+    sorted_masses = np.empty((len(features), 0 if masses is None else n_rows), np.int64)
+    scratch = (
+        np.empty((2, n_rows + LANES), keys.dtype),
+        np.empty((2, n_rows + LANES), np.uint32),
+        np.empty(N_COUNTS, np.int32),
+    )
+    _sort_columns(
+        flat, features, np.empty(0, np.int64) if masses is None else masses, keys, sorted_masses, scratch
+    )
+    return keys, None if masses is None else sorted_masses
+
+
+@compiled
+def _sort_columns(
+    table: Table,
+    features: np.ndarray,
+    masses: np.ndarray,
+    out: np.ndarray,
+    sorted_masses: np.ndarray,
+    scratch: tuple,
+) -> None:
+    keys, order, counts = scratch
+    for place in range(len(features)):
+        read_keys(table, 0, features[place], keys[0, : table.n_rows])
+        row = sort_keys(keys, order, table.n_rows, counts)
+        for i in range(table.n_rows):
+            out[place, i] = keys[row, i]
+        for i in range(len(masses)):
+            sorted_masses[place, i] = masses[order[row, i]]
 
 
 @inlined

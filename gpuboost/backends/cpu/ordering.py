@@ -1,15 +1,12 @@
 """Sorting the keys of a node's rows. The twin of kernels/ordering.cuh. Equal keys keep their order."""
 
 from functools import reduce
-from typing import Any
+from operator import add
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, internal
+from gpuboost.backends.cpu.compiler import at, inlined, int64, internal
+from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 
 LANES = 16  # buffers of keys need this many entries to spare
 N_COUNTS = 256
@@ -17,38 +14,18 @@ _MAX_ROWS_TO_COMPARE = 256
 _N_TALLIES = 4  # neighbouring keys count in different tallies, so that none waits for the one before
 
 
-@intrinsic
-def _count_lower(_: Any, keys: Any, first: Any, n_keys: Any, ranks: Any) -> Any:
+@in_vectors
+def _count_lower(keys: Memory, first: Value, n_keys: Value, ranks: Memory) -> None:
     """For each of `LANES` keys from `first` on, put in `ranks` how many of the `n_keys` are lower.
 
     `ranks` must hold ones. Given a constant instead, LLVM turns one masked addition into two instructions.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def vector_at(array_type: Any, array: Any) -> Any:
-            pointer = element_pointer(context, builder, array_type, array, arguments[1])
-            return builder.bitcast(
-                pointer, ir.VectorType(context.get_data_type(array_type.dtype), LANES).as_pointer()
-            )
-
-        own = builder.load(vector_at(keys, arguments[0]), align=4)
-        zeros = ir.VectorType(cgutils.int32_t, LANES)(None)
-        ones = builder.load(vector_at(ranks, arguments[3]), align=4)
-        tallies = [cgutils.alloca_once_value(builder, zeros) for _ in range(_N_TALLIES)]
-        start, step = cgutils.intp_t(0), cgutils.intp_t(_N_TALLIES)
-        with cgutils.for_range_slice(builder, start, arguments[2], step) as (index, _):
-            for i, tally in enumerate(tallies):
-                place = builder.add(index, cgutils.intp_t(i))
-                key = builder.load(element_pointer(context, builder, keys, arguments[0], place))
-                in_first_lane = builder.insert_element(own, key, cgutils.int32_t(0))
-                is_lower = builder.icmp_signed("<", builder.shuffle_vector(in_first_lane, own, zeros), own)
-                before = builder.load(tally)
-                builder.store(builder.select(is_lower, builder.add(before, ones), before), tally)
-        builder.store(
-            reduce(builder.add, map(builder.load, tallies)), vector_at(ranks, arguments[3]), align=4
-        )
-
-    return types.void(keys, types.int64, types.int64, ranks), generate
+    own, ones = keys.load(first, LANES), ranks.load(first, LANES)
+    tallies = [Variable(ranks.zeros(LANES)) for _ in range(_N_TALLIES)]
+    for place in loop(n_keys, _N_TALLIES):
+        for i, tally in enumerate(tallies):
+            tally.value = (own > keys[place + i]).choose(tally.value + ones, tally.value)
+    ranks.store(first, reduce(add, (tally.value for tally in tallies)))
 
 
 @inlined
@@ -79,7 +56,8 @@ def _sort_by_digits(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndar
     varying, source = 0, 0
     for i in range(n):
         order[0, i] = i
-        varying |= min(int64(keys[0, i]), high) - low
+        keys[0, i] = distance = min(int64(keys[0, i]), high) - low
+        varying |= distance
     for shift in range(0, 64, 8):
         if (varying >> shift) & 255 == 0:
             continue
@@ -92,16 +70,19 @@ def _sort_by_digits(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndar
         for digit in range(N_COUNTS):
             counts[digit] = 0
         for i in range(n):
-            counts[at(((min(int64(from_keys[i]), high) - low) >> shift) & 255)] += 1
+            counts[at((from_keys[i] >> shift) & 255)] += 1
         place = 0
         for digit in range(N_COUNTS):
             counts[digit], place = place, place + counts[digit]
         for i in range(n):
-            digit = at(((min(int64(from_keys[i]), high) - low) >> shift) & 255)
+            key, digit = from_keys[i], at((from_keys[i] >> shift) & 255)
             place = counts[digit]
             counts[digit] = place + 1
-            to_keys[at(place)], to_order[at(place)] = from_keys[i], from_order[i]
+            to_keys[at(place)], to_order[at(place)] = key, from_order[i]
         source = 1 - source
+    for i in range(n):
+        keys[source, i] += low
+        keys[source, i] = missing if keys[source, i] == high else keys[source, i]
     return source
 
 

@@ -7,16 +7,11 @@ claims room for them: left rows fill the node's segment from the front, right ro
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.compiler import (
     at,
     atomic_update,
     compiled,
-    element_pointer,
     inlined,
     int64,
     internal,
@@ -25,7 +20,7 @@ from gpuboost.backends.cpu.jobs import count_slots, first_node
 from gpuboost.backends.cpu.scores import is_in_set
 from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.cpu.vectors import load_vector, permute, store_vector
+from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 from gpuboost.backends.layout import Forest, Level, Rows
 
 _LANES = 8
@@ -35,32 +30,17 @@ _SET_FIRST = np.argsort(~np.arange(2**_LANES)[:, None] >> np.arange(_LANES) & 1,
 )
 
 
-@intrinsic
-def _separate_lanes(
-    _: Any, rows: Any, turns: Any, first: Any, left: Any, right: Any, n_right: Any, orders: Any
-) -> Any:
-    """Append a vector of rows to `left` and `right`, and some waste after it. Returns how many went right."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def pointer(position: int, index: Any) -> Any:
-            return element_pointer(context, builder, signature.args[position], arguments[position], index)
-
-        kind, index = ir.VectorType(cgutils.int32_t, _LANES), cgutils.intp_t
-        own, own_turns = (load_vector(builder, pointer(position, arguments[2]), kind) for position in (0, 1))
-        mask = builder.zext(
-            builder.bitcast(builder.icmp_unsigned("!=", own_turns, kind(None)), ir.IntType(_LANES)), index
-        )
-        for target, lanes in (
-            (pointer(3, builder.sub(arguments[2], arguments[5])), builder.xor(mask, index(2**_LANES - 1))),
-            (pointer(4, arguments[5]), mask),
-        ):
-            order = load_vector(
-                builder, pointer(6, builder.mul(lanes, index(_LANES))), ir.VectorType(cgutils.int8_t, _LANES)
-            )
-            store_vector(builder, target, permute(builder, own, builder.zext(order, kind)))
-        return builder.ctpop(mask)
-
-    return types.int64(rows, turns, types.int64, left, right, types.int64, orders), generate
+@in_vectors
+def _separate_vectors(rows: Memory, turns: Memory, left: Memory, right: Memory, set_first: Memory) -> Value:
+    """Returns how many went right, of the rows that fill vectors. Some waste follows them on each side."""
+    n_right = Variable(rows.size.like(0))
+    for first in loop(rows.size & -_LANES, _LANES):
+        own, goes_left = rows.load(first, _LANES), turns.load(first, _LANES).equals(0).as_mask()
+        goes_right = goes_left ^ (2**_LANES - 1)
+        for side, end, lanes in (left, first - n_right.value, goes_left), (right, n_right.value, goes_right):
+            side.store(end, own.permute(set_first.load(lanes * _LANES, _LANES).widened(32)))
+        n_right.value += goes_right.count_ones()
+    return n_right.value
 
 
 @internal
@@ -74,15 +54,14 @@ def _separate(
     turns: np.ndarray,
 ) -> int:
     """Copy each row to `left` or `right`, without a branch. Returns how many went right."""
-    first_right, span, n_right = route.first_right, route.span, 0
+    first_right, span = route.first_right, route.span
     for i in range(len(rows)):  # apart from the stores below, whose places depend on these loads
         turns[i] = column[rows[i]]
     for i in range(len(rows) if first_right else 0):
         turns[i] = np.uint32(turns[i] - first_right) < np.uint32(span)
     for i in range(0 if first_right else len(rows)):
         turns[i] = is_in_set(int64(turns[i]), words)
-    for first in range(0, len(rows) & -_LANES, _LANES):
-        n_right += _separate_lanes(rows, turns, first, left, right, n_right, _SET_FIRST)
+    n_right = _separate_vectors(rows, turns, left, right, _SET_FIRST)
     for i in range(len(rows) & -_LANES, len(rows)):
         row, turn = rows[at(i)], int64(turns[at(i)])
         left[at(i - n_right)] = right[at(n_right)] = row

@@ -1,6 +1,7 @@
 """Predicting a table block by block, with a walk or with stripes.py. The twin of kernels/predict.cu."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gpuboost.backends.cpu.compiler import at, compiled, internal
 from gpuboost.backends.cpu.crowns import Crowns, crowns_of
 from gpuboost.backends.cpu.stages import aligned_zeros
 from gpuboost.backends.cpu.stripes import STRIPE_ROWS, sweep_blocks
+from gpuboost.backends.cpu.tape import Tape, is_taped
 from gpuboost.backends.cpu.team import Team, parallel_for
 from gpuboost.backends.cpu.walks import (
     NODES,
@@ -31,15 +33,46 @@ _WALKS_PER_CALL = 2**23  # per thread: about a tenth of a second, after which Ct
 _TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP = 8, 2**16
 
 
+class _RowWalk(NamedTuple):
+    """The call that walks one row, made ready: preparing it takes ten times as long as the walk."""
+
+    row: np.ndarray
+    scores: np.ndarray
+    play: Callable[[], None]
+
+
+def predict_row(row: np.ndarray, trees: PackedTrees) -> np.ndarray:
+    idle: dict[int, _RowWalk] = derived(trees.roots, dict)
+    ready = idle.pop(row.size, None) or _prepare_row(row, trees)  # no other thread can take it meanwhile
+    ready.row[...] = row
+    ready.play()
+    scores, idle[row.size] = ready.scores.copy(), ready
+    return scores
+
+
+def _prepare_row(example: np.ndarray, trees: PackedTrees) -> _RowWalk:
+    row, out = np.empty(example.shape, example.dtype), Outputs.empty(np, 1, trees.n_outputs)
+    trees = trees._replace(roots=trees.roots.copy())  # as `derived` asks
+    source, tape = source_of(row, trees), Tape(Team(1))
+    tape.add(_walk_blocks, (0, 1, 1), source, trees, out, _new_scratch(source, trees, out, 1, 1))
+    return _RowWalk(row, out.scores, tape.player())
+
+
+def _new_scratch(
+    source: Source, trees: PackedTrees, out: Outputs, n_workers: int, block_rows: int
+) -> Scratch:
+    padding = 16 * (block_rows % 32 == 0)  # or a row's keys would compete for a few sets of the cache
+    return Scratch(
+        empty_keys(source, n_workers, trees.n_used_features, block_rows + padding),
+        np.empty((n_workers, WALK_FIELDS, max(block_rows, _WALKS_TOGETHER)), np.uint32),
+        np.empty((n_workers, len(out.scores) // trees.value_width, block_rows * trees.value_width)),
+    )
+
+
 def walk(team: Team, table: Array, trees: PackedTrees, out: Outputs) -> None:
     source, n_rows = source_of(table, trees), out.n_rows
     block_rows, crowns = (1, None) if n_rows <= 1 else _plan(trees, n_rows, team.size, table.dtype.itemsize)
-    padding = 16 * (block_rows % 32 == 0)  # or a row's keys would compete for a few sets of the cache
-    scratch = Scratch(
-        empty_keys(source, team.size, trees.n_used_features, block_rows + padding),
-        np.empty((team.size, WALK_FIELDS, max(block_rows, _WALKS_TOGETHER)), np.uint32),
-        np.empty((team.size, len(out.scores) // trees.value_width, block_rows * trees.value_width)),
-    )
+    scratch = _new_scratch(source, trees, out, team.size, block_rows)
     loop = _walk_blocks
     arguments: tuple[Any, ...] = (source, trees, out, scratch)
     if crowns is not None:
@@ -103,5 +136,7 @@ def _walk_blocks(
     scratch: Scratch,
 ) -> None:
     """`span` is the first row, the row to stop at, and the rows in a block."""
+    if is_taped(board):
+        return
     n_tasks = -(-(span[1] - span[0]) // span[2])
     parallel_for(board, n_tasks, _walk_block, (span, source, trees, out, scratch))

@@ -3,89 +3,72 @@
 Each function leaves the histogram all zero.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.accumulate import unpack
-from gpuboost.backends.cpu.compiler import at, element_pointer, inlined, int64, uint64
-from gpuboost.backends.cpu.vectors import load_vector, pick_lanes, splat, store_vector
+from gpuboost.backends.cpu.accumulate import LANES, unpack, unpack_lanes
+from gpuboost.backends.cpu.compiler import at, inlined, int64
+from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 
-_WORD, _LANES = ir.IntType(64), 8
+
+def _run_on(own: Value, before: Variable) -> Value:
+    """The running sums of a vector's lanes, on top of those `before` it."""
+    for step in (1, 2, 4):
+        own += own.like(0).pick(range(LANES - step, 2 * LANES - step), own)
+    running = before.value + own
+    before.value += own.pick([LANES - 1] * LANES)
+    return running
+
+
+@in_vectors
+def _sum_wide_vectors(cells: Memory, gradients: Memory, hessians: Memory) -> None:
+    totals = [Variable(cells.zeros(LANES)) for _ in range(2)]
+    for first in loop(gradients.size & -LANES, LANES):
+        pairs = cells.load(first * 2, 2 * LANES)
+        cells.store(first * 2, pairs.like(0))
+        for stat, sums in enumerate([gradients, hessians]):
+            sums.store(first, _run_on(pairs.pick(range(stat, 2 * LANES, 2)), totals[stat]))
 
 
 @inlined
 def of_wide(cells: np.ndarray, sums: np.ndarray) -> None:
-    n_cells, flat = len(sums) // 2, cells.flat
-    gradient = hessian = 0
-    for cell in range(n_cells):
-        gradient += flat[at(2 * cell)]
-        hessian += flat[at(2 * cell + 1)]
-        sums[at(cell)], sums[at(n_cells + cell)] = gradient, hessian
-    for i in range(len(sums)):
-        flat[i] = 0
+    n_cells = len(sums) // 2
+    _sum_wide_vectors(cells, sums[:n_cells], sums[n_cells:])
+    for cell in range(n_cells & -LANES, n_cells):
+        for stat in range(2):
+            place = stat * n_cells + cell
+            sums[at(place)] = cells[at(cell), stat] + (sums[at(place - 1)] if cell else 0)
+            cells[at(cell), stat] = 0
 
 
-@intrinsic
-def _sum_whole_vectors(_: Any, cells: Any, gradients: Any, hessians: Any) -> Any:
-    """`of_narrow` for as many cells as fill vectors. Returns their packed sum."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind, index = ir.VectorType(_WORD, _LANES), cgutils.intp_t
-        arrays = [
-            context.make_array(array_type)(context, builder, array)
-            for array_type, array in zip(signature.args, arguments, strict=True)
-        ]
-        carry, half = cgutils.alloca_once_value(builder, kind(None)), splat(builder, _WORD(32), _LANES)
-        stop = builder.and_(arrays[1].nitems, index(-_LANES))
-        with cgutils.for_range_slice(builder, index(0), stop, index(_LANES)) as (first, _):
-            pointers = [builder.gep(array.data, [first]) for array in arrays]
-            own = load_vector(builder, pointers[0], kind)
-            for step in (1, 2, 4):
-                own = builder.add(
-                    own, pick_lanes(builder, kind(None), own, range(_LANES - step, 2 * _LANES - step))
-                )
-            before = builder.load(carry)
-            builder.store(builder.add(before, pick_lanes(builder, own, own, [_LANES - 1] * _LANES)), carry)
-            running = builder.add(before, own)
-            low = builder.ashr(builder.shl(running, half), half)
-            high = builder.ashr(builder.sub(running, low), half)
-            for pointer, vector in zip(pointers, (kind(None), low, high), strict=True):
-                store_vector(builder, pointer, vector)
-        return builder.extract_element(builder.load(carry), index(0))
-
-    return types.int64(cells, gradients, hessians), generate
+@in_vectors
+def _sum_narrow_vectors(cells: Memory, gradients: Memory, hessians: Memory) -> Value:
+    total = Variable(cells.zeros(LANES))
+    for first in loop(gradients.size & -LANES, LANES):
+        stats = unpack_lanes(_run_on(cells.load(first, LANES), total))
+        cells.store(first, cells.zeros(LANES))
+        gradients.store(first, stats[0])
+        hessians.store(first, stats[1])
+    return total.value[0]
 
 
 @inlined
 def of_narrow(cells: np.ndarray, sums: np.ndarray) -> None:
     n_cells = len(sums) // 2
-    running = _sum_whole_vectors(cells, sums[:n_cells], sums[n_cells:])
-    for cell in range(n_cells & -_LANES, n_cells):
+    running = _sum_narrow_vectors(cells, sums[:n_cells], sums[n_cells:])
+    for cell in range(n_cells & -LANES, n_cells):
         running += cells[at(cell)]
         (sums[at(cell)], sums[at(n_cells + cell)]), cells[at(cell)] = unpack(running), 0
 
 
-@intrinsic
-def _find_occupied(_: Any, cells: Any, first: Any) -> Any:
+@in_vectors
+def _find_occupied(cells: Memory, first: Value) -> Value:
     """A bit for each of 64 cells, set unless it is zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = load_vector(
-            builder, element_pointer(context, builder, cells, *arguments), ir.VectorType(_WORD, 64)
-        )
-        return builder.bitcast(builder.icmp_signed("!=", values, values.type(None)), _WORD)
-
-    return types.uint64(cells, types.int64), generate
+    return cells.load(first, 64).equals(0).as_mask() ^ -1
 
 
-@intrinsic
-def _lowest_bit(_: Any, bits: Any) -> Any:
-    return types.int64(bits), lambda _, builder, __, arguments: builder.cttz(arguments[0], ir.IntType(1)(1))
+@in_vectors
+def _lowest_bit(bits: Value) -> Value:
+    return bits.lowest_one()
 
 
 @inlined
@@ -103,7 +86,7 @@ def of_occupied(cells: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> int:
             cell = at(first + _lowest_bit(bits))
             running += cells[cell]
             sums[at(n_taken)], bins[at(n_taken)], cells[cell] = running, int64(cell), 0
-            n_taken, bits = n_taken + 1, bits & (bits - uint64(1))
+            n_taken, bits = n_taken + 1, bits & (bits - 1)
     sums[at(n_taken)], sums[at(n_taken + 1)] = running + ends[0], running + ends[0] + ends[1]
     bins[at(n_taken)] = last
     for cell in range(n_taken + 2):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.binning import search_all
+from gpuboost.backends.cpu.binning import narrow_down
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
@@ -88,10 +88,9 @@ def _draw_for_tree(
         points, rows = scratch[worker, 0, : min(block, n_draws - first)], scratch[worker, 1]
         for i in range(len(points)):
             fraction = int64(mix(key, first + i) >> uint64(11)) * 2.0**-53
-            rows[i] = min(int64(fraction * total), total - 1)
-            points[i] = rows[i] + 1
-        if len(ends):
-            search_all(ends, points, rows)
+            point = min(int64(fraction * total), total - 1)
+            points[i], rows[i] = point + 1, 0 if len(ends) else point
+        narrow_down(ends, points, rows, len(ends), 1)
         for i in range(len(points)):
             counts[tree, at(rows[i])] += 1
 

@@ -3,18 +3,14 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.cpu.vectors import load_vector, splat
+from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 from gpuboost.backends.layout import Forest, record
 
-BLOCK_ROWS = 256
+BLOCK_ROWS, _LANES = 256, 64
 _TASK_ROWS = 16 * BLOCK_ROWS
 _TOP_SPLITS = 63  # trying a further level's splits on all rows would take longer than a step down
 _FEATURE, _FIRST_RIGHT, _SPAN, _LABEL = range(4)
@@ -64,40 +60,18 @@ def _find_top(forest: Forest, tree: Any, top: Any) -> None:
         top.values[label] = forest.nodes[top.ends[label]].value
 
 
-@intrinsic
-def _label_rows(_: Any, splits: Any, n_splits: Any, columns: Any, begin: Any, labels: Any) -> Any:
+@in_vectors
+def _label_rows(splits: Memory, n_splits: Value, columns: Memory, begin: Value, labels: Memory) -> None:
     """Try each split on a whole block of rows, whose labels stay in vector registers."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        table, bins, out = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2, 4)
-        )
-        index, item = cgutils.intp_t, context.get_data_type(columns.dtype)
-        kind = ir.VectorType(item, 64)
-        states = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(BLOCK_ROWS // kind.count)]
-        with cgutils.for_range(builder, arguments[1]) as loop:
-            split = builder.gep(table.data, [builder.mul(loop.index, index(4))])
-            feature, *fields = (builder.load(builder.gep(split, [index(field)])) for field in range(4))
-            first_right, span, label, right_label = (
-                splat(builder, builder.trunc(field, item), kind.count)
-                for field in (*fields, builder.add(loop.index, index(1)))
-            )
-            column = builder.mul(builder.zext(feature, index), builder.extract_value(bins.shape, 1))
-            block = builder.gep(bins.data, [builder.add(column, arguments[3])])
-            for part, state in enumerate(states):
-                own, before = (
-                    load_vector(builder, builder.gep(block, [index(part * kind.count)]), kind),
-                    builder.load(state),
-                )
-                turns = builder.icmp_unsigned("<", builder.sub(own, first_right), span)
-                moves = builder.and_(turns, builder.icmp_unsigned("==", before, label))
-                builder.store(builder.select(moves, right_label, before), state)
-        for part, state in enumerate(states):
-            widened = builder.zext(builder.load(state), ir.VectorType(cgutils.int32_t, kind.count))
-            target = builder.gep(out.data, [index(part * kind.count)])
-            builder.store(widened, builder.bitcast(target, widened.type.as_pointer()), align=4)
-
-    return types.void(splits, types.int64, columns, types.int64, labels), generate
+    states = {first: Variable(columns.zeros(_LANES)) for first in range(0, BLOCK_ROWS, _LANES)}
+    for split in loop(n_splits):
+        feature, first_right, span, label = (splits[split * 4 + field] for field in range(4))
+        for first, state in states.items():
+            bins = columns.load(feature * columns.shape[1] + begin + first, _LANES)
+            moves = (bins - first_right).is_below(span) & state.value.equals(label)
+            state.value = moves.choose(bins.like(split + 1), state.value)
+    for first, state in states.items():
+        labels.store(first, state.value.widened(32))
 
 
 @inlined

@@ -3,16 +3,10 @@
 That is far more comparisons than a walk makes, but none needs a load that depends on another.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.blocks import Source, load_block, unload_block
-from gpuboost.backends.cpu.compiler import at, compiled, element_pointer, internal
+from gpuboost.backends.cpu.compiler import at, compiled, internal
 from gpuboost.backends.cpu.crowns import (
     LABEL,
     LADDER,
@@ -24,7 +18,7 @@ from gpuboost.backends.cpu.crowns import (
     Crowns,
 )
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.cpu.vectors import load_vector, splat
+from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 from gpuboost.backends.cpu.walks import (
     NODES,
     ROWS,
@@ -38,74 +32,39 @@ from gpuboost.backends.cpu.walks import (
 from gpuboost.backends.packing import Outputs, PackedTrees
 
 _VECTOR_BYTES = 64
-_BYTES = ir.VectorType(cgutils.int8_t, _VECTOR_BYTES)
 STRIPE_ROWS = 4 * _VECTOR_BYTES  # their labels stay in registers
 
 
-@intrinsic
-def _count_passed(_: Any, rungs: Any, first: Any, key: Any) -> Any:
+@in_vectors
+def _count_passed(rungs: Memory, first: Value, key: Value) -> Value:
     """How many of a flight of rungs are at most `key`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        keys = splat(builder, arguments[2], RUNGS_PER_FLIGHT)
-        flight = load_vector(builder, element_pointer(context, builder, rungs, *arguments[:2]), keys.type)
-        is_passed = builder.bitcast(builder.icmp_signed("<=", flight, keys), ir.IntType(RUNGS_PER_FLIGHT))
-        return builder.ctpop(builder.zext(is_passed, ir.IntType(64)))
-
-    return types.int64(rungs, types.int64, rungs.dtype), generate
+    return ((rungs.load(first, RUNGS_PER_FLIGHT) > key).as_mask() ^ (2**RUNGS_PER_FLIGHT - 1)).count_ones()
 
 
-def _take_fork(builder: Any, fork: Any, ranks: Any, states: list[Any]) -> None:
-    """Move on the rows whose label is that of the fork's first node. Each of `states` holds some labels."""
-    index = cgutils.intp_t
-
-    def field(split: int, name: int) -> Any:
-        return builder.load(builder.gep(fork, [index(4 * split + name)]))
-
-    def in_each_byte(split: int, name: int) -> Any:
-        return builder.bitcast(splat(builder, field(split, name), _VECTOR_BYTES // 4), _BYTES)
-
-    label, right_labels = in_each_byte(0, LABEL), [in_each_byte(split, RIGHT_LABEL) for split in range(3)]
-    limits = [in_each_byte(split, RANK) for split in range(3)]
-    offsets = [
-        builder.mul(builder.zext(field(split, LADDER), index), index(STRIPE_ROWS)) for split in range(3)
-    ]
-    for part, state in enumerate(states):
-        pointers = (
-            builder.gep(ranks, [builder.add(offset, index(part * _VECTOR_BYTES))]) for offset in offsets
-        )
-        turns = [
-            builder.icmp_signed(">", load_vector(builder, pointer, _BYTES), limit)
-            for pointer, limit in zip(pointers, limits, strict=True)
-        ]
-        by_left = builder.select(turns[1], right_labels[1], label)
-        by_right = builder.select(turns[2], right_labels[2], right_labels[0])
-        before, after = builder.load(state), builder.select(turns[0], by_right, by_left)
-        builder.store(builder.select(builder.icmp_signed("==", before, label), after, before), state)
-
-
-@intrinsic
-def _sweep_stripe(_: Any, forks: Any, ranks: Any, labels: Any) -> Any:
+@in_vectors
+def _sweep_stripe(forks: Memory, ranks: Memory, labels: Memory) -> None:
     """Fill `labels` with where one crown's `forks` take the rows of `ranks`, (n_ladders, STRIPE_ROWS)."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        table, all_ranks, out = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        )
-        states = [
-            cgutils.alloca_once_value(builder, _BYTES(None)) for _ in range(STRIPE_ROWS // _VECTOR_BYTES)
-        ]
-        with cgutils.for_range(builder, builder.extract_value(table.shape, 0)) as loop:
-            fork = builder.gep(table.data, [builder.mul(loop.index, cgutils.intp_t(3 * 4))])
-            _take_fork(builder, fork, all_ranks.data, states)
-        for part, state in enumerate(states):
-            target = builder.gep(
-                builder.bitcast(out.data, state.type), [cgutils.intp_t(part)], source_etype=_BYTES
-            )
-            builder.store(builder.load(state), target, align=1)
+    def in_each_byte(index: Value) -> Value:
+        return forks.load(index, 1).pick([0] * (_VECTOR_BYTES // 4)).as_bytes()
 
-    return types.void(forks, ranks, labels), generate
+    states = {first: Variable(labels.zeros(_VECTOR_BYTES)) for first in range(0, STRIPE_ROWS, _VECTOR_BYTES)}
+    for fork in loop(forks.size, 3 * 4):
+        splits = [fork + 4 * split for split in range(3)]
+        label, right_labels = (
+            in_each_byte(fork + LABEL),
+            [in_each_byte(split + RIGHT_LABEL) for split in splits],
+        )
+        tests = [(forks[split + LADDER] * STRIPE_ROWS, in_each_byte(split + RANK)) for split in splits]
+        for first, state in states.items():
+            turns = [ranks.load(ladder + first, _VECTOR_BYTES) > limit for ladder, limit in tests]
+            by_left, by_right = (
+                turns[1].choose(right_labels[1], label),
+                turns[2].choose(right_labels[2], right_labels[0]),
+            )
+            state.value = state.value.equals(label).choose(turns[0].choose(by_right, by_left), state.value)
+    for first, state in states.items():
+        labels.store(first, state.value)
 
 
 @internal

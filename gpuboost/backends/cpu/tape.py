@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.compiler import compiled, element_pointer
+from gpuboost.backends.cpu.compiler import compiled, element_pointer, specialised
 from gpuboost.backends.cpu.team import NOTE, Team, new_task_entry, run_task
 
 _NOTE_WORDS = 512  # a task's entry, and its arguments
@@ -38,10 +38,11 @@ class Tape:
         self._arguments.append(arguments)
 
     def player(self) -> Callable[[], None]:
-        return partial(self._play, np.stack(self._notes))
+        notes = np.stack(self._notes)
+        return partial(self._play, specialised(_play, (self._team.board, notes)), notes)
 
-    def _play(self, notes: np.ndarray) -> None:
-        self._team.run(_play, notes)
+    def _play(self, entry: Callable[..., None], notes: np.ndarray) -> None:
+        self._team.run(entry, notes)
 
 
 @compiled

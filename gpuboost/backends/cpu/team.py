@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import joblib
@@ -65,29 +65,37 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.board = np.zeros(_FIRST_DESK + size * _DESK, np.int64)
-        self.board[_SIZE] = size
         self._helpers: list[threading.Thread] = []
         self._n_woken = 0
+
+    @cached_property
+    def board(self) -> np.ndarray:
+        board = np.zeros(_FIRST_DESK + self.size * _DESK, np.int64)
+        board[_SIZE] = self.size
+        return board
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a compiled `function(board, *arguments)`, which may pass the board to `parallel_for`."""
         if not getattr(function, "overloads", True):  # rather than have helpers spin while it compiles
             specialised(function, (self.board, *arguments))
+        if self.size > 1:
+            self._wake_helpers()
+        function(self.board, *arguments)
+        self.board[_IN_CALL] = 0
+        if self.board.item(_FAILED):
+            raise RuntimeError("A task of a compiled loop raised an exception")
+
+    def _wake_helpers(self) -> None:
         while len(self._helpers) + 1 < self.size:
             if not self._helpers:
                 self._alarm = threading.Semaphore(0)
             helper = threading.Thread(target=self._help, args=[len(self._helpers) + 1], daemon=True)
             helper.start()
             self._helpers.append(helper)
-        self.board[_IN_CALL] = 1  # helpers stay awake, even if the function must first be loaded
+        self.board[_IN_CALL] = 1  # they stay awake, even if the function must first be loaded
         if n_asleep := self.board.item(_NAPS) - self._n_woken:
             self._n_woken += n_asleep
             self._alarm.release(n_asleep)
-        function(self.board, *arguments)
-        self.board[_IN_CALL] = 0
-        if self.board.item(_FAILED):
-            raise RuntimeError("A task of a compiled loop raised an exception")
 
     def close(self) -> None:
         """End the helpers. A later `run` starts new ones."""

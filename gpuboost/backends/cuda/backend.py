@@ -23,6 +23,7 @@ from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
 from gpuboost.backends.cuts import cut_sorted
 from gpuboost.backends.interface import Backend, Budget, Finder, Stages
+from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import AnyPage, Array, Columns, Loss, Page, Rules, SparsePage, Targets
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
@@ -117,6 +118,16 @@ class CudaBackend(Backend):
 
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return histogram.tile_width(self._gpu, n_features, max_bins, n_stats)
+
+    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
+        is_run = features[-1] - features[0] + 1 == len(features)
+        columns = (
+            table[:, int(features[0]) : int(features[-1]) + 1] if is_run else table[:, features.tolist()]
+        )
+        keys = to_keys(self.upload(columns).T, self.xp)
+        sorted_masses = None if masses is None else masses[keys.argsort()]
+        keys.sort(axis=1)
+        return keys, sorted_masses
 
     def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
         return tuple(map(self.download, cut_sorted(self.xp, keys, masses, n_bins)))
