@@ -83,6 +83,8 @@ def _warn_once(obstacle: str) -> None:
 
 def _parse(device: str | None) -> tuple[str, int | None]:
     """The kind of device ("auto", "cpu" or "cuda"), and the GPU's number if one is named."""
+    if device == "cpu":
+        return device, None
     source = "device"
     if device is None or device == "auto":
         source, device = "GPUBOOST_DEVICE", os.environ.get("GPUBOOST_DEVICE") or "auto"

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from gpuboost.backends.arrays import to_host
+from gpuboost.backends.cpu.cuts import sort_columns
 from gpuboost.backends.cuts import cut_runs
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.keys import missing_key, to_keys
+from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page, SparsePage
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, Bins, Wishes, sample_rows
@@ -74,12 +75,12 @@ def _bin_block(
 ) -> _Block:
     # Each column gets one more entry, of row -1, that stands for all its absent ones.
     n_features, counts = columns.shape[1], np.diff(columns.indptr) + 1
-    keys = to_keys(np.insert(columns.data, columns.indptr[1:], absent))
+    values = np.insert(columns.data, columns.indptr[1:], absent)
     rows = np.insert(columns.indices.astype(np.int32, copy=False), columns.indptr[1:], -1)
     feature = np.arange(n_features, dtype=np.min_scalar_type(n_features)).repeat(counts)
-    order = keys.argsort()
-    order = order[feature[order].argsort(kind="stable")]
-    keys, rows = keys[order], rows[order]
+    (keys,), (order,) = sort_columns(values[:, None], np.zeros(1, np.intp), np.arange(len(values)))
+    by_feature = feature[order].argsort(kind="stable")
+    keys, rows = keys[by_feature], rows[order[by_feature]]
     is_stand_in, column_starts = rows < 0, np.cumsum(counts) - counts
 
     starts_run = np.append(True, keys[1:] != keys[:-1])

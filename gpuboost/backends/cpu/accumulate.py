@@ -69,8 +69,10 @@ def round_to_integer(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _add_to_first_columns(_: Any, narrow: Any, bins: Any, first_bin: Any, n_columns: Any, packed: Any) -> Any:
-    """Jump into a loop that is unrolled for a whole tile, where each column takes two instructions."""
+def _add_row(
+    _: Any, narrow: Any, bins: Any, first_bin: Any, n_columns: Any, packed: Any, columns: Any
+) -> Any:
+    """Jump into a loop that is unrolled for a whole tile. Without `columns`, each takes two instructions."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         index, cells = cgutils.intp_t, context.make_array(narrow)(context, builder, arguments[0])
@@ -78,16 +80,21 @@ def _add_to_first_columns(_: Any, narrow: Any, bins: Any, first_bin: Any, n_colu
         row = element_pointer(context, builder, bins, *arguments[1:3])
         steps = [builder.append_basic_block() for _ in range(TILE_WIDTH + 1)]
         jump = builder.switch(arguments[3], steps[0])
-        for column in range(TILE_WIDTH):
-            jump.add_case(index(column + 1), steps[column + 1])
-            builder.position_at_end(steps[column + 1])
-            bin_ = builder.zext(builder.load(builder.gep(row, [index(column)])), index)
-            cell = builder.gep(builder.gep(cells.data, [bin_]), [builder.mul(index(column), stride)])
+        for i in range(TILE_WIDTH):
+            jump.add_case(index(i + 1), steps[i + 1])
+            builder.position_at_end(steps[i + 1])
+            column = index(i)
+            if columns != types.none:
+                column = builder.zext(
+                    builder.load(element_pointer(context, builder, columns, arguments[5], column)), index
+                )
+            bin_ = builder.zext(builder.load(builder.gep(row, [column])), index)
+            cell = builder.gep(builder.gep(cells.data, [bin_]), [builder.mul(index(i), stride)])
             builder.store(builder.add(builder.load(cell), arguments[4]), cell)
-            builder.branch(steps[column])
+            builder.branch(steps[i])
         builder.position_at_end(steps[0])
 
-    return types.void(narrow, bins, types.int64, types.int64, types.int64), generate
+    return types.void(narrow, bins, types.int64, types.int64, types.int64, columns), generate
 
 
 @inlined
@@ -169,6 +176,7 @@ def _narrow(value: float, is_large: bool) -> int:
 def _add_packed(
     accumulator: Accumulator,
     n_columns: int,
+    columns: np.ndarray | None,
     bins: np.ndarray,
     stats: np.ndarray,
     rows: np.ndarray,
@@ -176,23 +184,11 @@ def _add_packed(
 ) -> None:
     """Add a block, and prefetch for the `coming` rows, of which there are as many."""
     use_widest_vectors()  # and so its own registers
-    narrow, columns, packed, width = (
-        accumulator.narrow,
-        accumulator.columns,
-        accumulator.packed,
-        bins.shape[1],
-    )
-    are_first = columns[n_columns - 1] == n_columns - 1
-    for place in range(len(rows) if are_first else 0):
+    narrow, packed, width = accumulator.narrow, accumulator.packed, bins.shape[1]
+    for place in range(len(rows)):
         prefetch(bins, int64(coming[place]) * width)
         prefetch(stats, 2 * int64(coming[place]))
-        _add_to_first_columns(narrow, bins, int64(rows[place]) * width, n_columns, packed[place])
-    for place in range(0 if are_first else len(rows)):
-        prefetch(bins, int64(coming[place]) * width)
-        prefetch(stats, 2 * int64(coming[place]))
-        row, value = bins[rows[place]], packed[place]
-        for i in range(n_columns):
-            narrow[i, row[columns[i]]] += value
+        _add_row(narrow, bins, int64(rows[place]) * width, n_columns, packed[place], columns)
 
 
 @internal
@@ -228,7 +224,10 @@ def accumulate(
             room, is_wide = _NARROW_ROOM, True
         room, is_wide = room - needed, is_wide | (n_large > 0)
         coming = rows[min(first + BLOCK_ROWS, len(rows) - len(block)) :]
-        _add_packed(accumulator, n_columns, bins, stats, block, coming)
+        if accumulator.columns[n_columns - 1] == n_columns - 1:
+            _add_packed(accumulator, n_columns, None, bins, stats, block, coming)
+        else:
+            _add_packed(accumulator, n_columns, accumulator.columns, bins, stats, block, coming)
     if is_wide:
         _widen(accumulator, n_columns)
     return is_wide

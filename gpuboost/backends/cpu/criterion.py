@@ -8,7 +8,7 @@ from gpuboost.backends.cpu.compiler import inlined
 from gpuboost.backends.layout import Rules
 
 _RELATIVE_NOISE = 2.0**-40
-_MARGIN, _ROUGH_MARGIN = 1 - 2.0**-40, 1 - 2.0**-19  # for the rounding of float64 and of float32
+_ROUGH_MARGIN = 1 - 2.0**-19  # for the rounding of float32
 _LEAST_ROUGH_BAR = 2.0**-100
 
 
@@ -60,23 +60,23 @@ def _leaf(gradient: int, stiffness: float, criterion: Criterion, limits: Limits)
 
 
 @inlined
-def plain_fraction(
+def _stiffnesses(
     left: tuple[int, int], total: tuple[int, int], criterion: Criterion
 ) -> tuple[float, float, bool]:
-    """The score of a split if weights were free, which no other exceeds; and if both children may exist."""
-    a, c = left[0] * criterion.gradient_unit, (total[0] - left[0]) * criterion.gradient_unit
-    left_hessian = left[1] * criterion.hessian_unit
-    right_hessian = (total[1] - left[1]) * criterion.hessian_unit
-    b, d = left_hessian + criterion.reg_lambda, right_hessian + criterion.reg_lambda
-    return a * a * d + c * c * b, b * d, min(left_hessian, right_hessian) >= criterion.min_hessian
+    """Those of both children, and whether both may exist."""
+    hessians = left[1] * criterion.hessian_unit, (total[1] - left[1]) * criterion.hessian_unit
+    is_heavy = min(hessians[0], hessians[1]) >= criterion.min_hessian
+    return hessians[0] + criterion.reg_lambda, hessians[1] + criterion.reg_lambda, is_heavy
 
 
 @inlined
 def plain_score(
     left: tuple[int, int], total: tuple[int, int], criterion: Criterion, limits: Limits, is_directed: bool
 ) -> float:
-    numerator, denominator, is_heavy = plain_fraction(left, total, criterion)
-    return numerator / denominator if is_heavy else 0.0
+    """The score of a split if weights were free, which no other exceeds."""
+    a, c = left[0] * criterion.gradient_unit, (total[0] - left[0]) * criterion.gradient_unit
+    b, d, is_heavy = _stiffnesses(left, total, criterion)
+    return (a * a * d + c * c * b) / (b * d) if is_heavy else 0.0
 
 
 @inlined
@@ -87,22 +87,18 @@ def split_score(
 
     Only a threshold between values `is_directed`: no constraint orders the missing ones against the rest.
     """
-    left_hessian = left[1] * criterion.hessian_unit
-    right_hessian = (total[1] - left[1]) * criterion.hessian_unit
-    b, d = left_hessian + criterion.reg_lambda, right_hessian + criterion.reg_lambda
+    b, d, is_heavy = _stiffnesses(left, total, criterion)
     left_step, a = _leaf(left[0], b, criterion, limits)
     right_step, c = _leaf(total[0] - left[0], d, criterion, limits)
     score = (a * d + c * b) / (b * d) + limits.offset
     is_ordered = (limits.direction * (right_step * b - left_step * d) >= 0.0) | (not is_directed)
-    is_heavy = min(left_hessian, right_hessian) >= criterion.min_hessian
     return score if is_heavy & is_ordered & (score > 0.0) else 0.0
 
 
 @inlined
 def bar_of(node: Any, best: Any) -> float:
-    """No split of `node` is worth a closer look unless its plain score is this high."""
-    bar = max(best.score + min(node.score, 0.0), node.score)
-    return min(bar * _MARGIN, bar)
+    """No split of `node` is worth a closer look unless its plain score is this high, but for rounding."""
+    return max(best.score + min(node.score, 0.0), node.score, 0.0)
 
 
 @inlined

@@ -7,7 +7,7 @@ from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal, use_
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import Loss, Targets
 
-BLOCK_ROWS = 2048
+BLOCK_ROWS = 1024
 _SMALLEST_STAT = 2.0**-100  # well above the subnormals, which a GPU would flush and a CPU would not
 _LARGEST_STAT = 2.0**127
 _LOGISTIC, _SOFTMAX = Loss.LOGISTIC.value, Loss.SOFTMAX.value

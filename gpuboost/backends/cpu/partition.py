@@ -19,7 +19,7 @@ from gpuboost.backends.cpu.compiler import (
 from gpuboost.backends.cpu.jobs import count_slots, first_node
 from gpuboost.backends.cpu.scores import is_in_set
 from gpuboost.backends.cpu.tape import is_taped
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import even_tasks, parallel_for
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 from gpuboost.backends.layout import Forest, Level, Rows
 
@@ -90,9 +90,10 @@ def _partition_stretch(
     level: Level,
     is_cart: bool,
     buffers: np.ndarray,
+    length: int,
 ) -> None:
     left, right, turns = buffers[0, worker], buffers[1, worker], buffers[2, worker]
-    begin, end = task * len(left), (task + 1) * len(left)
+    begin, end = task * length, (task + 1) * length
     source, target = rows.lists[level.depth % 2], rows.lists[1 - level.depth % 2]
     segments = rows.segments[level.depth % 2]
 
@@ -135,9 +136,10 @@ def partition(
     is_cart: bool,
     buffers: np.ndarray,
 ) -> None:
-    """`buffers` is (3, n_workers, rows per task)."""
+    """`buffers` is (3, n_workers, most rows per task)."""
     if is_taped(board):
         return
     n_slots = count_slots(forest, level)
-    n_tasks = -(-rows.segments[level.depth % 2, n_slots - 1].end // buffers.shape[2]) if n_slots else 0
-    parallel_for(board, n_tasks, _partition_stretch, (columns, rows, forest, level, is_cart, buffers))
+    n_listed = int64(rows.segments[level.depth % 2, n_slots - 1].end) if n_slots else 0
+    n_tasks, length = even_tasks(board, n_listed, buffers.shape[2])
+    parallel_for(board, n_tasks, _partition_stretch, (columns, rows, forest, level, is_cart, buffers, length))

@@ -5,21 +5,21 @@ import numpy as np
 from gpuboost.backends.cpu.arithmetic import bit_length, power_of_two
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, internal
 from gpuboost.backends.cpu.tape import is_taped
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import even_tasks, parallel_for
 from gpuboost.backends.layout import N_EXPONENTS, Forest
 
 N_TALLIES = 4  # neighbouring rows count in different tallies, so that none waits for the one before
-_CHUNK_ROWS = 8192
+_CHUNK_ROWS = 16384
 _EXPONENT_BIAS = 126  # a float32 with exponent field e is below 2 ** (e - 126)
 
 
 @internal
 def _count_chunk(
-    task: int, worker: int, bits: np.ndarray, magnitudes: np.ndarray, scratch: np.ndarray
+    task: int, worker: int, bits: np.ndarray, length: int, magnitudes: np.ndarray, scratch: np.ndarray
 ) -> None:
     n_outputs, n_stats = len(bits), bits.shape[2]
-    tree, begin = task % n_outputs, task // n_outputs * _CHUNK_ROWS
-    chunk, tallies = bits[tree, begin : begin + _CHUNK_ROWS], scratch[worker]
+    tree, begin = task % n_outputs, task // n_outputs * length
+    chunk, tallies = bits[tree, begin : begin + length], scratch[worker]
     for stat in range(n_stats):
         n_whole = len(chunk) // N_TALLIES
         for group in range(n_whole):
@@ -40,9 +40,12 @@ def count_magnitudes(
     """`bits` is the statistics viewed as int32. `scratch` is (n_workers, N_TALLIES * N_EXPONENTS) zeros."""
     if is_taped(board):
         return
-    parallel_for(
-        board, len(bits) * -(-bits.shape[1] // _CHUNK_ROWS), _count_chunk, (bits, magnitudes, scratch)
+    n_chunks, length = (
+        even_tasks(board, bits.shape[1], _CHUNK_ROWS)
+        if len(bits) == 1
+        else (-(-bits.shape[1] // _CHUNK_ROWS), _CHUNK_ROWS)
     )
+    parallel_for(board, len(bits) * n_chunks, _count_chunk, (bits, length, magnitudes, scratch))
 
 
 @inlined

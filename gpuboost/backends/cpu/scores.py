@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, l
 from gpuboost.backends.layout import Forest, record
 
 BLOCK_ROWS, _LANES = 256, 64
-_TASK_ROWS = 16 * BLOCK_ROWS
+_TASK_ROWS = 4 * BLOCK_ROWS
 _TOP_SPLITS = 63  # trying a further level's splits on all rows would take longer than a step down
 _FEATURE, _FIRST_RIGHT, _SPAN, _LABEL = range(4)
 

@@ -9,14 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.accumulate import round_to_integer
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, prefetch
+from gpuboost.backends.cpu.compiler import (
+    at,
+    compiled,
+    inlined,
+    int64,
+    internal,
+    prefetch,
+    use_widest_vectors,
+)
 from gpuboost.backends.cpu.criterion import (
     Criterion,
     bar_of,
     can_split,
     criterion_of,
     limits_of,
-    plain_fraction,
     split_score,
 )
 from gpuboost.backends.cpu.jobs import first_node, may_split_on
@@ -27,20 +34,23 @@ from gpuboost.backends.layout import Forest, Level, Rules, Search, SparsePage, r
 # What the sweep needs of a row, in one load. Its statistics are scaled but not yet rounded.
 ROW = record(gradient="f4", hessian="f4", slot="i8")
 
-# One node's progress along a feature, in a cache line.
+# One node's progress along a feature. All that most entries need lies in the first of its two cache lines.
 TRACK = record(
     gradient="i8",
     hessian="i8",
-    total_gradient="i8",
+    cell="i8",  # of its last entry, or -1 before the feature's first
     total_hessian="i8",
+    slope="f8",  # these two as in `_is_promising`
+    bar="f8",
     missing_gradient="i8",
     missing_hessian="i8",
-    bar="f8",  # see `bar_of`
-    cell="i4",  # of its last entry
-    feature="i4",  # that the rest is about
+    total_gradient="i8",
+    padding=("i8", (7,)),
 )
 
+_MARGIN = 1 - 2.0**-18  # for the rounding in `_is_promising`, with sums of up to 62 bits
 _ENTRIES_AHEAD = 32
+_NEVER = 2**63 - 1
 
 
 class Sweep(NamedTuple):
@@ -51,7 +61,7 @@ class Sweep(NamedTuple):
     level: Level
     rules: Rules
     tracks: np.ndarray  # (n_workers, n_slots + 1) TRACK; the last takes the rows of all other nodes
-    met: np.ndarray  # (n_workers, n_slots + 1) the tracks that the feature has reached
+    met: np.ndarray  # (n_workers, n_slots + 2) the tracks that the feature has reached
 
 
 @inlined
@@ -60,25 +70,64 @@ def _place_of(row: Any, level: Level) -> int:
 
 
 @inlined
+def _penalty_of(criterion: Criterion) -> float:
+    return criterion.reg_lambda / criterion.hessian_unit
+
+
+@inlined
+def _raise_bar(track: Any, node: Any, best: Any, criterion: Criterion) -> None:
+    stiffness = track.total_hessian + 2.0 * _penalty_of(criterion)
+    bar = _MARGIN * bar_of(node, best) * criterion.hessian_unit / criterion.gradient_unit**2
+    track.slope = track.total_gradient / stiffness
+    track.bar = bar / stiffness - track.slope * track.slope
+
+
+@inlined
+def _is_promising(track: Any, has_missing: bool, penalty: float) -> bool:
+    """Whether parting the entries so far from the rest might beat the best split.
+
+    With gradients a and c, and stiffnesses b and d, the plain score is (b + d) times
+    `slope**2 + (a - slope * b)**2 / (b * d)`, where the slope is (a + c) / (b + d) for every split of a node.
+    """
+    is_promising = False
+    for side in range(2):
+        hessian = track.hessian + side * track.missing_hessian
+        b, d = hessian + penalty, (track.total_hessian - hessian) + penalty
+        excess = (track.gradient + side * track.missing_gradient) - track.slope * b
+        is_promising |= excess * excess >= track.bar * b * d
+        if not has_missing:
+            break
+    return is_promising
+
+
+@inlined
+def _clear(track: Any) -> None:
+    track.gradient = track.hessian = track.missing_gradient = track.missing_hessian = 0
+    track.cell = -1
+
+
+@inlined
 def _open_tracks(worker: int, sweep: Sweep) -> None:
     _, _, forest, search, level, rules, tracks, _ = sweep
+    criterion = criterion_of(forest.trees[level.first_tree], rules)
     for place in range(level.n_slots + 1):
         track = tracks[worker, place]
-        track.feature, track.bar, track.gradient, track.hessian = -1, np.inf, 0, 0
+        _clear(track)
+        track.bar = np.nan  # which nothing reaches
         if place < level.n_slots:
             node = forest.nodes[first_node(forest, level.depth) + level.first_slot + place]
             track.total_gradient, track.total_hessian = node.sums[0], node.sums[1]
             search.candidates[place, worker].score = 0.0
-            if can_split(node, criterion_of(forest.trees[node.tree], rules), rules):
-                track.bar = bar_of(node, search.candidates[place, worker])
+            if can_split(node, criterion, rules):
+                _raise_bar(track, node, search.candidates[place, worker], criterion)
 
 
 @internal
-def _offer(place: int, below: tuple[int, int], cell: int, worker: int, sweep: Sweep) -> None:
+def _offer(place: int, below: tuple[int, int], cell: int, feature: int, worker: int, sweep: Sweep) -> None:
     """Try the threshold after `cell` by all the rules, as the scan of a histogram would."""
     _, _, forest, search, level, rules, tracks, _ = sweep
     track, best = tracks[worker, place], search.candidates[place, worker]
-    node, feature = forest.nodes[first_node(forest, level.depth) + level.first_slot + place], track.feature
+    node = forest.nodes[first_node(forest, level.depth) + level.first_slot + place]
     bin_, is_last = cell - search.offsets[feature], cell == search.offsets[feature + 1] - 2
     if below[1] == 0 or (not is_last and below[1] >= track.total_hessian - track.missing_hessian):
         return
@@ -96,18 +145,7 @@ def _offer(place: int, below: tuple[int, int], cell: int, worker: int, sweep: Sw
             best.score, best.feature, best.bin, best.priority = score, feature, bin_, feature
             best.missing_left = side if has_missing else about.zero_bin <= bin_
             best.left_sums[0], best.left_sums[1] = left
-            track.bar = bar_of(node, best)
-
-
-@inlined
-def _is_promising(track: Any, has_missing: bool, criterion: Criterion) -> bool:
-    """Whether parting the entries so far from the rest might beat the best split. It needs no division."""
-    total, is_promising = (track.total_gradient, track.total_hessian), False
-    for side in range(2 if has_missing else 1):
-        part = track.gradient + side * track.missing_gradient, track.hessian + side * track.missing_hessian
-        numerator, denominator, is_heavy = plain_fraction(part, total, criterion)
-        is_promising |= is_heavy & (numerator >= track.bar * denominator)
-    return is_promising
+            _raise_bar(track, node, best, criterion)
 
 
 @inlined
@@ -119,30 +157,54 @@ def _above(track: Any) -> tuple[int, int]:
     )
 
 
-@inlined
-def _pass_entries(span: tuple[int, int, int], feature: tuple, n_met: int, worker: int, sweep: Sweep) -> int:
-    """Add entries to their tracks: `span` is the first, how many, and the step. Returns the new `n_met`."""
-    page, rows, forest, _, level, rules, _, _ = sweep
+class Pass(NamedTuple):
+    """Some of a feature's entries, as one worker goes through them."""
+
+    first: int
+    stop: int
+    step: int
+    has_missing: bool
+    penalty: float  # lambda, in fixed point
+    least_hessian: int  # of the entries so far, for a split to be tried
+
+
+@internal
+def _advance(entry: int, n_met: int, course: Pass, worker: int, sweep: Sweep) -> tuple[int, int]:
+    """Add entries to their tracks, and stop at one before which a split is promising.
+
+    Returns that entry and `n_met`. The first is always added.
+    """
+    use_widest_vectors()  # and so its own registers
+    page, rows, level = sweep.page, sweep.rows, sweep.level
     tracks, met = sweep.tracks[worker], sweep.met[worker]
-    (first, n_entries, step), (number, has_missing, tries_splits) = span, feature
-    criterion, last_entry = criterion_of(forest.trees[level.first_tree], rules), len(page.rows) - 1
-    for i in range(n_entries):
-        entry = first + i * step
-        prefetch(rows, page.rows[min(at(entry + step * _ENTRIES_AHEAD), at(last_entry))])
+    ahead, last_entry, tried = course.step * _ENTRIES_AHEAD, at(len(page.rows) - 1), entry
+    while entry != course.stop:
+        prefetch(rows, page.rows[min(at(entry + ahead), last_entry)])
         row, cell = rows[at(page.rows[at(entry)])], page.cells[at(entry)]
         place = _place_of(row, level)
         track = tracks[at(place)]
-        if track.feature != number:
-            track.feature, track.missing_gradient, track.missing_hessian = number, 0, 0
-            met[at(n_met)], n_met = place, n_met + 1
-        elif tries_splits and cell != track.cell and _is_promising(track, has_missing, criterion):
-            if step > 0:
-                _offer(place, (track.gradient, track.hessian), int64(track.cell), worker, sweep)
-            else:
-                _offer(place, _above(track), int64(cell), worker, sweep)
+        is_new = (cell != track.cell) & (track.hessian >= course.least_hessian)
+        if _is_promising(track, course.has_missing, course.penalty) & is_new and entry != tried:
+            break
+        met[at(n_met)], n_met = place, n_met + (track.cell < 0)
         track.gradient += round_to_integer(row.gradient)
         track.hessian += round_to_integer(row.hessian)
-        track.cell = cell
+        track.cell, entry = cell, entry + course.step
+    return entry, n_met
+
+
+@inlined
+def _pass_entries(course: Pass, feature: int, n_met: int, worker: int, sweep: Sweep) -> int:
+    """Add entries to their tracks, and offer the splits between them. Returns the new `n_met`."""
+    entry, n_met = _advance(course.first, n_met, course, worker, sweep)
+    while entry != course.stop:
+        place = _place_of(sweep.rows[sweep.page.rows[entry]], sweep.level)
+        track = sweep.tracks[worker, place]
+        if track.cell >= 0 and course.step > 0:
+            _offer(place, (track.gradient, track.hessian), track.cell, feature, worker, sweep)
+        elif track.cell >= 0:
+            _offer(place, _above(track), int64(sweep.page.cells[entry]), feature, worker, sweep)
+        entry, n_met = _advance(entry, n_met, course, worker, sweep)
     return n_met
 
 
@@ -151,6 +213,10 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
     page, _, forest, _, level, rules, tracks, met = sweep
     tree = forest.trees[level.first_tree]
     criterion = criterion_of(tree, rules)
+    penalty, least_hessian = (
+        _penalty_of(criterion),
+        int64(min(criterion.min_hessian / tree.unit[1], _NEVER / 2)),
+    )
     # Downwards, as positive values are passed, so that the entries of short columns are read in one stream.
     for feature in range(int64(shares[task + 1]) - 1, int64(shares[task]) - 1, -1):
         if place_in_tree(feature, page.n_features, tree.key, rules) < 0:
@@ -161,30 +227,34 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
         missing_entries = (starts[0], starts[1]) if lacks_missing else (starts[2], starts[3])
         has_missing, n_met = missing_entries[1] > missing_entries[0], 0
         spans = (
-            (missing_entries[0], missing_entries[1] - missing_entries[0], 1),
-            (starts[0], starts[1] - starts[0], 1),  # up to the absent bin
-            (starts[2] - 1, starts[2] - starts[1], -1),  # down to it
+            (missing_entries[0], missing_entries[1], 1),
+            (starts[0], starts[1], 1),  # up to the absent bin
+            (starts[2] - 1, starts[1] - 1, -1),  # down to it
         )
         for turn in range(3):
-            span = spans[turn]
-            if span[1] == 0:
+            first, stop, step = spans[turn]
+            if first == stop:
                 continue
-            n_met = _pass_entries(span, (feature, has_missing, turn > 0), n_met, worker, sweep)
+            least = _NEVER if turn == 0 else -_NEVER if has_missing else least_hessian
+            course = Pass(first, stop, step, has_missing, penalty, least)
+            n_met = _pass_entries(course, feature, n_met, worker, sweep)
             for place in met[worker, :n_met]:
-                track = tracks[worker, place]
+                track = tracks[worker, at(place)]
                 if turn == 0:
                     missing = _above(track) if lacks_missing else (track.gradient, track.hessian)
                     track.missing_gradient, track.missing_hessian = missing
                 # After the missing entries, this tries them against all present values.
-                if _is_promising(track, has_missing, criterion):
+                if _is_promising(track, has_missing, penalty):
                     if turn == 1:
-                        _offer(place, (track.gradient, track.hessian), int64(track.cell), worker, sweep)
+                        _offer(place, (track.gradient, track.hessian), track.cell, feature, worker, sweep)
                     elif turn == 2:
-                        _offer(place, _above(track), absent_cell, worker, sweep)
+                        _offer(place, _above(track), absent_cell, feature, worker, sweep)
                     else:
                         track.gradient = track.hessian = 0
-                        _offer(place, _above(track), last_cell, worker, sweep)
+                        _offer(place, _above(track), last_cell, feature, worker, sweep)
                 track.gradient = track.hessian = 0
+        for place in met[worker, :n_met]:
+            _clear(tracks[worker, at(place)])
 
 
 @compiled

@@ -241,6 +241,13 @@ def team_size(board: np.ndarray) -> int:
 
 
 @inlined
+def even_tasks(board: np.ndarray, n_items: int, longest: int) -> tuple[int, int]:
+    """A number of tasks that the threads can share equally, and their length."""
+    n_tasks = max(-(-n_items // (longest * board[_SIZE])), 1) * board[_SIZE]
+    return n_tasks, -(-n_items // n_tasks)
+
+
+@inlined
 def lock(board: np.ndarray, name: int) -> None:
     while _exchange(board, _desk_of(name % board[_SIZE]) + _LOCK, 1):
         _yield_processor()

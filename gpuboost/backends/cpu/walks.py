@@ -92,7 +92,7 @@ def take_leaves(
     for i in range(len(leaves) if len(out.leaves) else 0):
         out.leaves[at(tree), at(begin + i)] = leaves[i] - root
     if len(totals):
-        part = totals[at(tree) % at(len(totals))]
+        part = totals[at(tree) % at(len(totals)) if len(totals) > 1 else at(0)]
         for i in range(len(leaves) if width == 1 else 0):
             part[i] += values[leaves[i]]
         for i in range(len(leaves) if width == 2 else 0):
