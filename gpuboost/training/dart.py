@@ -11,7 +11,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.model import Ensemble
 from gpuboost.training.learners import Gradients, Learner, Tracked, TreeLearner, leaves_only
-from gpuboost.training.randomness import keys_of, read_seed
+from gpuboost.training.randomness import key_of, keys_of, read_seed
 from gpuboost.training.setup import BoostingParams, Setup
 
 _STREAM = 2**62  # far from the counters that other draws hash with the same seed
@@ -86,7 +86,7 @@ def drops_trees(params: BoostingParams) -> bool:
 
 def choose_dropped(params: BoostingParams, index: int, weights: np.ndarray) -> np.ndarray:
     """The trees that round `index` does without."""
-    key = int(keys_of(read_seed(params.random_state), range(_STREAM + index, _STREAM + index + 1))[0])
+    key = key_of(read_seed(params.random_state), _STREAM + index)
     draws = (keys_of(key, range(len(weights) + 2)) >> np.uint64(11)) * 2.0**-53
     if len(weights) == 0 or draws[0] < params.skip_drop:
         return np.empty(0, np.intp)

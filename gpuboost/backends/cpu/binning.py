@@ -45,18 +45,25 @@ def flatten(table: np.ndarray) -> Table:
 
 
 @inlined
-def read_key(table: Table, row: int, column: int) -> int:
-    missing = np.iinfo(table.bits.dtype).max
-    bits = table.bits[at(row * table.row_step + column * table.column_step)]
-    magnitude = bits & missing
-    return missing if magnitude > table.infinity else (-magnitude if bits < 0 else magnitude)
+def read_bits(table: Table, row: int, column: int) -> int:
+    return table.bits[at(row * table.row_step + column * table.column_step)]
+
+
+@inlined
+def key_of(bits: int, table: Table) -> int:
+    kind = table.bits.dtype.type
+    missing = kind(np.iinfo(table.bits.dtype).max)
+    magnitude = kind(bits & missing)
+    return missing if magnitude > kind(table.infinity) else kind(-magnitude if bits < 0 else magnitude)
 
 
 @internal
 def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
-    """Fill `keys` from a column, starting at row `begin`."""
+    """Fill `keys` from a column, starting at row `begin`. The second loop can then run in vectors."""
     for i in range(len(keys)):
-        keys[i] = read_key(table, begin + i, column)
+        keys[i] = read_bits(table, begin + i, column)
+    for i in range(len(keys)):
+        keys[i] = key_of(keys[i], table)
 
 
 @inlined

@@ -8,14 +8,14 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cpu.binning import Table, flatten, read_key
+from gpuboost.backends.cpu.binning import Table, flatten, key_of, read_bits, read_keys
 from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, uint64
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import FIRST_CODE_BIT, MISSING_BIT, PackedTrees, derived
 from gpuboost.backends.sparse import SparseTable
 
-_ROWS_READ_TOGETHER = 64  # they stay in the first cache while one column after another is taken from them
+_ROWS_READ_TOGETHER = 128  # they stay in the first cache while one column after another is taken from them
 _NO_STARTS, _NO_INDICES = np.empty(0, np.int64), np.empty(0, np.int32)
 for _array in (_NO_STARTS, _NO_INDICES):
     _array.flags.writeable = False
@@ -67,7 +67,9 @@ def _scatter(source: Source, begin: int, n_rows: int, keys: np.ndarray, clears: 
     for i in range(n_rows if len(source.row_starts) else 0):
         for entry in range(source.row_starts[begin + i], source.row_starts[begin + i + 1]):
             slot = source.slots[at(min(source.columns[at(entry)], len(source.slots) - 1))]
-            keys[at(len(keys) - 1 - slot), i] = source.absent if clears else read_key(source.table, entry, 0)
+            keys[at(len(keys) - 1 - slot), i] = (
+                source.absent if clears else key_of(read_bits(source.table, entry, 0), source.table)
+            )
 
 
 @internal
@@ -76,9 +78,12 @@ def load_block(source: Source, features: np.ndarray, begin: int, n_rows: int, ke
     _scatter(source, begin, n_rows, keys, np.bool_(False))
     for first in range(0, 0 if len(source.row_starts) else n_rows, _ROWS_READ_TOGETHER):
         for used in range(len(features)):
-            column = features[used]
-            for i in range(first, min(first + _ROWS_READ_TOGETHER, n_rows)):
-                keys[used, at(i)] = read_key(source.table, begin + i, column)
+            read_keys(
+                source.table,
+                begin + first,
+                features[used],
+                keys[used, first : min(first + _ROWS_READ_TOGETHER, n_rows)],
+            )
 
 
 @inlined

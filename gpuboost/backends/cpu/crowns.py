@@ -23,6 +23,7 @@ class Crowns(NamedTuple):
     forks: np.ndarray  # (n_forks, 3, 4) uint32, parents first; all fields but LADDER are a byte, four times
     fork_starts: np.ndarray  # (n_trees + 1,)
     ends: np.ndarray  # (n_trees, most labels): the node that each label stands for in the end
+    values: np.ndarray  # the first of each of those nodes
     depths_below: np.ndarray  # the most steps from one of those to a leaf
     rungs: np.ndarray  # (n_ladders, RUNGS + RUNGS_PER_FLIGHT): keys, then the last of each flight of them
     features: np.ndarray  # of each ladder, among those used
@@ -67,7 +68,9 @@ def crowns_of(trees: PackedTrees) -> Crowns:
     forks = np.full((starts[-1], 3, 4), [0, (LOWEST_RANK + RUNGS - 1) * _FOUR_TIMES, 0, 0], np.uint32)
     repeated = (np.stack([LOWEST_RANK + ranks, labels, right_labels], 1) & 255) * _FOUR_TIMES
     forks.reshape(-1, 4)[3 * starts[owners] + places] = np.column_stack([ladders, repeated])
-    return Crowns(forks, starts, ends, depths_below, *tables, n_steps)
+    return Crowns(
+        forks, starts, ends, trees.values[ends * np.int64(trees.value_width)], depths_below, *tables, n_steps
+    )
 
 
 def _take_numbers(counters: np.ndarray, owners: np.ndarray) -> np.ndarray:

@@ -59,10 +59,11 @@ def _find_states(
 
 
 @inlined
-def _take_edge(edge: Any, points: np.ndarray, tour: _Tour, depth: int, n_lanes: int) -> None:
+def _take_edge(edge: Any, points: np.ndarray, tour: _Tour, depth: int, rows: _Rows) -> None:
+    _, n_rows, n_lanes = rows
     current, gains, states = tour.current[0], tour.gains[depth], tour.states[depth]
     share, earlier, earlier_states = edge.share, edge.earlier_share, tour.states[at(edge.earlier_depth)]
-    for i in range(n_lanes):
+    for i in range(n_rows):
         states[i] = states[i] if earlier_states[i] == FOLLOWS else HAS_STRAYED
     both = earlier * share
     for point in range(N_POINTS):
@@ -71,20 +72,22 @@ def _take_edge(edge: Any, points: np.ndarray, tour: _Tour, depth: int, n_lanes: 
         before, after = earlier * rest + t, both * rest + t
         if_follows, gain_if_follows = after / before, (earlier - both) / (after * before)
         if_strays, gain_if_strays = both * rest / before, -1.0 / (rest * before)
-        for i in range(n_lanes):
-            follows, strays, place = states[i] == FOLLOWS, states[i] == STRAYS, at(point * n_lanes + i)
-            current[place] *= if_follows if follows else if_strays if strays else share
-            gains[place] = gain_if_follows if follows else gain_if_strays if strays else 0.0
+        own, own_gains = current[at(point * n_lanes) :], gains[at(point * n_lanes) :]
+        for i in range(n_rows):
+            follows, strays = states[i] == FOLLOWS, states[i] == STRAYS
+            own[i] *= if_follows if follows else if_strays if strays else share
+            own_gains[i] = gain_if_follows if follows else gain_if_strays if strays else 0.0
 
 
 @inlined
 def _credit(first: np.ndarray, second: np.ndarray, sums: np.ndarray, rows: _Rows) -> None:
     begin, n_rows, n_lanes = rows
+    own = sums[at(begin) :]
     for i in range(n_rows):
         total = 0.0
         for point in range(N_POINTS):
             total += first[at(point * n_lanes + i)] * second[at(point * n_lanes + i)]
-        sums[at(begin + i)] += int64(np.rint(total))
+        own[i] += int64(np.rint(total))
 
 
 @inlined
@@ -149,7 +152,7 @@ def _tour_tree(
         route = trees.routes[at(node)]
         feature = used_feature(route)
         _find_states(trees, route, child != route.left, keys[feature, begin:], tour.states[depth], n_rows)
-        _take_edge(integral.edges[at(child)], integral.points[first_point:], tour, depth, n_lanes)
+        _take_edge(integral.edges[at(child)], integral.points[first_point:], tour, depth, rows)
         path[depth, _NODE], path[depth, _FEATURE], node = child, feature, child
 
 

@@ -108,14 +108,14 @@ def _sweep_block(
     labels = stripes[worker, 0, len(crowns.rungs)]
     for tree in range(len(trees.roots)):
         forks = crowns.forks[crowns.fork_starts[tree] : crowns.fork_starts[tree + 1]]
-        ends, depth = crowns.ends[tree], crowns.depths_below[tree]
+        ends, values, depth = crowns.ends[tree], crowns.values[tree], crowns.depths_below[tree]
         is_plain = depth == 0 and trees.value_width == 1 and len(out.leaves) == 0
         for first in range(0, n_rows, STRIPE_ROWS):
             _sweep_stripe(forks, stripes[worker, first // STRIPE_ROWS], labels)
             if is_plain:
                 part = totals[tree % len(totals), first:]
                 for i in range(min(STRIPE_ROWS, n_rows - first)):
-                    part[i] += trees.values[ends[labels[i]]]
+                    part[i] += values[labels[i]]
             else:
                 for i in range(min(STRIPE_ROWS, n_rows - first)):
                     nodes[at(first + i)] = ends[labels[i]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.binning import Table, read_key
+from gpuboost.backends.cpu.binning import Table, key_of, read_bits
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.gradients import to_stat
 from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
@@ -53,7 +53,9 @@ def _gather_keys(rows: np.ndarray, feature: int, by_bins: bool, source: Source, 
             keys[i] = np.iinfo(keys.dtype).max if column[rows[i]] == missing_bin else column[rows[i]]
     else:
         for i in range(len(rows)):
-            keys[i] = read_key(source.table, rows[i], feature)
+            keys[i] = read_bits(source.table, rows[i], feature)
+        for i in range(len(rows)):
+            keys[i] = key_of(keys[i], source.table)
 
 
 @inlined
