@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu import subtrees
+from gpuboost.backends.cpu import abreast, subtrees
 from gpuboost.backends.cpu.binning import flatten
 from gpuboost.backends.cpu.impurity import Tally
 from gpuboost.backends.cpu.ordering import LANES, N_COUNTS
@@ -46,6 +46,11 @@ class CpuFinder(Finder):
             order=per_worker(np.uint32, 2, n_rows),
             counts=per_worker(np.int32, N_COUNTS),
             stack=per_worker(TWIG, subtrees.STACK_TWIGS),
+            lanes=abreast.Lanes(
+                features=per_worker(np.int64, abreast.LANES),
+                keys=per_worker(self._table.bits.dtype, abreast.LANES * abreast.MAX_ROWS),
+                sums=aligned_zeros((team.size, abreast.N_PLANES, abreast.LANES * abreast.MAX_ROWS), np.int64),
+            ),
         )
 
     def list_rows(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import bit_length, log, power_of_two
-from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, prefetch
+from gpuboost.backends.cpu.compiler import at, inlined, int64, prefetch
 from gpuboost.backends.twigs import Impurity, Sample, TwigRules
 
 _VARIANCE, _GINI, _ENTROPY = map(int, Impurity)
@@ -89,7 +89,7 @@ def _total_classes(n: int, weight: float, tally: Tally, values: np.ndarray, is_e
     return impurity
 
 
-@internal
+@inlined
 def total_rows(
     rows: np.ndarray, twig: Any, sample: Sample, rules: TwigRules, tally: Tally, node: Any, values: np.ndarray
 ) -> Totals:
@@ -124,6 +124,12 @@ def total_rows(
     return Totals(
         n_present, is_pure, has_exact_squares, float(weight), twig.min_weight * scale, lowest, spread
     )
+
+
+@inlined
+def split_score(on_left: float, on_right: float, left_weight: float, right_weight: float) -> float:
+    """From each child's squared sums."""
+    return (on_left * right_weight + on_right * left_weight) / (left_weight * right_weight)
 
 
 @inlined
@@ -187,7 +193,7 @@ def _sweep(
             on_left -= rules.n_targets * _x_log_x(left_weight)
             score = on_left + (on_right - rules.n_targets * _x_log_x(right_weight))
         else:
-            score = (on_left * right_weight + on_right * left_weight) / (left_weight * right_weight)
+            score = split_score(on_left, on_right, left_weight, right_weight)
 
         if case != _ANY:  # nothing else can forbid the split, so the best is kept without a branch
             best = Threshold(max(score, best.score), place if score > best.score else best.place, 0.0, 0.0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cpu import abreast
 from gpuboost.backends.cpu.binning import Table, key_of, read_bits
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.gradients import to_stat
@@ -27,6 +28,7 @@ class Bench(NamedTuple):
     order: np.ndarray
     counts: np.ndarray
     stack: np.ndarray
+    lanes: abreast.Lanes
 
 
 class Source(NamedTuple):
@@ -121,18 +123,54 @@ def _try_feature(
 
 
 @inlined
+def _try_drawn(
+    rows: np.ndarray,
+    n_drawn: int,
+    by_bins: bool,
+    twig: Any,
+    totals: Totals,
+    source: Source,
+    bench: Bench,
+    best: Choice,
+) -> Choice:
+    """Try the first of `bench.lanes.features`."""
+    lanes, rules = bench.lanes, source.rules
+    goes_abreast = (
+        not by_bins
+        and len(rows) <= min(abreast.MAX_ROWS, 12 * n_drawn)
+        and rules.n_values == 1
+        and totals.min_weight == 0.0
+    )
+    for lane in range(abreast.LANES if goes_abreast else 0):
+        lanes.features[lane] = lanes.features[min(lane, n_drawn - 1)]
+        goes_abreast &= source.sample.directions[at(lanes.features[lane])] == 0
+    if goes_abreast and abreast.gather_lanes(rows, source.table, lanes):
+        score, place = abreast.best_lane(len(rows), lanes, bench.tally, totals.weight, rules.min_leaf_rows)
+        if score <= best.threshold.score:
+            return best
+        feature, key = lanes.features[place % abreast.LANES], int64(lanes.keys[place])
+        return Choice(Threshold(score, 0, 0.0, 0.0), feature, key, False, False, False)
+    for lane in range(n_drawn):
+        best = _try_feature(rows, lanes.features[lane], by_bins, twig, totals, source, bench, best)
+    return best
+
+
+@inlined
 def _choose(rows: np.ndarray, twig: Any, totals: Totals, source: Source, bench: Bench) -> Choice:
     """The best split among the features drawn. Drawing goes on while none of them can split."""
     rules = source.rules
     best = Choice(Threshold(-np.inf, 0, 0.0, 0.0), -1, 0, False, False, False)
     n_wanted = 1 if len(rows) == 2 else rules.features_per_node  # all splits of two rows are the same
     for attempt in range(0 if len(rows) > rules.max_exact_rows else 1, 2):
-        (feature, stride), n_drawn = first_draw(twig.key, rules.draw_modulus), 0
-        while n_drawn < rules.n_features and (n_drawn < n_wanted or best.feature < 0):
-            if feature < rules.n_features:
-                best = _try_feature(rows, feature, attempt == 0, twig, totals, source, bench, best)
-                n_drawn += 1
-            feature += stride - (rules.draw_modulus if feature + stride >= rules.draw_modulus else 0)
+        (feature, stride), n_tried = first_draw(twig.key, rules.draw_modulus), 0
+        while n_tried < rules.n_features and (n_tried < n_wanted or best.feature < 0):
+            n_drawn = 0
+            while n_drawn < min(max(n_wanted - n_tried, 1), abreast.LANES):
+                bench.lanes.features[at(n_drawn)] = feature
+                n_drawn += feature < rules.n_features
+                feature += stride - (rules.draw_modulus if feature + stride >= rules.draw_modulus else 0)
+            best = _try_drawn(rows, n_drawn, attempt == 0, twig, totals, source, bench, best)
+            n_tried += n_drawn
         if best.feature >= 0:
             break
     return best
@@ -158,7 +196,7 @@ def _move_rows(
     return n_left
 
 
-@internal
+@inlined
 def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
     """Fill in the node of twig `top` of the stack. Its children, if any, take that place and the next."""
     twig, rules = bench.stack[top], source.rules
@@ -210,7 +248,10 @@ def _grow_twig(
         of_all.left[worker],
         of_all.present[worker],
     )
-    bench = Bench(tally, all_.keys[worker], all_.order[worker], all_.counts[worker], all_.stack[worker])
+    lanes = abreast.Lanes(all_.lanes.features[worker], all_.lanes.keys[worker], all_.lanes.sums[worker])
+    bench = Bench(
+        tally, all_.keys[worker], all_.order[worker], all_.counts[worker], all_.stack[worker], lanes
+    )
     bench.stack[0], top = wave.twigs[task], 0
     hands_on = wave.twigs[task].end - wave.twigs[task].begin > limit
     while top >= 0:
