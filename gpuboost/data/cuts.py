@@ -39,7 +39,7 @@ def choose_cuts(
 
     The bins hold equal numbers of rows, or equal sums of their positive integer `masses`.
     """
-    singled_out = extremes and table[extremes.rows[: n_bins // 32]]
+    singled_out = table[:0] if extremes is None else table[extremes.rows[: n_bins // 32]]
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
         keys, sorted_masses = backend.sort_columns(table, block, masses)

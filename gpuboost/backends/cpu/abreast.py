@@ -45,8 +45,8 @@ def _sum_left_children(keys: Memory, n_rows: Value, sums: Memory) -> None:
         own, totals = keys.load(row * LANES, LANES), [Variable(sums.zeros(LANES)) for _ in range(3)]
         for other in loop(n_rows):
             is_right = keys.load(other * LANES, LANES) > own
-            addends = [sums[other * 2 + (_OF_ROWS * _PLANE + part)] for part in range(2)]
-            for total, addend in zip(totals, [1, *addends], strict=True):
+            addends = [other.like(1), *(sums[other * 2 + (_OF_ROWS * _PLANE + part)] for part in range(2))]
+            for total, addend in zip(totals, addends, strict=True):
                 total.value = is_right.choose(total.value, total.value + addend)
         for plane, total in enumerate(totals):
             sums.store(row * LANES + plane * _PLANE, total.value)

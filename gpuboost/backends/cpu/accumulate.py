@@ -158,7 +158,7 @@ def _pack_block(
         gradient, hessian = _narrow(pair[0], size > limit), _narrow(pair[1], size > limit)
         accumulator.packed[i] = gradient + (hessian << 32)
         room, n_large = room + _narrow(size, size > limit), np.int32(n_large + (size > limit))
-    return room, n_large
+    return room, int64(n_large)
 
 
 @inlined

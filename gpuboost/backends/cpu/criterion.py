@@ -126,7 +126,7 @@ def might_reach(
         b, d = np.float32(hessians[i] + extra[1]) + penalty, np.float32(rest[1] - hessians[i]) + penalty
         fails = (min(b, d) < least) | (a * a * d + c * c * b < rough_bar * b * d)
         n_passing = np.int32(n_passing + (not fails))
-    return n_passing > 0
+    return bool(n_passing)
 
 
 @inlined
