@@ -25,10 +25,11 @@ from gpuboost.backends.cpu.compiler import (
 from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors, loop
 
 TILE_WIDTH = 32
-BLOCK_ROWS = 64
+BLOCK_ROWS = 128
 LANES = 8  # cells in a vector
+_CLOSE_BYTES = 48  # the processor prefetches rows that follow each other this closely
 _NARROW_ROOM = 2**31 - 1
-_ALWAYS_NARROW = 2**24  # a whole block of such rows has room
+_ALWAYS_NARROW = 2**23  # a whole block of such rows has room
 
 
 def cells_per_feature(max_bins: int) -> int:
@@ -185,9 +186,13 @@ def _add_packed(
     """Add a block, and prefetch for the `coming` rows, of which there are as many."""
     use_widest_vectors()  # and so its own registers
     narrow, packed, width = accumulator.narrow, accumulator.packed, bins.shape[1]
+    are_scattered = at(int64(rows[len(rows) - 1]) - int64(rows[0])) * at(max(width, 8)) > at(
+        _CLOSE_BYTES * len(rows)
+    )
     for place in range(len(rows)):
-        prefetch(bins, int64(coming[place]) * width)
-        prefetch(stats, 2 * int64(coming[place]))
+        if are_scattered:
+            prefetch(bins, int64(coming[place]) * width)
+            prefetch(stats, 2 * int64(coming[place]))
         _add_row(narrow, bins, int64(rows[place]) * width, n_columns, packed[place], columns)
 
 
