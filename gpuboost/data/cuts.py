@@ -39,13 +39,12 @@ def choose_cuts(
 
     The bins hold equal numbers of rows, or equal sums of their positive integer `masses`.
     """
-    singled_out = table[:0] if extremes is None else table[extremes.rows[: n_bins // 32]]
+    outlying = None if extremes is None else to_keys(to_host(table[extremes.rows[: n_bins // 32]]).T)
 
     def for_block(block: np.ndarray) -> list[FeatureCuts]:
         keys, sorted_masses = backend.sort_columns(table, block, masses)
-        if extremes is not None:
-            outlying = to_keys(backend.upload(singled_out[:, block.tolist()]).T, backend.xp)
-            keys = _favour_extremes(backend, keys, n_bins, outlying, extremes.picks_per_bin)
+        if extremes is not None and outlying is not None:
+            keys = _favour_extremes(backend, keys, n_bins, outlying[block], extremes.picks_per_bin)
         cuts, counts, is_exact = backend.cut_sorted(keys, sorted_masses, n_bins)
         parts = (cuts[begin:end] for begin, end in pairwise([0, *np.cumsum(counts).tolist()]))
         return list(map(FeatureCuts, parts, is_exact.tolist()))
@@ -77,13 +76,13 @@ def _merged(*tallies: _Tally) -> _Tally:
 
 
 def _favour_extremes(
-    backend: Backend, keys: Array, n_bins: int, outlying: Array, picks_per_bin: int
+    backend: Backend, keys: Array, n_bins: int, outlying: np.ndarray, picks_per_bin: int
 ) -> Array:
     """Sorted picks from each row of sorted `keys`: evenly spaced ones, and many of each extreme one."""
     xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, picks_per_bin * n_bins
     n_repeats = 4 * picks_per_bin  # so common that a cut is sure to follow it
     # A cut falls after a common value, so the key just below an outlier's must be made common too.
-    outlying = outlying[:, backend.upload(np.arange(outlying.shape[1]).repeat(n_repeats))]
+    outlying = backend.upload(outlying.repeat(n_repeats, axis=1))
     just_below = outlying - (outlying != missing_key(keys.dtype))
     steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
     depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]

@@ -20,8 +20,12 @@ class PandasFrame:
     def as_array(self, wants_numbers: bool) -> np.ndarray | None:
         """All columns at once, where that copies nothing or little. A model `wants_numbers`, of any type."""
         is_small = self.shape[0] * self.shape[1] <= _FEW_CELLS
-        if is_small and wants_numbers and (values := self._frame.to_numpy()).dtype.kind in "biuf":
-            return _unless_rounded(values)  # asking for the types takes longer than a prediction
+        if is_small and wants_numbers:  # asking for the types takes longer than a prediction
+            # Only floats will do: pandas makes up an integer for a gap among categories that are integers.
+            with np.errstate(invalid="ignore"):
+                values = self._frame.to_numpy()
+            if values.dtype.kind == "f":
+                return _unless_rounded(values)
         dtypes = set(self._frame.dtypes.tolist())
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return None

@@ -11,9 +11,9 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.data.batches import BatchTable, by_batch
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.dart import DartLearner, drops_trees
-from gpuboost.training.learners import Gradients, Learned, Learner, Tracked, TreeLearner, leaves_only
+from gpuboost.training.learners import Learned, Learner, Tracked, TreeLearner, leaves_only
 from gpuboost.training.linear import LinearLearner, linear_scores
-from gpuboost.training.objectives import Objective
+from gpuboost.training.objectives import Gradients, Objective
 from gpuboost.training.setup import BoostingParams, Setup
 from gpuboost.training.source import Source
 

@@ -10,7 +10,8 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.model import Ensemble
-from gpuboost.training.learners import Gradients, Learner, Tracked, TreeLearner, leaves_only
+from gpuboost.training.learners import Learner, Tracked, TreeLearner, leaves_only
+from gpuboost.training.objectives import Gradients
 from gpuboost.training.randomness import key_of, keys_of, read_seed
 from gpuboost.training.setup import BoostingParams, Setup
 

@@ -82,7 +82,7 @@ class CpuBackend(Backend):
         return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
 
     def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
-        if not isinstance(table, np.ndarray):
+        if not binning.is_flat(table):
             table, features = to_host(table[:, features.tolist()]), np.arange(len(features))
         return sort_columns(table, features, masses)
 

@@ -9,7 +9,7 @@ from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal, use_
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors
 from gpuboost.backends.keys import infinity_key, key_dtype
-from gpuboost.backends.layout import Page
+from gpuboost.backends.layout import Array, Page
 
 BLOCK_ROWS = 256
 _TASK_ROWS = 16 * BLOCK_ROWS
@@ -26,10 +26,14 @@ class Table(NamedTuple):
     infinity: int
 
 
+def is_flat(table: Array) -> bool:
+    """Whether `flatten` takes it without a copy."""
+    is_aligned = isinstance(table, np.ndarray) and table.flags.aligned
+    return is_aligned and all(step >= 0 and step % table.itemsize == 0 for step in table.strides)
+
+
 def flatten(table: np.ndarray) -> Table:
-    size = table.itemsize
-    if not table.flags.aligned or any(step < 0 or step % size for step in table.strides):
-        table = table.copy()
+    table, size = table if is_flat(table) else table.copy(), table.itemsize
     (n_rows, n_columns), row_step, column_step = (
         table.shape,
         table.strides[0] // size,

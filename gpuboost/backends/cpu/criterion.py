@@ -8,7 +8,7 @@ from gpuboost.backends.cpu.compiler import inlined
 from gpuboost.backends.layout import Rules
 
 _RELATIVE_NOISE = 2.0**-40
-_ROUGH_MARGIN = 1 - 2.0**-19  # for the rounding of float32
+_MARGIN = 1 - 2.0**-18  # for the rounding in screens: of float32, or of a difference of 62-bit sums
 _LEAST_ROUGH_BAR = 2.0**-100
 
 
@@ -96,9 +96,16 @@ def split_score(
 
 
 @inlined
-def bar_of(node: Any, best: Any) -> float:
-    """No split of `node` is worth a closer look unless its plain score is this high, but for rounding."""
-    return max(best.score + min(node.score, 0.0), node.score, 0.0)
+def fixed_penalty(criterion: Criterion) -> float:
+    """Lambda, in the tree's fixed point."""
+    return criterion.reg_lambda / criterion.hessian_unit
+
+
+@inlined
+def bar_of(node: Any, best: Any, criterion: Criterion) -> float:
+    """The plain score, in fixed point, below which no split of `node` is worth a closer look."""
+    bar = max(best.score + min(node.score, 0.0), node.score, 0.0)
+    return bar * (_MARGIN * criterion.hessian_unit / criterion.gradient_unit**2)
 
 
 @inlined
@@ -112,13 +119,12 @@ def might_reach(
 ) -> bool:
     """False only if no left child of these sums plus `extra` has a plain score of `bar`.
 
-    This takes float32 and no division. All terms are positive, and one that overflows lets the split pass.
+    This takes float32 and no division. All terms are positive, and a score that overflows passes.
     """
-    bar *= _ROUGH_MARGIN * criterion.hessian_unit / criterion.gradient_unit**2
     rough_bar = np.float32(bar if bar > _LEAST_ROUGH_BAR else 0.0)
-    penalty = np.float32(criterion.reg_lambda / criterion.hessian_unit)
+    penalty = np.float32(fixed_penalty(criterion))
     least = np.float32(
-        _ROUGH_MARGIN * (criterion.min_hessian + criterion.reg_lambda) / criterion.hessian_unit
+        _MARGIN * (criterion.min_hessian + criterion.reg_lambda) / criterion.hessian_unit
     )
     rest, n_passing = (total[0] - extra[0], total[1] - extra[1]), np.int32(0)
     for i in range(len(gradients)):

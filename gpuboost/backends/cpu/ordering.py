@@ -5,7 +5,7 @@ from operator import add
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, inlined, int64, internal
+from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 
 LANES = 16  # buffers of keys need this many entries to spare
@@ -56,7 +56,7 @@ def _sort_by_digits(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndar
     varying, source = 0, 0
     for i in range(n):
         order[0, i] = i
-        keys[0, i] = distance = min(int64(keys[0, i]), high) - low
+        keys[0, i] = distance = int64(uint64(min(int64(keys[0, i]), high)) - uint64(low))  # it may wrap
         varying |= distance
     for shift in range(0, 64, 8):
         if (varying >> shift) & 255 == 0:
@@ -81,7 +81,7 @@ def _sort_by_digits(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndar
             to_keys[at(place)], to_order[at(place)] = key, from_order[i]
         source = 1 - source
     for i in range(n):
-        keys[source, i] += low
+        keys[source, i] = int64(uint64(int64(keys[source, i])) + uint64(low))
         keys[source, i] = missing if keys[source, i] == high else keys[source, i]
     return source
 

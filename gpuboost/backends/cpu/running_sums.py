@@ -6,7 +6,7 @@ Each function leaves the histogram all zero.
 import numpy as np
 
 from gpuboost.backends.cpu.accumulate import LANES, unpack, unpack_lanes
-from gpuboost.backends.cpu.compiler import at, inlined, int64
+from gpuboost.backends.cpu.compiler import at, inlined, int64, uint64
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 
 
@@ -81,12 +81,12 @@ def of_occupied(cells: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> int:
     ends = cells[at(last)], cells[at(last + 1)]
     cells[at(last)] = cells[at(last + 1)] = 0
     for first in range(0, last, 64):
-        bits = _find_occupied(cells, first)
+        bits = uint64(_find_occupied(cells, first))
         while bits:
             cell = at(first + _lowest_bit(bits))
             running += cells[cell]
             sums[at(n_taken)], bins[at(n_taken)], cells[cell] = running, int64(cell), 0
-            n_taken, bits = n_taken + 1, bits & (bits - 1)
+            n_taken, bits = n_taken + 1, bits & (bits - uint64(1))
     sums[at(n_taken)], sums[at(n_taken + 1)] = running + ends[0], running + ends[0] + ends[1]
     bins[at(n_taken)] = last
     for cell in range(n_taken + 2):

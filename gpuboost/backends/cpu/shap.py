@@ -15,7 +15,7 @@ _BLOCK_ROWS, _ROWS_ONE_BY_ONE = 64, 6
 _VISITS_PER_CALL = 2**27  # of a row to a node, per thread: about a tenth of a second, so that Ctrl-C is heard
 _NODE, _FEATURE = 0, 1
 
-# The first row, the number of rows, and a constant number of lanes, so that loops compile to plain vectors.
+# The first row, the number of rows, and the lanes of a polynomial: a constant, to spare copies a loop.
 _Rows = tuple[int, int, int]
 
 

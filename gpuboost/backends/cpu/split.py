@@ -78,7 +78,7 @@ def _scan_feature(
 
     for missing_left in range(1 + has_missing):
         extra = missing[0] * missing_left, missing[1] * missing_left
-        if not might_reach(bar_of(node, best), gradients, hessians, extra, total, criterion):
+        if not might_reach(bar_of(node, best, criterion), gradients, hessians, extra, total, criterion):
             continue
         # Missing against present is one split: at the last bin, with the missing on the right.
         first, stop = 0, last + (has_missing and not missing_left)

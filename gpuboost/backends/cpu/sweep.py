@@ -23,6 +23,7 @@ from gpuboost.backends.cpu.criterion import (
     bar_of,
     can_split,
     criterion_of,
+    fixed_penalty,
     limits_of,
     split_score,
 )
@@ -48,7 +49,6 @@ TRACK = record(
     padding=("i8", (7,)),
 )
 
-_MARGIN = 1 - 2.0**-18  # for the rounding in `_is_promising`, with sums of up to 62 bits
 _ENTRIES_AHEAD = 32
 _NEVER = 2**63 - 1
 
@@ -70,16 +70,10 @@ def _place_of(row: Any, level: Level) -> int:
 
 
 @inlined
-def _penalty_of(criterion: Criterion) -> float:
-    return criterion.reg_lambda / criterion.hessian_unit
-
-
-@inlined
 def _raise_bar(track: Any, node: Any, best: Any, criterion: Criterion) -> None:
-    stiffness = track.total_hessian + 2.0 * _penalty_of(criterion)
-    bar = _MARGIN * bar_of(node, best) * criterion.hessian_unit / criterion.gradient_unit**2
+    stiffness = track.total_hessian + 2.0 * fixed_penalty(criterion)
     track.slope = track.total_gradient / stiffness
-    track.bar = bar / stiffness - track.slope * track.slope
+    track.bar = bar_of(node, best, criterion) / stiffness - track.slope * track.slope
 
 
 @inlined
@@ -214,7 +208,7 @@ def _sweep_features(task: int, worker: int, sweep: Sweep, shares: np.ndarray) ->
     tree = forest.trees[level.first_tree]
     criterion = criterion_of(tree, rules)
     penalty, least_hessian = (
-        _penalty_of(criterion),
+        fixed_penalty(criterion),
         int64(min(criterion.min_hessian / tree.unit[1], _NEVER / 2)),
     )
     # Downwards, as positive values are passed, so that the entries of short columns are read in one stream.

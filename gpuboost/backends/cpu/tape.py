@@ -3,6 +3,7 @@
 Unpacking a loop's arguments from Python takes longer than a level of a small tree.
 """
 
+from array import array
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,13 +17,13 @@ from numba.extending import intrinsic
 from gpuboost.backends.cpu.compiler import compiled, element_pointer, specialised
 from gpuboost.backends.cpu.team import NOTE, Team, new_task_entry, run_task
 
-_NOTE_WORDS = 512  # a task's entry, and its arguments
+_NOTE_WORDS = 512  # at most
 
 
 class Tape:
     def __init__(self, team: Team) -> None:
         self._team = team
-        self._notes: list[np.ndarray] = []
+        self._notes = array("q")  # each is its length, a task's entry, and that task's arguments
         self._arguments: list[tuple] = []  # the notes point into them
 
     def add(self, function: Callable[..., None], *arguments: Any) -> None:
@@ -34,11 +35,11 @@ class Tape:
         finally:
             board[NOTE] = 0
         assert note[0], "the function ran"
-        self._notes.append(note)
+        self._notes.frombytes(note[: note[0]].tobytes())
         self._arguments.append(arguments)
 
     def player(self) -> Callable[[], None]:
-        notes = np.stack(self._notes)
+        notes = np.frombuffer(self._notes, np.int64)
         return partial(self._play, specialised(_play, (self._team.board, notes)), notes)
 
     def _play(self, entry: Callable[..., None], notes: np.ndarray) -> None:
@@ -47,8 +48,10 @@ class Tape:
 
 @compiled
 def _play(board: np.ndarray, notes: np.ndarray) -> None:
-    for index in range(len(notes)):
-        run_task(board, notes[index, 0], notes[index, 1:].ctypes.data, 0, 0)
+    place = 0
+    while place < len(notes):
+        run_task(board, notes[place + 1], notes[place + 2 :].ctypes.data, 0, 0)
+        place += notes[place]
 
 
 @intrinsic
@@ -58,18 +61,19 @@ def is_taped(_: Any, board: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         function, word = builder.function, ir.IntType(64)
         parameters = context.call_conv.get_arguments(function)
-        kind = ir.LiteralStructType([word, ir.LiteralStructType([each.type for each in parameters])])
-        assert context.get_abi_sizeof(kind) <= 8 * _NOTE_WORDS
+        kind = ir.LiteralStructType([word, word, ir.LiteralStructType([each.type for each in parameters])])
+        n_words = context.get_abi_sizeof(kind) // 8
+        assert n_words <= _NOTE_WORDS
 
         entry, inner = new_task_entry(builder.module)
-        noted = inner.load(inner.inttoptr(entry.args[0], kind.elements[1].as_pointer()))
+        noted = inner.load(inner.inttoptr(entry.args[0], kind.elements[2].as_pointer()))
         results = [inner.alloca(each.type.pointee) for each in function.args[: -len(parameters)]]
         code = inner.call(function, [*results, *cgutils.unpack_tuple(inner, noted)], attrs=["noinline"])
         inner.ret(inner.zext(inner.icmp_signed(">", code, code.type(0)), cgutils.int32_t))
 
         address = builder.load(element_pointer(context, builder, board, arguments[0], word(NOTE)))
         with builder.if_then(is_noted := cgutils.is_not_null(builder, address)):
-            fields = [builder.ptrtoint(entry, word), cgutils.make_anonymous_struct(builder, parameters)]
+            fields = [word(n_words), builder.ptrtoint(entry, word), cgutils.make_anonymous_struct(builder, parameters)]
             note = builder.inttoptr(address, kind.as_pointer())
             builder.store(cgutils.make_anonymous_struct(builder, fields), note)
         return is_noted
