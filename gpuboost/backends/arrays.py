@@ -58,6 +58,8 @@ def take_rows(table: Array, rows: np.ndarray) -> Array:
 
 def placed_like(result: Array, source: Any) -> Array:
     """`result` on the GPU of `source` if that is on one and it can hold the type, else on the host."""
+    if type(result) is type(source) is np.ndarray:
+        return result
     if not is_on_device(source) or np.dtype(result.dtype).kind not in "biuf":
         return to_host(result)
     from gpuboost.backends.cuda.runtime import on_current_device

@@ -6,7 +6,7 @@ import re
 import sys
 from functools import cache
 
-from gpuboost.backends.cpu import CpuBackend
+from gpuboost.backends.cpu import CpuBackend, backend_to_predict
 from gpuboost.backends.interface import Backend
 from gpuboost.cautions import warn_caller
 
@@ -122,5 +122,5 @@ def open_prediction_backend(
     """The backend to predict on. A model predicts anywhere, so a missing GPU is no error here."""
     kind, ordinal = _parse(device)
     if kind == "cpu" or (kind == "auto" and is_small and not has_device_input) or cuda_obstacle(ordinal):
-        return CpuBackend(n_jobs, n_cells)
+        return backend_to_predict(n_jobs, n_cells)
     return _cuda_backend(ordinal, returns_memory=False, has_device_input=has_device_input)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends import workspace
+from gpuboost.backends.arrays import to_host
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import (
     CURSOR,
@@ -142,7 +143,7 @@ class LevelLoop:
 
     def _add_up(self, sums: Array) -> None:
         if (peers := self._pages.peers).size > 1:
-            sums[...] = self._backend.upload(peers.add(self._backend.download(sums)))
+            sums[...] = self._backend.upload(peers.add(to_host(sums)))  # on the CPU, all in place
 
     def _parts(self, level: Level) -> list[Level]:
         """`level`, cut into runs whose histograms fit in memory."""

@@ -18,7 +18,7 @@ class Peers:
         return [value]
 
     def add(self, integers: np.ndarray) -> np.ndarray:
-        """The sum of each process's array."""
+        """Add the other processes' int64 arrays to this one, and return it."""
         return integers
 
     def lowest(self, value: Any) -> Any:

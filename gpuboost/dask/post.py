@@ -98,11 +98,15 @@ class WorkerPeers(Peers):
 
     def add(self, integers: np.ndarray) -> np.ndarray:
         """Each worker adds up one slice and hands it round, so none sends more than twice the array."""
-        flat = _narrowed(integers.ravel())
-        if flat.nbytes * (self.size - 2) <= _SMALL_BYTES:
-            return _added(self.gather(flat)).reshape(integers.shape)
-        own = _added(self._exchange(np.array_split(flat, self.size)))
-        return np.concatenate(self.gather(_narrowed(own)), dtype=np.int64).reshape(integers.shape)
+        own = _narrowed(integers)
+        if own.nbytes * (self.size - 2) <= _SMALL_BYTES:
+            for address, theirs in zip(self._addresses, self.gather(own), strict=True):
+                if address != self._post.address:
+                    integers += theirs
+        else:
+            part = np.sum(self._exchange(np.array_split(own.ravel(), self.size)), axis=0, dtype=np.int64)
+            integers[...] = np.concatenate(self.gather(_narrowed(part))).reshape(integers.shape)
+        return integers
 
     def _exchange(self, contents: Sequence[Any]) -> list[Any]:
         self._n_exchanges += 1
@@ -111,13 +115,6 @@ class WorkerPeers(Peers):
 
 
 def _narrowed(integers: np.ndarray) -> np.ndarray:
-    """Most histograms fit 32 bits."""
+    """A copy to send. Most histograms fit 32 bits."""
     fits = integers.min(initial=0) >= -(2**31) and integers.max(initial=0) < 2**31
-    return integers.astype(np.int32) if fits else integers
-
-
-def _added(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    total = np.add(*arrays[:2], dtype=np.int64)
-    for array in arrays[2:]:
-        total += array
-    return total
+    return integers.astype(np.int32 if fits else np.int64)

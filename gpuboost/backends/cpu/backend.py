@@ -43,10 +43,7 @@ class CpuBackend(Backend):
     is_asynchronous = False
 
     def __init__(self, n_jobs: int | None, n_cells: int) -> None:
-        size = (
-            1 if n_cells < CELLS_PER_THREAD else min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD)
-        )
-        self._team = Team(size)
+        self._team = Team(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
         self.n_host_threads = self._team.size
 
     def __exit__(self, *exception: object) -> None:
@@ -207,3 +204,11 @@ class CpuBackend(Backend):
         if isinstance(page, SparsePage):
             return CpuSweepStages(self._team, rules, page)
         return CpuHistogramStages(self._team, rules, page, columns, n_stats)
+
+
+_ON_THE_CALLING_THREAD = CpuBackend(1, 0)
+
+
+def backend_to_predict(n_jobs: int | None, n_cells: int) -> CpuBackend:
+    """Small calls share one, since making a backend would take a tenth of their time."""
+    return _ON_THE_CALLING_THREAD if n_cells < CELLS_PER_THREAD else CpuBackend(n_jobs, n_cells)

@@ -123,9 +123,7 @@ def might_reach(
     """
     rough_bar = np.float32(bar if bar > _LEAST_ROUGH_BAR else 0.0)
     penalty = np.float32(fixed_penalty(criterion))
-    least = np.float32(
-        _MARGIN * (criterion.min_hessian + criterion.reg_lambda) / criterion.hessian_unit
-    )
+    least = np.float32(_MARGIN * (criterion.min_hessian + criterion.reg_lambda) / criterion.hessian_unit)
     rest, n_passing = (total[0] - extra[0], total[1] - extra[1]), np.int32(0)
     for i in range(len(gradients)):
         a, c = np.float32(gradients[i] + extra[0]), np.float32(rest[0] - gradients[i])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu import abreast, subtrees
+from gpuboost.backends.cpu import abreast, ranks, subtrees
 from gpuboost.backends.cpu.binning import flatten
 from gpuboost.backends.cpu.impurity import Tally
 from gpuboost.backends.cpu.ordering import LANES, N_COUNTS
@@ -21,6 +21,7 @@ _REUSED_BYTES_PER_ROW, _MAX_REUSED_BYTES = 64, 31 * 2**20
 class CpuFinder(Finder):
     def __init__(self, team: Team, table: np.ndarray, rules: TwigRules, list_length: int) -> None:
         self._team, self._table, self._rules = team, flatten(table), rules
+        self._ranks = ranks.rank_table(table)
         n_tasks, task_rows = _TASKS_PER_THREAD * team.size, 1 + _CELLS_PER_TASK // rules.features_per_node
         self._limit = min(max(MIN_SHARED_ROWS, list_length // n_tasks), task_rows)
         self._rows_per_call = n_tasks * task_rows
@@ -46,6 +47,7 @@ class CpuFinder(Finder):
             order=per_worker(np.uint32, 2, n_rows),
             counts=per_worker(np.int32, N_COUNTS),
             stack=per_worker(TWIG, subtrees.STACK_TWIGS),
+            seats=per_worker(np.uint16, ranks.MAX_ROWS),
             lanes=abreast.Lanes(
                 features=per_worker(np.int64, abreast.LANES),
                 keys=per_worker(self._table.bits.dtype, abreast.LANES * abreast.MAX_ROWS),
@@ -60,7 +62,7 @@ class CpuFinder(Finder):
         self._team.run(subtrees.list_rows, sample, centre, pairs, grove.lists[0], n_listed)
 
     def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
-        source = subtrees.Source(self._table, sample, self._rules)
+        source = subtrees.Source(self._table, self._ranks, sample, self._rules)
         for twigs in self._in_runs(wave.twigs[: wave.n_twigs], grove.list_length):
             run = wave._replace(twigs=twigs, n_twigs=len(twigs))
             self._team.run(subtrees.grow_twigs, run, source, grove, self._benches, self._limit)

@@ -114,10 +114,12 @@ def _walk_block(
     trees_together = walks.shape[1] // n_rows
     for first in range(0, n_trees, trees_together):
         n_together, depth = min(trees_together, n_trees - first), 0
+        roots, depths = trees.roots[first:], trees.depths[first:]
         for tree in range(n_together):
-            root, depth = trees.roots[at(first + tree)], max(depth, trees.depths[at(first + tree)])
-            for i in range(n_rows):
-                walks[NODES, at(tree * n_rows + i)], walks[ROWS, at(tree * n_rows + i)] = root, i
+            depth = max(depth, depths[tree])
+        for i in range(n_rows):
+            for tree in range(n_together):
+                walks[NODES, at(tree * n_rows + i)], walks[ROWS, at(tree * n_rows + i)] = roots[tree], i
         descend(trees, keys, walks, n_together * n_rows, depth)
         for tree in range(n_together):
             leaves = walks[NODES, tree * n_rows : (tree + 1) * n_rows]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.accumulate import LANES, unpack, unpack_lanes
 from gpuboost.backends.cpu.compiler import at, inlined, int64, uint64
-from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
+from gpuboost.backends.cpu.vectors import Memory, Value, Variable, find_occupied, in_vectors, loop, lowest_bit
 
 
 def _run_on(own: Value, before: Variable) -> Value:
@@ -60,17 +60,6 @@ def of_narrow(cells: np.ndarray, sums: np.ndarray) -> None:
         (sums[at(cell)], sums[at(n_cells + cell)]), cells[at(cell)] = unpack(running), 0
 
 
-@in_vectors
-def _find_occupied(cells: Memory, first: Value) -> Value:
-    """A bit for each of 64 cells, set unless it is zero."""
-    return cells.load(first, 64).equals(0).as_mask() ^ -1
-
-
-@in_vectors
-def _lowest_bit(bits: Value) -> Value:
-    return bits.lowest_one()
-
-
 @inlined
 def of_occupied(cells: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> int:
     """As `of_narrow`, but only of the cells that hold something and the last two. Returns their number.
@@ -81,9 +70,9 @@ def of_occupied(cells: np.ndarray, sums: np.ndarray, bins: np.ndarray) -> int:
     ends = cells[at(last)], cells[at(last + 1)]
     cells[at(last)] = cells[at(last + 1)] = 0
     for first in range(0, last, 64):
-        bits = uint64(_find_occupied(cells, first))
+        bits = uint64(find_occupied(cells, first))
         while bits:
-            cell = at(first + _lowest_bit(bits))
+            cell = at(first + lowest_bit(bits))
             running += cells[cell]
             sums[at(n_taken)], bins[at(n_taken)], cells[cell] = running, int64(cell), 0
             n_taken, bits = n_taken + 1, bits & (bits - uint64(1))

@@ -13,11 +13,13 @@ from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, in
 from gpuboost.backends.cpu.gradients import to_stat
 from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
 from gpuboost.backends.cpu.ordering import sort_keys
+from gpuboost.backends.cpu.ranks import Ranks, sort_by_rank
 from gpuboost.backends.cpu.sampling import first_draw, mix
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
 STACK_TWIGS = 34  # the smaller child is grown first, so each entry has at most half the rows of the one below
+_RANKS_PER_PAIR = 0.5  # looking through so many ranks takes as long as comparing a pair of rows
 
 
 class Bench(NamedTuple):
@@ -28,11 +30,13 @@ class Bench(NamedTuple):
     order: np.ndarray
     counts: np.ndarray
     stack: np.ndarray
+    seats: np.ndarray
     lanes: abreast.Lanes
 
 
 class Source(NamedTuple):
     table: Table
+    ranks: Ranks
     sample: Sample
     rules: TwigRules
 
@@ -101,6 +105,8 @@ def _try_feature(
     n_bins = source.sample.offsets[feature + 1] - source.sample.offsets[feature] if by_bins else n
     if by_bins and n >= n_bins * source.rules.n_values // 2 and _may_merge_rows(source.rules):
         n = _merge_rows(rows, source.sample.columns[feature], n_bins, source.rules.n_values, bench)
+    elif not by_bins and 0 < source.ranks.keys.shape[1] < _RANKS_PER_PAIR * n * n:
+        sort_by_rank(rows, source.ranks, feature, bench.seats, bench.keys[0], bench.order[0])
     else:
         _gather_keys(rows, feature, by_bins, source, bench.keys[0])
         n_equal = 1
@@ -250,7 +256,13 @@ def _grow_twig(
     )
     lanes = abreast.Lanes(all_.lanes.features[worker], all_.lanes.keys[worker], all_.lanes.sums[worker])
     bench = Bench(
-        tally, all_.keys[worker], all_.order[worker], all_.counts[worker], all_.stack[worker], lanes
+        tally,
+        all_.keys[worker],
+        all_.order[worker],
+        all_.counts[worker],
+        all_.stack[worker],
+        all_.seats[worker],
+        lanes,
     )
     bench.stack[0], top = wave.twigs[task], 0
     hands_on = wave.twigs[task].end - wave.twigs[task].begin > limit

@@ -73,7 +73,11 @@ def is_taped(_: Any, board: Any) -> Any:
 
         address = builder.load(element_pointer(context, builder, board, arguments[0], word(NOTE)))
         with builder.if_then(is_noted := cgutils.is_not_null(builder, address)):
-            fields = [word(n_words), builder.ptrtoint(entry, word), cgutils.make_anonymous_struct(builder, parameters)]
+            fields = [
+                word(n_words),
+                builder.ptrtoint(entry, word),
+                cgutils.make_anonymous_struct(builder, parameters),
+            ]
             note = builder.inttoptr(address, kind.as_pointer())
             builder.store(cgutils.make_anonymous_struct(builder, fields), note)
         return is_noted

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import joblib
@@ -61,27 +61,28 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 class Team:
-    """The calling thread and `size - 1` helpers, which start when they are first needed."""
+    """The calling thread and `size - 1` helpers, which start when they are first needed.
+
+    A team of one keeps no state while it runs, so several threads may use the same.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.board = np.zeros(_FIRST_DESK + size * _DESK, np.int64)
+        self.board[_SIZE] = size
         self._helpers: list[threading.Thread] = []
         self._n_woken = 0
-
-    @cached_property
-    def board(self) -> np.ndarray:
-        board = np.zeros(_FIRST_DESK + self.size * _DESK, np.int64)
-        board[_SIZE] = self.size
-        return board
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a compiled `function(board, *arguments)`, which may pass the board to `parallel_for`."""
         if not getattr(function, "overloads", True):  # rather than have helpers spin while it compiles
             specialised(function, (self.board, *arguments))
-        if self.size > 1:
+        if self.size == 1:
+            function(self.board, *arguments)
+        else:
             self._wake_helpers()
-        function(self.board, *arguments)
-        self.board[_IN_CALL] = 0
+            function(self.board, *arguments)
+            self.board[_IN_CALL] = 0
         if self.board.item(_FAILED):
             raise RuntimeError("A task of a compiled loop raised an exception")
 
@@ -196,6 +197,10 @@ def _serve(board: np.ndarray, worker: int) -> None:
 @internal
 def _lead(board: np.ndarray, n_tasks: int, entry: int, arguments: int) -> None:
     n_workers, goal = min(board[_SIZE], n_tasks), board[_FINISHED] + n_tasks
+    if n_workers == 1:
+        for task in range(n_tasks):
+            run_task(board, entry, arguments, task, 0)
+        return
     for worker in range(n_workers - 1, -1, -1):
         desk = _desk_of(worker)
         board[desk + _ENTRY], board[desk + _ARGUMENTS] = entry, arguments

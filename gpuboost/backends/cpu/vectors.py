@@ -153,3 +153,14 @@ def in_vectors(function: Callable[..., Value | None]) -> Any:
     own, signature = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY), inspect.signature(function)
     vars(define)["__signature__"] = signature.replace(parameters=[own, *signature.parameters.values()])
     return intrinsic(define)
+
+
+@in_vectors
+def find_occupied(cells: Memory, first: Value) -> Value:
+    """A bit for each of 64 cells, set unless it is zero."""
+    return cells.load(first, 64).equals(0).as_mask() ^ -1
+
+
+@in_vectors
+def lowest_bit(bits: Value) -> Value:
+    return bits.lowest_one()

@@ -12,7 +12,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.twigs import MAX_VALUES, Impurity
 from gpuboost.model import Ensemble
 from gpuboost.model.pruning import beyond_best_leaves, not_worth_their_cost, relative_gains
-from gpuboost.training.params import UNLIMITED_DEPTH, check_number
+from gpuboost.training.params import UNLIMITED_DEPTH, check_choice, check_number
 
 _CLASS_CRITERIA = {"gini": Impurity.GINI, "entropy": Impurity.ENTROPY, "log_loss": Impurity.ENTROPY}
 # Friedman's score ranks the splits of a node as squared error does.
@@ -75,9 +75,7 @@ def read_settings(
         return max(least, math.ceil(number(name, least, fractions) * n_rows))
 
     criteria = _CLASS_CRITERIA if n_classes else _VALUE_CRITERIA
-    criterion = params.get("criterion", next(iter(criteria)))
-    if criterion not in list(criteria):
-        raise ValueError(f"criterion must be one of {list(criteria)}, got {criterion!r}.")
+    criterion = check_choice("criterion", params.get("criterion", next(iter(criteria))), list(criteria))
     if params.get("splitter", "best") != "best":
         raise ValueError(f"splitter must be 'best', got {params['splitter']!r}.")
     if (n_values := sum(n_classes) or n_targets) > MAX_VALUES:

@@ -34,7 +34,7 @@ def label_quantiles(
         order = keys.argsort()
         ordered, running = keys[order], np.append(0, to_fixed_point(weights, peers=peers)[0][order].cumsum())
     # Where a level falls between two rows, its rounding picks one. XGBoost's levels are float32.
-    goals = np.array(levels, np.float32).astype(np.float64) * peers.add(running[-1:])
+    goals = np.array(levels, np.float32).astype(np.float64) * peers.add(running[[-1]])
     low, high = (np.full(len(levels), end) for end in (peers.lowest(ordered[0]), peers.highest(ordered[-1])))
     while (low < high).any():  # by bisection, so that no peer needs another's labels
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
