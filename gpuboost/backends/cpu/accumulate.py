@@ -219,6 +219,8 @@ def accumulate(
     use_widest_vectors()
     limit = np.float32(max(_ALWAYS_NARROW, 0.99 * _NARROW_ROOM / max(len(rows), 1)))
     room, is_wide = _NARROW_ROOM, False
+    for row in rows[:BLOCK_ROWS]:
+        prefetch(bins, int64(row) * bins.shape[1])
     for first in range(0, len(rows), BLOCK_ROWS):
         block = rows[first : first + BLOCK_ROWS]
         needed, n_large = _pack_block(accumulator, stats, tree, block, limit)
