@@ -19,7 +19,7 @@ from gpuboost.backends.cpu.compiler import (
     inlined,
     int64,
     internal,
-    prefetch,
+    prefetch_far,
     use_widest_vectors,
 )
 from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors, loop
@@ -191,8 +191,8 @@ def _add_packed(
     )
     for place in range(len(rows)):
         if are_scattered:
-            prefetch(bins, int64(coming[place]) * width)
-            prefetch(stats, 2 * int64(coming[place]))
+            prefetch_far(bins, int64(coming[place]) * width)
+            prefetch_far(stats, 2 * int64(coming[place]))
         _add_row(narrow, bins, int64(rows[place]) * width, n_columns, packed[place], columns)
 
 
@@ -220,7 +220,7 @@ def accumulate(
     limit = np.float32(max(_ALWAYS_NARROW, 0.99 * _NARROW_ROOM / max(len(rows), 1)))
     room, is_wide = _NARROW_ROOM, False
     for row in rows[:BLOCK_ROWS]:
-        prefetch(bins, int64(row) * bins.shape[1])
+        prefetch_far(bins, int64(row) * bins.shape[1])
     for first in range(0, len(rows), BLOCK_ROWS):
         block = rows[first : first + BLOCK_ROWS]
         needed, n_large = _pack_block(accumulator, stats, tree, block, limit)

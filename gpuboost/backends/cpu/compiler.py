@@ -93,19 +93,24 @@ def use_widest_vectors(_: Any) -> Any:
     return types.void(), generate
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, flat_index: Any) -> Any:
-    """Start to load an element into the cache."""
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def start_loading(_: Any, array: Any, flat_index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            pointer = builder.bitcast(element_pointer(context, builder, array, *arguments), cgutils.voidptr_t)
+            int32 = cgutils.int32_t
+            kind = ir.FunctionType(ir.VoidType(), [pointer.type, int32, int32, int32])
+            function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+            for_reading, as_data = int32(0), int32(1)
+            builder.call(function, [pointer, for_reading, int32(locality), as_data])
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(element_pointer(context, builder, array, *arguments), cgutils.voidptr_t)
-        int32 = cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, int32, int32, int32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        for_reading, into_every_cache, as_data = int32(0), int32(3), int32(1)
-        builder.call(function, [pointer, for_reading, into_every_cache, as_data])
+        return types.void(array, types.int64), generate
 
-    return types.void(array, types.int64), generate
+    return start_loading
+
+
+# Start to load an element into the first cache, or only into the second, which can wait for more at once.
+prefetch, prefetch_far = _prefetcher(3), _prefetcher(2)
 
 
 @intrinsic
