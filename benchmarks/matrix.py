@@ -106,6 +106,7 @@ MATRIX = {
     "predict-depth-8": Row(BATCH, BOOSTERS, DEEP, n_predicted=200_000),
     "predict-1-thread": Row(BATCH, BOOSTERS, DEEP, n_threads=1, n_predicted=200_000),
     "predict-one-row": Row(BATCH, BOOSTERS, DEEP, n_predicted=1),
+    "predict-16-rows": Row(BATCH, BOOSTERS, DEEP, n_predicted=16),
     "predict-pandas": Row(FRAMES, LOADED_ESTIMATORS, boost(100, 6), n_predicted=200_000),
     "predict-pandas-one-row": Row(FRAMES, LOADED_ESTIMATORS, boost(100, 6), n_predicted=1),
     "predict-forest": Row(BATCH, FORESTS, trees(30), FAST_FORESTS, "error", n_predicted=200_000),

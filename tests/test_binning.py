@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends.keys import to_keys
 from gpuboost.data import binning
 from gpuboost.data.binning import Wishes, apply_bins, fit_bins
 from tests.support import assert_same_model, make_table
@@ -136,3 +137,16 @@ def test_cart_bins_isolate_the_ends_and_the_rows_singled_out(backend, monkeypatc
     assert sizes[binned[[np.nanargmin(column), np.nanargmax(column)]]].max() <= n_rows // 30_000 * 3 + 1
     assert 240 < len(sizes) <= 256
     assert sizes[:-1].max() < 1.6 * n_rows / 255
+
+
+@pytest.mark.parametrize("n_rows", [1, 40, 3000])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sorting_columns_of_every_sign_and_size(backend, dtype, n_rows):
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    extremes = [-np.inf, limits.min, -2, -limits.smallest_subnormal, -0.0, 0, 2, limits.max, np.inf, np.nan]
+    columns = [random.choice(extremes, n_rows), random.normal(size=n_rows), np.full(n_rows, np.nan)]
+    table = np.array(columns, dtype).T.copy()
+    found = backend.sort_columns(table, np.arange(3), backend.upload(np.arange(n_rows)))
+    (keys, rows), expected = map(backend.download, found), to_keys(table.T)
+    np.testing.assert_array_equal(keys, np.sort(expected))
+    np.testing.assert_array_equal(np.take_along_axis(expected, rows, axis=1), keys)

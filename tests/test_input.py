@@ -6,6 +6,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends.cpu import binning, cuts
 from tests.support import assert_same_model, make_table
 
 X, Y = make_table(60, 3, n_classes=2)
@@ -48,6 +49,31 @@ def test_layout_does_not_matter(device, arrange):
 def test_any_numeric_type(dtype):
     table = abs(X * 3).astype(dtype)
     assert_same_model(fit(table, Y), fit(table.astype(float), Y))
+
+
+@pytest.mark.parametrize("other", [[1, 2, 3], [1.0, 2.0, 3.0], [True, False, True]])
+@pytest.mark.parametrize("values", [[1, None, -1], [True, None, False], [0.5, None, -0.5]])
+@pytest.mark.parametrize("hold", [pd.Categorical, pd.array, pd.Series])
+def test_a_gap_in_a_small_frame_is_missing_whatever_the_types(values, other, hold):
+    X, y = make_table(400, 2, missing=0.2)
+    model, frame = fit(X, y + 9 * np.isnan(X[:, 0])), pd.DataFrame({0: hold(values), 1: other})
+    np.testing.assert_array_equal(model.predict(frame), model.predict(np.array([values, other], float).T))
+
+
+@pytest.mark.parametrize(("view", "n_copies"), [(np.s_[:, 1:], 0), (np.s_[::2], 0), (np.s_[::-1], 1)])
+def test_a_view_is_copied_at_most_once(monkeypatch, view, n_copies):
+    X, y = make_table(4000, 200)
+    table, flatten, copied = X[view], binning.flatten, []
+
+    def counting(array):
+        flat = flatten(array)
+        copied.append(array.size * (not np.may_share_memory(flat.bits, array)))
+        return flat
+
+    for module in (binning, cuts):
+        monkeypatch.setattr(module, "flatten", counting)
+    fit(table, y[: len(table)])
+    assert sum(copied) == n_copies * table.size
 
 
 def test_pandas_nullable_columns():

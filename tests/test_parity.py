@@ -1,5 +1,7 @@
 """The model depends on nothing but the data, the parameters and the seed."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from gpuboost.backends.interface import Budget
 from tests.emulator import Device, emulating
 from tests.methods import METHODS
 from tests.parity import assert_backends_agree, random_method, random_problem
-from tests.support import SMALL_LAUNCHES, assert_same_model, make_table
+from tests.support import SMALL_LAUNCHES, assert_same_model, make_table, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could split")
 
@@ -42,6 +44,32 @@ def test_random_methods(cuda, seed):
 def test_default_launch_shapes(shared_kilobytes, seed):
     with emulating(Device(seed, 3, 1024, 1024 * shared_kilobytes)):
         assert_backends_agree(*random_problem(seed))
+
+
+@pytest.mark.parametrize("tree_method", ["hist", "exact"])
+@pytest.mark.parametrize(("offset", "reg_lambda"), [(0, 0), (1e4, 1), (0, 1e12), (1e15, 1e30)])
+def test_the_cpu_s_screens_pass_the_best_split(cuda, tree_method, offset, reg_lambda):
+    """The kernels score every threshold in full. A far-off base score leaves gains tiny beside scores."""
+    X, y = make_table(700, 6, missing=0.1)
+    X[:, 3] = X[:, 0]  # a tie for every split
+    params = {"tree_method": tree_method, "reg_lambda": reg_lambda, "min_child_weight": 0, "base_score": 0}
+    y, weights = y * 1e6 * (1 + offset / 1e6) + offset * 1e4, np.random.default_rng(0).lognormal(0, 5, 700)
+    arguments = {"X": X, "y": y, "sample_weight": weights, "eval_set": [(X, y)], "verbose": False}
+    assert_backends_agree(XGBRegressor(n_estimators=2, max_depth=4, **params), arguments)
+
+
+@pytest.mark.slow
+def test_training_needs_no_particular_instructions(tmp_path):
+    code = """
+import hashlib
+from gpuboost import RandomForestRegressor, XGBRegressor
+from tests.support import make_table
+X, y = make_table(5000, 11, missing=0.001)
+for model in XGBRegressor(n_estimators=4), RandomForestRegressor(2, random_state=0):
+    print(hashlib.sha256(model.fit(X, y).predict(X).tobytes()).hexdigest())
+"""
+    plainest = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run_python(code, env=os.environ | plainest) == run_python(code)
 
 
 def test_levels_wider_than_a_block():

@@ -1,7 +1,9 @@
 """Prediction against a plain walk of the trees."""
 
 import copy
+import gc
 import os
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest import mock
@@ -212,3 +214,23 @@ def test_threads_may_predict_and_fit_at_once(hardware):
     with ThreadPoolExecutor(8) as pool:
         for predictions in pool.map(predict, range(32)):
             np.testing.assert_array_equal(predictions, model.predict(X))
+
+
+def test_a_ready_call_serves_many_threads_and_keeps_no_model_alive():
+    X, y = make_table(300, 4, missing=0.1)
+    model = XGBRegressor(n_estimators=9).fit(X, y)
+    expected, early = model.predict(X), model.predict(X, iteration_range=(0, 3))
+
+    def predict_in_pieces(n_rows):
+        pieces = [X[first : first + n_rows] for first in range(0, len(X), n_rows)]
+        return np.concatenate([model.predict(piece) for piece in pieces])
+
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(predict_in_pieces, [1, 1, 7, 7, 1, 32, 33, 1]):
+            np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(model.predict(X[:1], iteration_range=(0, 3)), early[:1])
+    routes = weakref.ref(pack_trees(model.ensemble_, X.dtype, range(3)).routes)
+    model.fit(X, -y)
+    gc.collect()
+    assert routes() is None
+    np.testing.assert_array_equal(model.predict(X[:1]), model.predict(X)[:1])

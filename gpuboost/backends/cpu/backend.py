@@ -124,8 +124,13 @@ class CpuBackend(Backend):
             out.scores[:, rows], out.leaves[:, rows] = scores, leaves
 
     def predict(self, table: Array, trees: PackedTrees, start: Array | None = None) -> Array:
-        if start is None and type(table) is np.ndarray and len(table) == 1:
-            return predict.predict_row(table, trees)
+        is_few = (
+            type(table) is np.ndarray
+            and len(table) <= predict.FEW_ROWS
+            and 0 < table.size <= predict.FEW_CELLS
+        )
+        if is_few and start is None and self._team.size == 1:
+            return predict.predict_few(table, trees)
         return super().predict(table, trees, start)
 
     def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:

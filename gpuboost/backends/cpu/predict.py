@@ -25,6 +25,7 @@ from gpuboost.backends.cpu.walks import (
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import Outputs, PackedTrees, derived
 
+FEW_ROWS, FEW_CELLS = 32, 2**14  # a model keeps a call ready for each shape up to this
 _WALKS_TOGETHER = 256  # a block of fewer rows walks several trees at once
 # A tree is fetched anew for each block, so a large one needs long blocks.
 _NODES_PER_ROW, _LONG_BLOCK_ROWS = 8, 3072
@@ -33,29 +34,31 @@ _WALKS_PER_CALL = 2**23  # per thread: about a tenth of a second, after which Ct
 _TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP = 8, 2**16
 
 
-class _RowWalk(NamedTuple):
-    """The call that walks one row, made ready: preparing it takes ten times as long as the walk."""
+class _ReadyWalk(NamedTuple):
+    """The call that walks a table of one shape. For a few rows, preparing it takes longer than making it."""
 
-    row: np.ndarray
+    rows: np.ndarray
     scores: np.ndarray
     play: Callable[[], None]
 
 
-def predict_row(row: np.ndarray, trees: PackedTrees) -> np.ndarray:
-    idle: dict[int, _RowWalk] = derived(trees.roots, dict)
-    ready = idle.pop(row.size, None) or _prepare_row(row, trees)  # no other thread can take it meanwhile
-    ready.row[...] = row
+def predict_few(rows: np.ndarray, trees: PackedTrees) -> np.ndarray:
+    idle: dict[tuple[int, ...], _ReadyWalk] = derived(trees.roots, dict)
+    ready = idle.pop(rows.shape, None) or _make_ready(rows, trees)  # no other thread can take it meanwhile
+    ready.rows[...] = rows
     ready.play()
-    scores, idle[row.size] = ready.scores.copy(), ready
+    scores, idle[rows.shape] = ready.scores.copy(), ready
     return scores
 
 
-def _prepare_row(example: np.ndarray, trees: PackedTrees) -> _RowWalk:
-    row, out = np.empty(example.shape, example.dtype), Outputs.empty(np, 1, trees.n_outputs)
+def _make_ready(example: np.ndarray, trees: PackedTrees) -> _ReadyWalk:
+    rows, n_rows = np.empty(example.shape, example.dtype), len(example)
     trees = trees._replace(roots=trees.roots.copy())  # as `derived` asks
-    source, tape = source_of(row, trees), Tape(Team(1))
-    tape.add(_walk_blocks, (0, 1, 1), source, trees, out, _new_scratch(source, trees, out, 1, 1))
-    return _RowWalk(row, out.scores, tape.player())
+    source, out, tape = source_of(rows, trees), Outputs.empty(np, n_rows, trees.n_outputs), Tape(Team(1))
+    tape.add(
+        _walk_blocks, (0, n_rows, n_rows), source, trees, out, _new_scratch(source, trees, out, 1, n_rows)
+    )
+    return _ReadyWalk(rows, out.scores, tape.player())
 
 
 def _new_scratch(
