@@ -52,6 +52,12 @@ def _sum_left_children(keys: Memory, n_rows: Value, sums: Memory) -> None:
             sums.store(row * LANES + plane * _PLANE, total.value)
 
 
+@inlined
+def _as_float(whole: int) -> float:
+    """For one below 2**52. Only AVX-512 could convert a vector of int64 otherwise."""
+    return int64(whole | 0x433 << 52).view(np.float64) - 2.0**52
+
+
 @internal
 def best_lane(
     n_rows: int, lanes: Lanes, tally: Tally, weight: float, min_leaf_rows: int
@@ -63,7 +69,7 @@ def best_lane(
         sums[_OF_ROWS, at(2 * i)], sums[_OF_ROWS, at(2 * i + 1)] = tally.weights[i], tally.amounts[0, i]
     _sum_left_children(lanes.keys, n_rows, sums)
     for i in range(n_rows * LANES):
-        left, left_weight = float(sums[_AMOUNT, i]), float(sums[_WEIGHT, i])
+        left, left_weight = _as_float(sums[_AMOUNT, i]), _as_float(sums[_WEIGHT, i])
         score = split_score(left * left, (total - left) * (total - left), left_weight, weight - left_weight)
         is_allowed = min(sums[_COUNT, i], n_rows - sums[_COUNT, i]) >= min_leaf_rows
         # The bits of non-negative floats are in their order, and an integer maximum vectorises.
