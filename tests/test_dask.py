@@ -376,7 +376,8 @@ class ThreadPeers(Peers):
         return values
 
     def add(self, integers):
-        return sum(self.gather(integers))
+        integers[...] = sum(self.gather(integers.copy()))  # the other thread may still be reading
+        return integers
 
 
 @pytest.mark.parametrize("name", ["sampled", "binary", "quantiles"])
