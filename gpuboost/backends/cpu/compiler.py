@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,11 @@ def compiled(function: Callable[..., Any]) -> Any:
     dispatcher = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher.enable_caching()
+        # Numba counts its files up from 1. Two processes that compile for different types at once would
+        # take the same number, and leave one's code under the other's types for good.
+        files = dispatcher._cache._cache_file
+        numbered = files._data_name
+        files._data_name = lambda _: numbered(secrets.randbits(64))
     return dispatcher
 
 
