@@ -10,7 +10,7 @@ import pytest
 from gpuboost import XGBClassifier, __main__
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
 from gpuboost.backends.cpu import team
-from gpuboost.backends.cuda import backend as cuda_backend
+from gpuboost.backends.cuda import check as cuda_check
 from gpuboost.backends.cuda.stages import CudaStages
 from tests.families import FAMILIES, classifier
 from tests.support import make_table, run_python
@@ -70,7 +70,7 @@ def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
         raise RuntimeError("no device")
 
     driver(version)
-    monkeypatch.setattr(cuda_backend, "check_device", fail)
+    monkeypatch.setattr(cuda_check, "check_device", fail)
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert {XGBClassifier(n_estimators=1).fit(X, Y).device_ for _ in range(2)} == {"cpu"}
     assert [warning.filename for warning in caught] == [__file__]
@@ -83,7 +83,7 @@ def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
 )
 def test_a_gpu_that_was_full_is_used_once_it_has_room(emulator, monkeypatch, error):
     with monkeypatch.context() as patched:
-        patched.setattr(cuda_backend, "check_device", mock.Mock(side_effect=error))
+        patched.setattr(cuda_check, "check_device", mock.Mock(side_effect=error))
         with pytest.raises(DeviceUnavailableError, match="the GPU is full"):
             XGBClassifier().fit(X, Y)
     assert XGBClassifier(n_estimators=1).fit(X, Y).device_ == "cuda:0"

@@ -50,7 +50,7 @@ def _lasting_obstacle(ordinal: int | None) -> str | None:
         )
     remedy = f'pip install "cupy-cuda{min(version[0], 13)}x[ctk]"'
     try:
-        from gpuboost.backends.cuda.backend import check_device
+        from gpuboost.backends.cuda.check import check_device
         from gpuboost.backends.cuda.runtime import count_devices
     except Exception as error:  # a broken CuPy can raise anything at import
         return f"CuPy cannot be imported ({type(error).__name__}: {error}). Run: {remedy}"

@@ -8,24 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.binning import Binning
+from gpuboost.backends.cart_rounds import CartRounds
 from gpuboost.backends.layout import (
     AnyPage,
     Array,
     Columns,
-    Forest,
-    Level,
-    Loss,
     Page,
-    Rows,
     Rules,
-    Search,
-    Targets,
 )
 from gpuboost.backends.linear import Descent, Lines
-from gpuboost.backends.measures import Measure
+from gpuboost.backends.objectives import Objectives
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.paths import Integral
-from gpuboost.backends.ranking import Contest, Groups, Standings
+from gpuboost.backends.stages import Stages
 from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
 
@@ -40,7 +36,7 @@ class Budget(NamedTuple):
     grove_bytes: int
 
 
-class Backend(AbstractContextManager["Backend"], ABC):
+class Backend(Binning, Objectives, CartRounds, AbstractContextManager["Backend"]):
     """One device, for the length of a `with` block. It may be entered again afterwards.
 
     A table is a 2-D float32 or float64 array, on the host or on a GPU. All other arrays are the backend's
@@ -74,26 +70,6 @@ class Backend(AbstractContextManager["Backend"], ABC):
     @abstractmethod
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """Apply array-level code to each item, at the same time if that helps."""
-
-    @abstractmethod
-    def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
-        """How many features a tile of a page should hold."""
-
-    @abstractmethod
-    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
-        """The sorted keys of ascending `features`, one row each, and any int64 `masses` in the same order."""
-
-    @abstractmethod
-    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
-        """The cuts of all rows of `keys`, how many each row has, and whether those part all its values."""
-
-    @abstractmethod
-    def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Bin each value as the first cell of its feature whose cut is at least the value's key.
-
-        Returns the lowest and the highest key in each cell, (2, n_cells). Where a cell is empty, the
-        lowest is above the highest.
-        """
 
     def pinned_copy(self, array: Array) -> np.ndarray | None:
         """A host copy that the device can read while it works, or None if the host is the device."""
@@ -140,65 +116,6 @@ class Backend(AbstractContextManager["Backend"], ABC):
         """
 
     @abstractmethod
-    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
-        """Fill `stats`, (n_outputs, n_rows, 2) float32, with weighted gradients and hessians.
-
-        `knobs`, (2,) float64, is for the losses after `Loss.SOFTMAX`.
-        """
-
-    @abstractmethod
-    def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> Array:
-        """The sum of the weighted errors of each block of rows. `targets.scores` are 1-D predictions."""
-
-    def total_error(self, measure: Measure, parameter: float, targets: Targets) -> Array:
-        """The same over all rows, as an array of one value, so that nothing waits for the device."""
-        return self.total_of_blocks(self.total_blocks(measure, parameter, targets))
-
-    def total_of_blocks(self, totals: Array) -> Array:
-        return totals if len(totals) == 1 else self.total(totals, totals[:0])
-
-    def total(self, values: Array, weights: Array) -> Array:
-        """The weighted sum of 1-D float64 values, likewise. Empty weights are all 1."""
-        return self.total_error(Measure.PREDICTION, 0.0, Targets(values, weights, values))
-
-    @abstractmethod
-    def rank_rows(self, groups: Groups, scores: Array) -> Array:
-        """The entries (see ranking.py) of each group by falling score. Rows that tie keep their order."""
-
-    @abstractmethod
-    def pair_gradients(
-        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
-    ) -> None:
-        """Fill `stats`, (n_rows, 2) float32, with LambdaRank's. `key` seeds the sampling of pairs."""
-
-    @abstractmethod
-    def count_wins(self, groups: Groups, scores: Array) -> Array:
-        """For each row, how many later rows of its group score lower, as float64. A tie counts half."""
-
-    @abstractmethod
-    def sigmoid(self, values: Array) -> Array:
-        """The logistic function of float64 values in a 1-D array."""
-
-    @abstractmethod
-    def probabilities(self, loss: Loss, scores: Array) -> Array:
-        """Class probabilities, (n_rows, n_classes), of raw scores."""
-
-    @abstractmethod
-    def log(self, values: Array) -> Array:
-        """The natural logarithm of positive, normal float64 values in a 1-D array."""
-
-    @abstractmethod
-    def exp(self, values: Array) -> Array:
-        """e to the power of float64 values in a 1-D array, which are clipped to [-700, 700]."""
-
-    @abstractmethod
-    def count_draws(self, keys: Array, n_draws: int, n_rows: int, ends: Array) -> Array:
-        """For each uint64 key, how often each row comes up in `n_draws` draws: (n_keys, n_rows) int32.
-
-        `ends` is the running total of the rows' chances as int64, or empty if all are equally likely.
-        """
-
-    @abstractmethod
     def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
         """Step along each column of `order`, a host array. Backends round these sums differently."""
 
@@ -210,12 +127,16 @@ class Backend(AbstractContextManager["Backend"], ABC):
     def add_products(self, rows: Lines, weights: Array, scores: Array) -> None:
         """Add a linear model, (n_outputs, n_features + 1) with the bias last, to raw scores."""
 
+    def record(self, run: Callable[[], None]) -> Callable[[], None]:
+        """A quicker way to repeat `run`, which has run once, and only queues the same kernels each time."""
+        return run
+
     @abstractmethod
     def finder(self, table: Array, rules: TwigRules, list_length: int) -> "Finder":
         """The finder over sorted rows, for a table that is this backend's own array."""
 
     @abstractmethod
-    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> "Stages":
+    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
         """The steps of growing trees on pages like `page`."""
 
 
@@ -232,57 +153,3 @@ class Finder(ABC):
     @abstractmethod
     def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
         """Fill in each twig's node, and either grow its children too or add them to the wave's."""
-
-
-class Stages(ABC):
-    """The steps of a round, in the order that the grower calls them.
-
-    They take pages of the kind that they were made for. With a `Page`, none waits for the device.
-    """
-
-    rules: Rules
-    n_groups: int  # entries of `Search.candidates` for each node
-    subtraction_pays = True
-
-    @abstractmethod
-    def count_magnitudes(self, page: Any, rows: Rows, forest: Forest) -> None:
-        """Add the exponents of the page's statistics to `forest.magnitudes`."""
-
-    @abstractmethod
-    def choose_scales(self, forest: Forest) -> None:
-        """Begin a round: give each tree its fixed-point scales."""
-
-    @abstractmethod
-    def open_roots(self, forest: Forest, level: Level) -> None:
-        """Append a root for each tree of the level."""
-
-    @abstractmethod
-    def sample_rows(self, page: Any, rows: Rows, forest: Forest, level: Level) -> None:
-        """List the rows that each root starts with."""
-
-    def build_histograms(self, page: Any, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        """Add the page's rows to `search.built`. A `SparsePage` needs none."""
-        return
-
-    @abstractmethod
-    def split_nodes(self, page: Any, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        """Scan the histograms, and append the children of each node that gains by a split.
-
-        Where `level.has_all_rows`, a backend may have left some histograms to build here, from `page`.
-        """
-
-    @abstractmethod
-    def partition(self, page: Any, rows: Rows, forest: Forest, level: Level) -> None:
-        """Send the rows of each split node to its children."""
-
-    @abstractmethod
-    def trim_trees(self, forest: Forest, roots: Level, by_gain: bool) -> None:
-        """Make leaves of the splits beyond `rules.max_leaves`, or `by_gain` of those that do not pay."""
-
-    @abstractmethod
-    def update_scores(self, page: AnyPage, raw_scores: Array, forest: Forest) -> None:
-        """Add the round's trees to the raw scores of a page of either kind."""
-
-    @abstractmethod
-    def record(self, run_round: Callable[[], None]) -> Callable[[], None]:
-        """A quicker way to repeat `run_round`, which has run once and makes the same calls each time."""

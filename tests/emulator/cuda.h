@@ -55,6 +55,20 @@ static inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __buil
     return ballot;
 }
 
+static inline bool __any_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
+    return __ballot_sync(mask, vote, line);
+}
+
+static inline unsigned __match_any_sync(unsigned mask, int value, int line = __builtin_LINE()) {
+    const unsigned long long* values = meet_warp(unsigned(value), mask, line);
+    unsigned alike = 0;
+    for (int lane = 0; lane < 32; ++lane) alike |= unsigned(values[lane] == unsigned(value)) << lane;
+    return alike;
+}
+
+static inline void __threadfence() {}
+template <typename T> static T __ldcg(const T* address) { return *address; }
+
 template <typename T>
 static T replace(T* address, T value) {
     note_atomic(address);
@@ -79,6 +93,10 @@ static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selecto
     return picked;
 }
 static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+static inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+static inline float __int_as_float(int bits) { return same_bits<float>(bits); }
+static inline float __ll2float_rn(long long value) { return float(value); }
+static inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 static inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 static inline int __float_as_int(float value) { return same_bits<int>(value); }
 static inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }

@@ -8,7 +8,8 @@ import numpy as np
 from tests.emulator import arrays
 from tests.emulator.arrays import inexact, ndarray, new_array, operation, unwrap
 from tests.emulator.device import DeviceFault, OutOfMemoryError
-from tests.emulator.kernels import RawModule, Stream
+from tests.emulator.kernels import RawModule
+from tests.emulator.streams import Stream
 
 
 def make_cupy(device):

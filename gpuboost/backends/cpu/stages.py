@@ -23,7 +23,6 @@ from gpuboost.backends.cpu.accumulate import BLOCK_ROWS, TILE_WIDTH, Accumulator
 from gpuboost.backends.cpu.compiler import specialised
 from gpuboost.backends.cpu.tape import Tape
 from gpuboost.backends.cpu.team import Team
-from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import (
     N_EXPONENTS,
     AnyPage,
@@ -36,6 +35,7 @@ from gpuboost.backends.layout import (
     Search,
     SparsePage,
 )
+from gpuboost.backends.stages import Stages
 
 STRETCH_ROWS = 8192  # of a row list, per task
 MIN_SHARE_ROWS = 2048  # fewer rows do not repay merging a thread's histograms with the others'

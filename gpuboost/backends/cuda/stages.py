@@ -9,7 +9,6 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.histogram import HistogramBuilder
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.interface import Stages
 from gpuboost.backends.layout import (
     N_EXPONENTS,
     N_STATS,
@@ -24,6 +23,7 @@ from gpuboost.backends.layout import (
     Search,
     SparsePage,
 )
+from gpuboost.backends.stages import Stages
 
 _ROWS_PER_THREAD = 8  # where a kernel's threads each take several; only the grid's size depends on it
 _FEATURES_PER_GROUP = 8  # as in kernels/split.cu

@@ -1,0 +1,102 @@
+"""Holding a GPU for a call: its memory, and copies to and from it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from gpuboost.backends.cuda import (
+    paging,
+    resident,
+    runtime,
+)
+from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.interface import Backend, Budget
+from gpuboost.backends.layout import Array, Page
+from gpuboost.backends.memory import DeviceMemoryError, format_bytes
+
+
+class CudaMemory(Backend):
+    def __init__(self, ordinal: int | None, returns_memory: bool, has_device_input: bool = False) -> None:
+        """`returns_memory` is for a fit: what CuPy's pool holds unused at the end goes back to the device.
+
+        `has_device_input` is for predicting rows that are on a GPU. Only then may a model's copy stay there.
+        """
+        self._gpu = Gpu(runtime.current_device() if ordinal is None else ordinal)
+        self.name, self.xp = f"cuda:{self._gpu.ordinal}", runtime.array_module()
+        self._returns_memory, self._on_exit = returns_memory, ExitStack()
+        self._has_device_input = has_device_input
+        self._model_copies: dict[int, tuple[np.ndarray, Array]] = {}
+        self._expected_bytes, self._remedy = 0, "Pass fewer rows at a time"
+
+    def __enter__(self) -> Self:
+        self._on_exit.enter_context(runtime.using_device(self._gpu.ordinal))
+        if self._returns_memory:
+            resident.forget()  # a fit may need the room
+            self._on_exit.callback(runtime.return_unused_memory)
+        if self._has_device_input:
+            # The rows' own library knows nothing of this stream, and may reuse them once the call returns.
+            self._on_exit.callback(runtime.synchronize)
+        self._on_exit.callback(self._model_copies.clear)
+        self._used_before = runtime.used_bytes()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        with self._on_exit:
+            refused = runtime.refused_bytes(error)
+            in_use = 0 if refused is None else self._used_bytes()
+            if isinstance(error, KeyboardInterrupt | MemoryError):
+                # A notebook keeps the last exception, and with it every array of the calls that it ended.
+                # All links are cut, since a generator's `with` block holds the traceback from further on.
+                while trace is not None:
+                    trace.tb_next, trace = None, trace.tb_next
+            if refused is not None:
+                raise self._shortage(max(self._expected_bytes, in_use + refused), "at least") from error
+
+    def require_memory(self, n_bytes: int, remedy: str) -> None:
+        self._expected_bytes, self._remedy = self._used_bytes() + n_bytes, remedy
+        if n_bytes > runtime.free_bytes():
+            raise self._shortage(self._expected_bytes, "about")
+
+    def _used_bytes(self) -> int:
+        return max(0, runtime.used_bytes() - self._used_before)
+
+    def _shortage(self, n_bytes: int, how_near: str) -> DeviceMemoryError:
+        free, whole = runtime.free_bytes() + self._used_bytes(), self._gpu.properties.memory_bytes
+        return DeviceMemoryError(
+            f"This needs {how_near} {format_bytes(n_bytes)} of memory on {self.name}, which has "
+            f"{format_bytes(free)} free of {format_bytes(whole)}. {self._remedy}, free some of that memory, "
+            "or pass device='cpu', which gives the same result."
+        )
+
+    def budget(self) -> Budget:
+        free = runtime.free_bytes()
+        # Sorting takes about a hundred bytes of temporary arrays per cell.
+        return Budget(
+            free // 4,
+            free // 4,
+            free // 4,
+            self._gpu.tuning.max_jobs,
+            sort_cells=min(free // 256, 2**24),
+            grove_bytes=free // 3,
+        )
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        if np.dtype(dtype).names:
+            shape, dtype = (*shape, dtype.itemsize), np.uint8
+        return self.xp.zeros(shape, dtype)
+
+    def upload(self, array: Array) -> Array:
+        return runtime.on_current_device(array[..., None].view(np.uint8) if array.dtype.names else array)
+
+    def download(self, array: Array, record: np.dtype | None = None) -> np.ndarray:
+        return array.get() if record is None else array.get().view(record)[..., 0]
+
+    def pinned_copy(self, array: Array) -> np.ndarray:
+        return paging.pinned_copy(array)
+
+    def stream_pages(
+        self, stored: Iterator[np.ndarray], outlines: Sequence[Page], features: np.ndarray | None
+    ) -> Iterator[Page]:
+        return paging.stream_pages(stored, outlines, features)
