@@ -22,7 +22,7 @@ from gpuboost.backends import open_backend
 from gpuboost.estimators import weighted_median
 from gpuboost.training.randomness import keys_of
 from gpuboost.training.sums import to_fixed_point
-from tests.support import REPOSITORY, assert_same_model, make_table, skip_on_older_sklearn
+from tests.support import REPOSITORY, assert_same_model, make_table
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-7, atol=1e-9)
 assert_equal = np.testing.assert_array_equal
@@ -292,7 +292,6 @@ def test_a_bad_parameter_is_refused_before_any_device_work(emulator, n_classes, 
 
 
 def test_a_parameter_that_only_sklearns_tree_has_is_refused():
-    skip_on_older_sklearn()
     with pytest.raises(ValueError, match=r"categorical_features=\[0\], which gpuboost's trees do not"):
         AdaBoostClassifier(tree.DecisionTreeClassifier(categorical_features=[0])).fit([[0], [1]], [0, 1])
 

@@ -22,7 +22,7 @@ from gpuboost import DecisionTreeRegressor, GradientBoostingClassifier, Gradient
 from gpuboost.training.gbdt.groups import Groups
 from gpuboost.training.gbdt.rows import LabelledRows, Subsampler
 from gpuboost.training.randomness import keys_of
-from tests.support import REPOSITORY, assert_same_model, make_table, skip_on_older_sklearn
+from tests.support import REPOSITORY, assert_same_model, make_table
 
 LOSSES = {
     "binomial": ("log_loss", 2),
@@ -45,7 +45,6 @@ def make_weights(n_rows):
 
 
 def counterpart(model):
-    skip_on_older_sklearn()
     kind = getattr(ensemble, type(model).__name__)
     return kind(**{name: getattr(model, name) for name in kind().get_params()})
 
@@ -113,7 +112,6 @@ def test_parameters_act_as_in_scikit_learn(case, params):
 
 
 def test_default_parameters_are_those_of_scikit_learn():
-    skip_on_older_sklearn()
     for model in (GradientBoostingClassifier(), GradientBoostingRegressor()):
         assert getattr(ensemble, type(model).__name__)().get_params().items() <= model.get_params().items()
 
