@@ -18,7 +18,7 @@ __device__ inline Node& new_leaf(const Forest& forest, int index, int tree, u64 
 // One block. A thread owns a tree.
 extern "C" __global__ void open_roots(Forest forest, Level level, Rules rules) {
     Cursor& cursor = *forest.cursor;
-    const int first = cursor.n_nodes;
+    const int first = rules.is_cart ? 0 : cursor.n_nodes;
     for (int slot = threadIdx.x; slot < level.n_slots; slot += blockDim.x) {
         const int index = level.first_tree + slot;
         Tree& tree = forest.trees[index];

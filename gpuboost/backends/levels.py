@@ -19,6 +19,7 @@ from gpuboost.backends.layout import (
     route_record,
 )
 from gpuboost.backends.paging import Pages
+from gpuboost.backends.stages import Stages
 
 # From a level's node records and their parents' features (none at depth 0), the level's `Search.allowed`.
 Restriction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -43,10 +44,11 @@ class LevelLoop:
         rules: Rules,
         sizes: workspace.Sizes,
         restriction: Restriction | None = None,
+        stages: Stages | None = None,
     ) -> None:
         self._backend, self._pages, self.sizes = backend, pages, sizes
         self._n_levels, self._restriction = count_levels(rules), restriction
-        self.stages = backend.stages(rules, pages.outlines[0], columns, N_STATS)
+        self.stages = stages or backend.stages(rules, pages.outlines[0], columns, N_STATS)
         self.forest = workspace.new_forest(backend, sizes)
         self.rows = [workspace.new_rows(backend, sizes, page) for page in pages.outlines]
         self._search = workspace.new_search(backend, sizes, columns, self.stages.n_groups)
@@ -67,6 +69,7 @@ class LevelLoop:
         self.stages.choose_scales(self.forest)
 
     def open_roots(self, first_tree: int, n_trees: int) -> Level:
+        """The roots of CART trees start again at node 0. Others follow the nodes that have not been taken."""
         roots = Level(
             0, first_tree, 0, n_trees, subtracts=False, keeps=False, has_all_rows=self._pages.has_all_rows
         )
@@ -77,7 +80,10 @@ class LevelLoop:
         """Grow the trees of `roots`, whose rows have been listed."""
         level, rules = roots, self.stages.rules
         for depth in range(self._n_levels):
-            n_slots = roots.n_slots << depth if self.sizes.is_fixed else self._make_room(depth, level)
+            if self.sizes.is_fixed:
+                n_slots = roots.n_slots * min(1 << depth, self.sizes.max_width)
+            else:
+                n_slots = self._make_room(depth, level)
             if n_slots == 0:
                 break
             is_last = depth + 1 == self._n_levels

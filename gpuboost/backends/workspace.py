@@ -28,6 +28,8 @@ MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a li
 _MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
 _BYTES_PER_SUM = 3 * 8  # for each job, one histogram is built and two are kept
 _UNREAD_WORDS, _WORDS_PER_NODE = 2**23, 32
+_UNBOUNDED_WIDTH = 2**32
+_MAX_FIXED_LEVELS = 64  # each is launched, whether or not a tree reaches it
 _FIRST_BYTES = 2**25  # of histograms, for trees whose size is not known in advance
 
 
@@ -36,7 +38,8 @@ class Sizes(NamedTuple):
     n_stats: int
     trees_at_once: int
     max_jobs: int  # histograms built at once
-    is_fixed: bool  # complete trees fit, so a round can run without asking how many nodes there are
+    max_width: int  # of one tree's level; even
+    is_fixed: bool  # the largest trees fit, so a round can run without asking how many nodes there are
     first_jobs: int  # allocated at the start; unless `is_fixed`, arrays grow with the trees
     first_nodes: int
     unread_rounds: int  # that fit in the node array
@@ -56,11 +59,13 @@ def choose_sizes(
     all_at_once: bool = False,
     asks_host: bool = False,
     peers: Peers = ALONE,
+    max_width: int = _UNBOUNDED_WIDTH,
 ) -> Sizes:
     """Sizes for statistics of `shape` (n_outputs, n_rows, n_stats). All `peers` get the same ones.
 
     Without `columns` there are no histograms, and one tree grows at a time. With `asks_host`, the host has a
-    say in each level.
+    say in each level. With `all_at_once`, the trees are one batch, whose nodes the next batch replaces.
+    `max_width` promises that no tree has more nodes in a level.
     """
     n_outputs, n_rows, n_stats = shape
     budget = Budget._make(map(min, zip(*peers.gather(backend.budget()), strict=True)))
@@ -71,7 +76,8 @@ def choose_sizes(
     affordable = affordable_jobs(budget, cells_per_job, n_stats)
     affordable_lists = min(budget.row_list_bytes // 8, MAX_LIST_LENGTH) // max(n_rows, 1)
     # With subtraction, the last level has one job for each node of the level above it.
-    jobs_per_tree = 2 ** min(max(max_depth - (2 if columns else 1), 0), 32)
+    max_width = max(max_width + max_width % 2, 2)
+    jobs_per_tree = min(2 ** min(max(max_depth - (2 if columns else 1), 0), 32), max_width)
 
     trees_at_once = max(1, min(n_outputs, affordable // min(jobs_per_tree, 256), affordable_lists))
     if all_at_once or not columns:
@@ -81,16 +87,19 @@ def choose_sizes(
         max_jobs == trees_at_once * jobs_per_tree
         and (max_jobs - trees_at_once) * bytes_per_job <= budget.advance_bytes
     )
-    is_fixed = fits_in_advance and not asks_host
-    nodes_per_round = n_outputs * (8 * jobs_per_tree if is_fixed else 1)
+    is_fixed = fits_in_advance and max_depth <= _MAX_FIXED_LEVELS and not asks_host
+    widths = [min(2**depth, max_width) for depth in range(max_depth + 1 if is_fixed else 1)]
+    nodes_per_round = n_outputs * sum(widths)
     set_words = -(-int(category_cells.max(initial=0)) // 32)
     unread_nodes = _UNREAD_WORDS // (_WORDS_PER_NODE + set_words)
-    unread_rounds = min(max(unread_nodes // nodes_per_round, 1), _MAX_UNREAD_ROUNDS) if is_fixed else 1
+    most_unread = _MAX_UNREAD_ROUNDS if is_fixed and not all_at_once else 1
+    unread_rounds = min(max(unread_nodes // nodes_per_round, 1), most_unread)
     return Sizes(
         n_outputs=n_outputs,
         n_stats=n_stats,
         trees_at_once=trees_at_once,
         max_jobs=max_jobs,
+        max_width=max_width,
         is_fixed=is_fixed,
         first_jobs=max_jobs if is_fixed else min(max(trees_at_once, _FIRST_BYTES // bytes_per_job), max_jobs),
         first_nodes=nodes_per_round * unread_rounds,

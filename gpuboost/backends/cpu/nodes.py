@@ -35,6 +35,8 @@ def open_roots(board: np.ndarray, forest: Forest, level: Level, rules: Rules) ->
     if is_taped(board):
         return
     cursor = forest.cursor[0]
+    if rules.is_cart:
+        cursor.n_nodes = 0
     cursor.level_start[0], cursor.level_end[0] = cursor.n_nodes, cursor.n_nodes + level.n_slots
     for index in range(level.first_tree, level.first_tree + level.n_slots):
         tree = forest.trees[index]
