@@ -38,20 +38,45 @@ def empty(device, shape, dtype, order="C"):
     return ndarray(device, block.view(dtype).reshape(shape, order=order))
 
 
-def new_array(device, values, keeps_order=False):
-    """The result of an array operation. Unlike NumPy's, CuPy's are in C order, except for conversions."""
+def expression(name, *operands):
+    """What tells CuPy's kernels apart. A Python number takes the type of the array beside it."""
+    return (name, *(x.dtype.name for x in operands if hasattr(x, "dtype")))
+
+
+def holding(device, values, keeps_order=False):
+    """Unlike NumPy's, CuPy's results are in C order, except for conversions."""
     values = np.asarray(values)
     order = "F" if keeps_order and values.flags.fnc else "C"
     array = empty(device, values.shape, values.dtype, order)
     array._host[...] = values
-    device.counts["array operations"] += 1
     return array
 
 
-def _index(key):
-    """CuPy copies host index arrays to the device by itself."""
+def new_array(device, values, kernel=None, keeps_order=False):
+    """The result of an array operation, which runs the `kernel` of that `expression` if it needs one."""
+    array = holding(device, values, keeps_order)
+    if array.size:
+        device.note_operation(kernel)
+    return array
+
+
+def _index(device, key):
+    """A NumPy index, and whether it has arrays. CuPy uploads host ones, and waits to count a mask."""
     parts = key if isinstance(key, tuple) else (key,)
-    return tuple(part._host if isinstance(part, ndarray) else part for part in parts)
+    arrays = [part for part in parts if isinstance(part, ndarray | np.ndarray | list)]
+    for part in arrays:
+        if not isinstance(part, ndarray):
+            device.note_upload((part := np.asarray(part)).nbytes)
+        if part.dtype == bool:
+            device.note_operation(("scan", "bool"))
+            device.synchronize()
+    return tuple(part._host if isinstance(part, ndarray) else part for part in parts), bool(arrays)
+
+
+def _copy_kernel(source, target):
+    is_plain = source.flags.c_contiguous and target.flags.c_contiguous
+    is_plain = is_plain and (source.dtype, source.size) == (target.dtype, target.size)
+    return None if is_plain else expression("copy", source, target)
 
 
 class ndarray:
@@ -93,68 +118,86 @@ class ndarray:
         with self.device:
             return ndarray(self._device, memory)
 
-    def _view_or_copy(self, result):
+    def _view_or_copy(self, result, kernel):
         if isinstance(result, np.ndarray) and np.may_share_memory(result, self._memory):
             return self._view(result)
         unwrap(self)
-        return new_array(self._device, result)
+        return new_array(self._device, result, kernel)
 
     def __getitem__(self, key):
-        return self._view_or_copy(self._memory[_index(key)])
+        index, has_arrays = _index(self._device, key)
+        if not has_arrays and not any(part is ... for part in index):
+            index = (*index, ...)  # in CuPy, a single item is a view too
+        return self._view_or_copy(self._memory[index], expression("take", self))
 
     def __setitem__(self, key, value):
-        self._device.forbid_in_capture("an array operation")
-        self._host[_index(key)] = unwrap(value)
+        index, has_arrays = _index(self._device, key)
+        target, source = np.asarray(self._host[index]), unwrap(value)
+        if has_arrays:
+            kernel = expression("scatter", self)
+        elif not isinstance(value, ndarray):
+            kernel = None if value == 0 and target.flags.c_contiguous else expression("fill", self)
+        elif source.__array_interface__ == target.__array_interface__:
+            return  # the second half of `array[part] += 1`
+        else:
+            kernel = _copy_kernel(source, target)
+        if target.size:
+            self._device.note_operation(kernel)
+        self._host[index] = source
+
+    def fill(self, value):
+        self[...] = value
 
     def view(self, dtype):
         return ndarray(self._device, self._host.view(dtype))
 
     def reshape(self, *shape):
-        return self._view_or_copy(self._memory.reshape(*shape))
+        return self._view_or_copy(self._memory.reshape(*shape), expression("copy", self, self))
 
     def swapaxes(self, axis1, axis2):
         return ndarray(self._device, self._host.swapaxes(axis1, axis2))
 
     def take(self, indices, axis=None):
-        return new_array(self._device, self._host.take(unwrap(indices), axis))
+        return new_array(self._device, self._host.take(unwrap(indices), axis), expression("take", self))
 
     def copy(self):
-        return new_array(self._device, self._host.copy())
+        return new_array(self._device, self._host.copy(), _copy_kernel(self, self))
 
     def ravel(self):
-        return self._view_or_copy(self._memory.ravel())
+        return self._view_or_copy(self._memory.ravel(), expression("copy", self, self))
 
     def astype(self, dtype, *, copy=True):
-        return (
-            self
-            if dtype == self.dtype and not copy
-            else new_array(self._device, flushed(self._host).astype(dtype), keeps_order=True)
-        )
+        if dtype == self.dtype and not copy:
+            return self
+        result = flushed(self._host).astype(dtype)
+        return new_array(self._device, result, _copy_kernel(self, result), keeps_order=True)
 
     def sort(self, axis=-1):
         if not self.flags.c_contiguous:
             raise NotImplementedError("Sorting non-contiguous array is not supported.")
+        self._device.note_operation()
         self._host.sort(axis)
 
     def argsort(self):
         return new_array(self._device, flushed(self._host).argsort(kind="stable"))
 
     def sum(self, axis=None):
-        return new_array(self._device, inexact(self._host.sum(axis)))
+        return new_array(self._device, inexact(self._host.sum(axis)), expression("sum", self))
 
     def argmax(self, axis=None):
-        return new_array(self._device, flushed(self._host).argmax(axis))
+        return new_array(self._device, flushed(self._host).argmax(axis), expression("argmax", self))
 
     def get(self):
+        if not self.flags.forc:
+            self._device.note_operation(expression("copy", self, self))
         self._device.synchronize()
         self._device.counts["bytes to host"] += self.nbytes
         return self._memory.copy(order="C")
 
     def set(self, arr, stream=None):
-        self._device.forbid_in_capture("a copy from the host")
         if (arr.dtype, arr.shape) != (self.dtype, self.shape) or not self.flags.c_contiguous:
             raise ValueError("set needs a contiguous array of the same shape and type")
-        self._device.counts["bytes to device"] += self.nbytes
+        self._device.note_upload(self.nbytes)
         if stream is not None and stream.ptr and stream is not self._device.stream:
             stream._copy_aside(self._host, arr)
         else:
@@ -170,7 +213,8 @@ def operation(function, rounds=lambda result: result):
         arrays = [operand for operand in operands if isinstance(operand, ndarray)]
         if not arrays:
             raise TypeError(f"{function.__name__} was given no device array")
-        return new_array(arrays[0]._device, rounds(function(*(flushed(unwrap(x)) for x in operands))))
+        result = rounds(function(*(flushed(unwrap(x)) for x in operands)))
+        return new_array(arrays[0]._device, result, expression(function.__name__, *operands))
 
     return apply
 
@@ -178,6 +222,7 @@ def operation(function, rounds=lambda result: result):
 def _in_place(apply):
     def update(self, other):
         np.copyto(self._host, apply(self, other)._host, casting="same_kind")
+        self._device.counts["allocations"] -= self.size > 0  # only the emulator needs a temporary
         return self
 
     return update
@@ -186,7 +231,7 @@ def _in_place(apply):
 for _name in "add sub mul truediv floordiv mod and or xor rshift".split():
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", operation(_function))
-    setattr(ndarray, f"__r{_name}__", operation(lambda a, b, function=_function: function(b, a)))
+    setattr(ndarray, f"__r{_name}__", lambda a, b, function=_function: operation(function)(b, a))
 for _name in "add sub mul truediv and or xor".split():
     setattr(ndarray, f"__i{_name}__", _in_place(getattr(ndarray, f"__{_name}__")))
 for _name in "eq ne lt le gt ge neg abs invert".split():

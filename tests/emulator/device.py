@@ -34,6 +34,7 @@ class Device:
 
     launches: Counter = field(default_factory=Counter)  # by kernel, those inside graphs included
     counts: Counter = field(default_factory=Counter)  # syncs, graph launches, bytes copied and so on
+    expressions: set = field(default_factory=set)  # (operation, *dtypes): CuPy compiles a kernel for each
     used_bytes: int = 0
     kept_bytes: int = 0  # in use when the pool last gave its free blocks back
     peak_bytes: int = 0
@@ -80,10 +81,22 @@ class Device:
         if self.capture is not None:
             raise DeviceFault(f"{what} during graph capture")
 
+    def note_operation(self, expression=None):
+        """A CuPy call that queues work. A memset, a plain copy and a sort have no kernel to compile."""
+        self.forbid_in_capture("an array operation")
+        self.counts["array operations"] += 1
+        if expression:
+            self.expressions.add(expression)
+
+    def note_upload(self, n_bytes):
+        self.forbid_in_capture("a copy from the host")
+        self.counts.update({"uploads": int(n_bytes > 0), "bytes to device": n_bytes})
+
     def allocate(self, n_bytes):
         """Poisoned bytes between two pages that cannot be touched."""
         self.forbid_in_capture("allocation")
         self.busy_gpus.add(self.current)
+        self.counts["allocations"] += n_bytes > 0
         if self.used_bytes + n_bytes > self.memory_bytes:
             raise OutOfMemoryError(n_bytes, self.used_bytes)
         padded = -(-n_bytes // _ALIGNMENT) * _ALIGNMENT

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.emulator import arrays
-from tests.emulator.arrays import inexact, ndarray, new_array, operation, unwrap
+from tests.emulator.arrays import expression, holding, inexact, ndarray, new_array, operation, unwrap
 from tests.emulator.device import DeviceFault, OutOfMemoryError
 from tests.emulator.kernels import RawModule
 from tests.emulator.streams import Stream
@@ -20,10 +20,10 @@ def make_cupy(device):
         return new_array(device, np.zeros(shape, dtype))
 
     def ones(shape, dtype=float):
-        return new_array(device, np.ones(shape, dtype))
+        return new_array(device, np.ones(shape, dtype), ("fill", np.dtype(dtype).name))
 
     def arange(start, stop=None, step=1):
-        return new_array(device, np.arange(start, stop, step))
+        return new_array(device, np.arange(start, stop, step), ("arange", "int64"))
 
     def asarray(a):
         if isinstance(a, ndarray):
@@ -32,29 +32,38 @@ def make_cupy(device):
             return a if a._ordinal == device.current else new_array(device, a._memory, keeps_order=True)
         if hasattr(a, "__cuda_array_interface__"):
             return asarray(a.array)  # of the tests' stand-ins for other libraries
-        device.counts["bytes to device"] += np.asarray(a).nbytes
-        return new_array(device, a, keeps_order=True)
+        device.note_upload(np.asarray(a).nbytes)
+        return holding(device, a, keeps_order=True)
 
     def from_dlpack(array):
         return array.__dlpack__(stream=device.stream)
 
     def ascontiguousarray(a):
-        return a if unwrap(a).flags.c_contiguous else new_array(device, np.ascontiguousarray(unwrap(a)))
+        return a if unwrap(a).flags.c_contiguous else a.copy()
 
     def cumsum(a, *, out):
-        out[...] = new_array(device, inexact(np.cumsum(unwrap(a), dtype=out.dtype)))
+        device.note_operation(expression("scan", out))
+        unwrap(out)[...] = inexact(np.cumsum(unwrap(a), dtype=out.dtype))
         return out
 
     def concatenate(tup, axis=0):
-        return new_array(device, np.concatenate([unwrap(part) for part in tup], axis))
+        result = np.concatenate([unwrap(part) for part in tup], axis)
+        return new_array(device, result, expression("concatenate", result))
+
+    def flatnonzero(a):
+        device.note_operation(("scan", "bool"))
+        device.synchronize()  # for the length of the result
+        return operation(np.flatnonzero)(a)
 
     def bincount(x, weights=None, minlength=None):
+        if bool((x < 0).any()) or int(x.max()) < 0:  # CuPy waits for both
+            raise ValueError("The first argument of bincount must be non-negative")
         counts = np.bincount(unwrap(x), unwrap(weights), minlength or 0)
         # A device adds in any order, which only whole numbers survive.
         is_exact = weights is None or (
             (unwrap(weights) % 1 == 0).all() and abs(unwrap(weights)).sum() < 2**53
         )
-        return new_array(device, counts if is_exact else inexact(counts))
+        return new_array(device, counts if is_exact else inexact(counts), expression("bincount", x, weights))
 
     def searchsorted(a, v, side="left"):
         return operation(np.searchsorted)(a, v, side)
@@ -83,13 +92,11 @@ def make_cupy(device):
                 cumsum,
                 bincount,
                 concatenate,
+                flatnonzero,
                 searchsorted,
             )
         },
-        **{
-            name: operation(getattr(np, name))
-            for name in ("flatnonzero", "where", "minimum", "maximum", "rint", "sqrt")
-        },
+        **{name: operation(getattr(np, name)) for name in ("where", "minimum", "maximum", "rint", "sqrt")},
         **{name: operation(getattr(np, name), inexact) for name in ("log", "exp")},
     )
 

@@ -92,7 +92,7 @@ def _pack(declaration: Declaration, value: Any) -> Any:
         return _address(declaration, value)
     if declaration.fields:
         return tuple(_pack(field, getattr(value, field.name)) for field in declaration.fields)
-    return float(value) if declaration.dtype.kind == "f" else operator.index(value)
+    return {"f": float, "b": bool}.get(declaration.dtype.kind, operator.index)(value)
 
 
 def _address(declaration: Declaration, value: Any) -> int:

@@ -22,10 +22,13 @@ _SCALARS = {"bool": "?", "float": "f4", "double": "f8"}
 _SCALARS |= {name: f"i{size}" for name, size in _INTEGERS.items()}
 _SCALARS |= {f"unsigned {name}": f"u{size}" for name, size in _INTEGERS.items()}
 _C_NAMES = {code: name for name, code in _SCALARS.items()}
+_SCALARS |= {"unsigned": "u4", "signed char": "i1"}
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_COMMENT = re.compile(r"//.*")
 _DECLARATION = re.compile(
-    r"(?:const )?(?P<type>[\w ]+?)(?P<pointer>\*)? (?P<name>\w+)(?:\[(?P<length>\w+)\])?"
+    r"(?:const )?(?:volatile )?(?P<type>[\w ]+?)(?P<pointer>\*)?(?: __restrict__)? (?P<name>\w+)"
+    r"(?:\[(?P<length>\w+)\])?"
 )
 
 
@@ -81,6 +84,7 @@ def kernel_source(stage: str, variant: Variant) -> str:
 def kernel_parameters(source: str) -> dict[str, tuple[Declaration, ...]]:
     """The parameters of each kernel in `source`."""
     pattern = r'extern "C" __global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(([^)]*)\)'
+    source = _COMMENT.sub("", source)
     return {
         name: tuple(declare(source, parameter) for parameter in parameters.split(","))
         for name, parameters in re.findall(pattern, source)
@@ -94,10 +98,10 @@ def declare(source: str, text: str) -> Declaration:
         raise TypeError(f"Cannot read the declaration {text!r}")
     type_name = parts["type"]
     fields: tuple[Declaration, ...] = ()
-    if alias := re.search(rf"^typedef (.+) {type_name};", source, re.MULTILINE):
+    while alias := re.search(rf"^typedef (.+) {type_name};", source, re.MULTILINE):
         type_name = alias[1]
     if struct := re.search(rf"^struct (?:alignas\(.*\) )?{type_name} \{{([^}}]*)\}};", source, re.MULTILINE):
-        lines = re.sub(r"//.*", "", struct[1]).split(";")[:-1]
+        lines = _COMMENT.sub("", struct[1]).split(";")[:-1]
         fields = tuple(declare(source, line) for line in lines)
         dtype = np.dtype([(f.name, np.uintp if f.is_pointer else f.dtype) for f in fields], align=True)
     else:
