@@ -8,7 +8,7 @@ from sklearn import tree as sklearn_tree
 
 import gpuboost
 from gpuboost import DecisionTreeClassifier, DecisionTreeRegressor
-from tests.support import assert_same_model, make_table, skip_on_older_sklearn
+from tests.support import assert_same_model, make_table
 
 TASKS = [(None, "squared_error"), (2, "gini"), (4, "gini"), (3, "entropy")]
 ARRAYS = (
@@ -17,8 +17,6 @@ ARRAYS = (
 
 
 def fit_both(n_classes, X, y, weights=None, **params):
-    if np.isnan(X).any():
-        skip_on_older_sklearn()
     name = "DecisionTreeClassifier" if n_classes else "DecisionTreeRegressor"
     ours, theirs = getattr(gpuboost, name)(max_bins=None, **params), getattr(sklearn_tree, name)(**params)
     return ours.fit(X, y, weights), theirs.fit(X, y, weights)

@@ -11,6 +11,7 @@ from gpuboost import XGBClassifier, __main__
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
 from gpuboost.backends.cpu import team
 from gpuboost.backends.cuda import check as cuda_check
+from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.stages import CudaStages
 from tests.families import FAMILIES, classifier
 from tests.support import make_table, run_python
@@ -87,6 +88,13 @@ def test_a_gpu_that_was_full_is_used_once_it_has_room(emulator, monkeypatch, err
         with pytest.raises(DeviceUnavailableError, match="the GPU is full"):
             XGBClassifier().fit(X, Y)
     assert XGBClassifier(n_estimators=1).fit(X, Y).device_ == "cuda:0"
+
+
+@pytest.mark.parametrize("version", ["9.6.0", "13.6.0", "14.0.1", "14.2.0", "14.10.0", "15.0.0a1"])
+def test_an_old_cupy_is_refused(emulator, monkeypatch, version):
+    monkeypatch.setattr(runtime.cupy, "__version__", version)
+    advice = f'CuPy {version} is too old. Run: pip install "cupy-cuda13x[ctk]" --upgrade'
+    assert devices.cuda_obstacle(None) == (advice if version in ("9.6.0", "13.6.0", "14.0.1") else None)
 
 
 def test_a_cupy_that_raises_at_import(tmp_path):

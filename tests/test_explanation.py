@@ -114,7 +114,8 @@ def test_kinds_of_prediction_that_do_not_go_together(flags):
 
 
 def test_the_same_trees_get_the_same_values_as_in_xgboost():
-    xgboost = pytest.importorskip("xgboost")
+    import xgboost
+
     table, params = (
         np.round(np.nan_to_num(X)).clip(-1, 1),
         {"max_depth": 4, "nthread": 1, "min_child_weight": 10},
@@ -129,7 +130,9 @@ def test_the_same_trees_get_the_same_values_as_in_xgboost():
 
 
 def test_an_explanation_can_be_plotted():
-    shap, pyplot = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
+    import shap
+    from matplotlib import pyplot
+
     pyplot.switch_backend("agg")
     frame = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.array(["x", "y", None])[THREE])
     model = gpuboost.XGBClassifier(**FEW).fit(frame, np.array(["low", "mid", "high"])[THREE])

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import sklearn.ensemble
 import sklearn.tree
@@ -22,7 +21,7 @@ from tests.families import (
     every_regressor,
     regressor,
 )
-from tests.support import make_table, skip_on_older_sklearn
+from tests.support import make_table
 
 X, Y = make_table(240, 4, n_classes=2)
 CITIES = np.array(["Lima", "Oslo", "Pune"])[np.arange(240) % 3]
@@ -31,6 +30,8 @@ FRAME = pd.DataFrame({"x": X[:, 0], "city": CITIES, "z": X[:, 1]})
 
 @every_family
 def test_categories_are_matched_by_value(device, family):
+    import polars as pl  # not above, so that the other tests run on a GPU host
+
     model = classifier(family).fit(FRAME, CITIES == "Pune")
     expected = model.predict_proba(FRAME)
     assert model.categories_[1].tolist() == ["Lima", "Oslo", "Pune"]
@@ -43,6 +44,8 @@ def test_categories_are_matched_by_value(device, family):
 
 @every_family
 def test_pandas_and_polars_read_a_csv_file_alike(family):
+    import polars as pl
+
     lines = [
         f"{x:.3f}, {i % 7},{city if i % 11 else ''},,{y}"
         for i, (x, city, y) in enumerate(zip(X[:, 0], CITIES, Y, strict=True))
@@ -58,6 +61,8 @@ def test_pandas_and_polars_read_a_csv_file_alike(family):
 
 
 def test_blank_lines_leave_an_eval_set_with_their_weights():
+    import polars as pl
+
     frame, y = pl.DataFrame({"x": [1, None, 2, None]}), pl.Series([1, None, 2, 4])
     model = regressor("XGB", n_estimators=1, learning_rate=0, base_score=0, eval_metric="mae")
     model.fit(frame, y, eval_set=[(frame[:], y)], sample_weight_eval_set=[[1, 9, 1, 2]], verbose=False)
@@ -191,6 +196,8 @@ def test_types_and_layouts(device, family):
 @every_family
 @pytest.mark.parametrize("labels", [[0, 1, 3], [-1, 1], ["b", "a"], [True, False]], ids=str)
 def test_labels_come_back_as_they_were(family, labels):
+    import polars as pl
+
     x = np.arange(120)[:, None] % len(labels)
     y = np.array(labels)[x[:, 0]]
     assert classifier(family).fit(x, pl.Series(y)).predict(x).tolist() == y.tolist()
@@ -279,7 +286,6 @@ def test_the_progress_bar_shows_the_metric_and_the_time_left(family, shown, capf
 def test_a_few_huge_rows_harm_the_others_no_more_than_in_scikit_learn(
     hardware, family, case, n_rows, n_repeats
 ):
-    skip_on_older_sklearn()
     errors = np.zeros((n_repeats, 2))
     for seed in range(n_repeats):
         X, y = make_table(n_rows + 1000, 3, seed=seed)

@@ -85,7 +85,8 @@ def test_pandas_nullable_columns():
 
 
 def test_polars_frames():
-    pl = pytest.importorskip("polars")
+    import polars as pl
+
     frame = pl.DataFrame({"n": [1, 2, None] * 20, "x": X[:, 0]})
     model = fit(frame, pl.Series(Y))
     assert_same_model(model, fit(np.c_[[1, 2, np.nan] * 20, X[:, 0]], Y))
@@ -101,7 +102,9 @@ def test_columns_are_matched_by_labels_of_any_type(names):
 
 
 def test_a_row_may_hold_any_kind_of_null():
-    pl, model = pytest.importorskip("polars"), fit(FRAME, Y)
+    import polars as pl
+
+    model = fit(FRAME, Y)
     rows = [pd.DataFrame([{"a": 1.0, "b": null, "c": 2}]) for null in (None, pd.NA)]
     for row in [*rows, pl.DataFrame([{"a": 1.0, "b": None, "c": 2}]), [[1.0, pd.NA, 2]]]:
         assert model.predict(row) == model.predict([[1, np.nan, 2]])

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+import xgboost
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import RepeatedKFold
 
 import gpuboost
 from tests.support import make_table, real_table
-
-xgboost = pytest.importorskip("xgboost")
 
 
 def both(kind, **params):

@@ -12,6 +12,8 @@ from gpuboost.cautions import warn_caller
 
 _DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")
 _TAKEN = re.compile("out of memory|busy or unavailable")  # the runtime's and the driver's words
+# Before 14.2. Nothing enforces the lower bound on a source tree, and 14.0 sorts wrongly when memory is short.
+_OLD_CUPY = re.compile(r"(\d|1[0-3]|14\.[01])\.")
 
 
 class DeviceUnavailableError(RuntimeError):
@@ -51,10 +53,12 @@ def _lasting_obstacle(ordinal: int | None) -> str | None:
     remedy = f'pip install "cupy-cuda{min(version[0], 13)}x[ctk]"'
     try:
         from gpuboost.backends.cuda.check import check_device
-        from gpuboost.backends.cuda.runtime import count_devices
+        from gpuboost.backends.cuda.runtime import count_devices, versions
     except Exception as error:  # a broken CuPy can raise anything at import
         return f"CuPy cannot be imported ({type(error).__name__}: {error}). Run: {remedy}"
     try:
+        if _OLD_CUPY.match(cupy_version := versions()["CuPy"]):
+            return f"CuPy {cupy_version} is too old. Run: {remedy} --upgrade"
         if ordinal is not None and ordinal >= count_devices():
             return f"only {count_devices()} GPU(s) are visible, numbered from 0."
         check_device(ordinal)
