@@ -12,12 +12,14 @@ import numpy as np
 
 import gpuboost
 from benchmarks.datasets import Generated
+from benchmarks.gpu_visit.floors import Work, least_work
 from benchmarks.report import table
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant, kernel_source
 from tests import nvrtc
 from tests.emulator import Device, emulating
+from tests.emulator.kernels import counting_traffic
 
 _N_ROWS = 1100  # enough for CART trees to be binned
 _COUNTS = {
@@ -28,6 +30,18 @@ _COUNTS = {
     "Syncs": "syncs",
     "Bytes up": "bytes to device",
     "Bytes down": "bytes to host",
+}
+_TRAFFIC = {
+    "Launches": ["launches"],
+    "Sectors loaded": ["sectors loaded"],
+    "Sectors stored": ["sectors stored"],
+    "Distinct": ["distinct sectors loaded", "distinct sectors stored"],
+    "Floor": ["least sectors"],
+    "Shared atomics": ["shared atomics"],
+    "Their floor": ["least shared atomics"],
+    "Global atomics": ["global atomics"],
+    "Float64": ["float64 operations"],
+    "Divisions": ["float64 divisions"],
 }
 
 Launches = dict[str, set[tuple[Variant, int, int]]]  # by kernel: its variants, threads and shared bytes
@@ -87,10 +101,10 @@ STEPS: Mapping[str, Callable[[int], object]] = {  # each makes so many steps
 
 
 @contextmanager
-def _emulating(target: Multiprocessor, launches: Launches) -> Iterator[Device]:
+def _emulating(target: Multiprocessor, launches: Launches, **limits: int) -> Iterator[Device]:
     """Block sizes follow a multiprocessor's shared memory, so the emulator reports the target's."""
     device, launch, properties = (
-        Device(shared_bytes=min(target.shared_bytes, 96 * 1024)),
+        Device(shared_bytes=min(target.shared_bytes, 96 * 1024), **limits),
         Gpu.launch,
         runtime.properties,
     )
@@ -128,6 +142,36 @@ def count_steps(steps: Mapping[str, Callable[[int], object]], target: str) -> tu
     return table(["Step", *_COUNTS], rows), launches
 
 
+def count_tree(generated: Generated, depth: int, target: str, n_multiprocessors: int) -> dict[str, Counter]:
+    """By kernel, what a second round adds to the first, and the least that it could."""
+    split, multiprocessor, fits = generated(1.0), TARGETS[target], []
+    limits = {"n_multiprocessors": n_multiprocessors, "threads_per_multiprocessor": multiprocessor.n_threads}
+    with counting_traffic() as traffic, _emulating(multiprocessor, defaultdict(set), **limits):
+        _boost(2, 1, max_depth=1)  # the first use of a device also checks it
+        for n_rounds in (1, 2):
+            traffic.clear()
+            model = gpuboost.XGBClassifier(n_estimators=n_rounds, max_depth=depth, max_bin=256, device="cuda")
+            model.fit(split.X, split.y)
+            for kernel, work in least_work(model.set_params(device="cpu"), split).items():
+                if not kernel.startswith("predict."):
+                    traffic[kernel.split(".")[1]].update(_floor_counts(work))
+            fits.append(traffic.copy())
+    return {kernel: added for kernel, counts in fits[1].items() if (added := counts - fits[0][kernel])}
+
+
+def _floor_counts(work: Work) -> dict[str, int]:
+    return {"least sectors": round(work.n_bytes / 32), "least shared atomics": round(work.n_shared_atomics)}
+
+
+def describe_tree(counts: Mapping[str, Counter]) -> str:
+    rows = {f"`{kernel}`": own for kernel, own in counts.items()} | {"All": sum(counts.values(), Counter())}
+    cells = [
+        [name, *(f"{sum(own[part] for part in parts):,}" for parts in _TRAFFIC.values())]
+        for name, own in rows.items()
+    ]
+    return table(["Kernel", *_TRAFFIC], cells)
+
+
 def describe_kernels(launches: Launches, target: str) -> str:
     """Each kernel that was launched, with its most demanding variant for each size of block."""
 
@@ -157,8 +201,20 @@ def _load_bytes(opcode: str) -> int:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_counts", description=__doc__)
-    parser.add_argument("--target", choices=TARGETS, default="sm_90", help="default: sm_90, an H100")
-    target = parser.parse_args(argv).target
+    add = parser.add_argument
+    add("--target", choices=TARGETS, default="sm_90", help="default: sm_90, an H100")
+    add("--only", choices=["steps", "tree"], help="the steps and their kernels, or one tree's traffic")
+    add("--shape", type=int, nargs=2, default=(50_000, 28), metavar=("ROWS", "FEATURES"), help="of the tree")
+    add("--depth", type=int, default=8, help="of the tree")
+    add("--multiprocessors", type=int, default=2, help="that the tree is spread over")
+    arguments = parser.parse_args(argv)
+    target = arguments.target
+    if arguments.only != "steps":
+        counts = count_tree(Generated(*arguments.shape), arguments.depth, target, arguments.multiprocessors)
+        print("A tree of depth {} on {:,} x {:,} rows,".format(arguments.depth, *arguments.shape), end=" ")
+        print(f"on {arguments.multiprocessors} emulated multiprocessors.\n\n{describe_tree(counts)}\n")
+    if arguments.only == "tree":
+        return
     steps, launches = count_steps(STEPS, target)
     print(f"Counted on the emulator with {_N_ROWS:,} x 28 rows, as what a third step adds to two.", end=" ")
     print(

@@ -11,7 +11,7 @@ import pytest
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu, Shape
 from gpuboost.backends.cuda.source import COMPILE_OPTIONS, Variant
-from tests.emulator import Device, DeviceFault, arrays, kernels, make_cupy
+from tests.emulator import Device, DeviceFault, arrays, kernels, make_cupy, streams
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_names_and_signatures_are_cupy_s(cupy):
         (cupy.get_default_memory_pool(), real_cupy.cuda.MemoryPool),
     ]
     classes += [
-        (getattr(kernels, name), getattr(real_cupy.cuda, name)) for name in ("Stream", "Event", "Graph")
+        (getattr(streams, name), getattr(real_cupy.cuda, name)) for name in ("Stream", "Event", "Graph")
     ]
     n_compared = 0
     for ours, theirs in [(cupy, real_cupy), *classes]:

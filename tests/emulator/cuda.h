@@ -3,8 +3,17 @@
 #include <cstring>
 #include <utility>
 
+// A traced build inlines everything, as NVRTC does, so that each access has an instruction of its own.
+#ifdef __SANITIZE_THREAD__
+#define KERNEL_ATTRIBUTES flatten, noinline
+#else
+#define KERNEL_ATTRIBUTES noinline
+#endif
+#define UNTRACED __attribute__((no_sanitize("thread")))
+#define IN_CALLER __attribute__((always_inline)) static inline
+
 #define __device__
-#define __global__
+#define __global__ __attribute__((KERNEL_ATTRIBUTES))
 #define __launch_bounds__(...)
 // All fibers run on one system thread, so this makes one copy for all, in a segment that can be poisoned.
 #define __shared__ thread_local
@@ -18,7 +27,10 @@ extern "C" {
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 int meet_block(int vote, int line);
 const unsigned long long* meet_warp(unsigned long long value, unsigned mask, int line);
-void note_atomic(const void* address);
+void before_atomic(const void* address, int size, int kind);
+void after_atomic(const void* address);
+void note_coherent_load(const void* address, int size);
+void note_fence();
 }
 
 template <typename To, typename From>
@@ -66,25 +78,51 @@ static inline unsigned __match_any_sync(unsigned mask, int value, int line = __b
     return alike;
 }
 
-static inline void __threadfence() {}
-template <typename T> static T __ldcg(const T* address) { return *address; }
+template <typename T> UNTRACED static T load_untraced(const T* address) { return *address; }
+template <typename T> UNTRACED static void store_untraced(T* address, T value) { *address = value; }
+
+IN_CALLER void __threadfence() { note_fence(); }
 
 template <typename T>
-static T replace(T* address, T value) {
-    note_atomic(address);
-    return std::exchange(*address, value);
+IN_CALLER T __ldcg(const T* address) {
+#ifdef __SANITIZE_THREAD__
+    note_coherent_load(address, sizeof(T));
+#endif
+    return load_untraced(address);
+}
+
+enum class Atomic { ADD = 4, EXCHANGE, EXTREME };  // Kind in launch.h
+
+template <typename T, typename Update>
+IN_CALLER T update_atomically(T* address, Atomic kind, Update update) {
+    before_atomic(address, sizeof(T), int(kind));
+    const T old = load_untraced(address);
+    store_untraced<T>(address, update(old));
+    after_atomic(address);
+    return old;
 }
 
 // Only the overloads that are native on the hardware. Both arguments of min and max must have one type.
-static inline int atomicAdd(int* address, int amount) { return replace(address, int(unsigned(*address) + amount)); }
-static inline auto atomicAdd(unsigned long long* address, unsigned long long amount) {
-    return replace(address, *address + amount);
-}
-static inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
 template <typename T> static T min(T a, T b) { return a < b ? a : b; }
 template <typename T> static T max(T a, T b) { return a < b ? b : a; }
-template <typename T> static T atomicMin(T* address, T value) { return replace(address, min(*address, value)); }
-template <typename T> static T atomicMax(T* address, T value) { return replace(address, max(*address, value)); }
+IN_CALLER int atomicAdd(int* address, int amount) {
+    return update_atomically(address, Atomic::ADD, [=](unsigned old) { return old + amount; });
+}
+IN_CALLER unsigned atomicAdd(unsigned* address, unsigned amount) { return atomicAdd((int*)address, int(amount)); }
+IN_CALLER unsigned long long atomicAdd(unsigned long long* address, unsigned long long amount) {
+    return update_atomically(address, Atomic::ADD, [=](auto old) { return old + amount; });
+}
+IN_CALLER int atomicExch(int* address, int value) {
+    return update_atomically(address, Atomic::EXCHANGE, [=](int) { return value; });
+}
+template <typename T>
+IN_CALLER T atomicMin(T* address, T value) {
+    return update_atomically(address, Atomic::EXTREME, [=](T old) { return min(old, value); });
+}
+template <typename T>
+IN_CALLER T atomicMax(T* address, T value) {
+    return update_atomically(address, Atomic::EXTREME, [=](T old) { return max(old, value); });
+}
 
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     const unsigned long long bytes = (unsigned long long)high << 32 | low;
@@ -109,12 +147,12 @@ static inline long long __float2ll_rn(float value) { return (long long)std::rint
 #pragma GCC poison exp expf log logf pow powf
 
 template <typename... Parameters, std::size_t... indices>
-static void call_with(void (*kernel)(Parameters...), void** arguments, std::index_sequence<indices...>) {
+UNTRACED static void call_with(void (*kernel)(Parameters...), void** arguments, std::index_sequence<indices...>) {
     kernel(*static_cast<Parameters*>(arguments[indices])...);
 }
 
 template <typename... Parameters>
-static void call(void (*kernel)(Parameters...), void** arguments) {
+UNTRACED static void call(void (*kernel)(Parameters...), void** arguments) {
     call_with(kernel, arguments, std::index_sequence_for<Parameters...>());
 }
 
@@ -124,6 +162,6 @@ static int parameter_size(void (*)(Parameters...), unsigned index) {
     return index < sizeof...(Parameters) ? sizes[index] : 0;
 }
 
-#define EXPORT_KERNEL(name)                                                  \
-    extern "C" void call_##name(void** arguments) { call(name, arguments); } \
+#define EXPORT_KERNEL(name)                                                           \
+    extern "C" UNTRACED void call_##name(void** arguments) { call(name, arguments); } \
     extern "C" int size_##name(unsigned index) { return parameter_size(name, index); }
