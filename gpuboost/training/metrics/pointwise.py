@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from gpuboost.backends import Backend
+from gpuboost.backends.host_math import host_log
 from gpuboost.backends.layout import Array, Targets
 from gpuboost.backends.measures import Measure
 from gpuboost.backends.peers import Peers
@@ -13,7 +14,6 @@ from gpuboost.training.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Scorer, fetch
 from gpuboost.training.objectives import Objective, labels
 from gpuboost.training.objectives.base import upload_weights
-from gpuboost.training.objectives.intercepts import host_log
 from gpuboost.training.sums import total_weight, weighted_mean
 from gpuboost.training.totals import total_error
 

@@ -4,23 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuboost.backends import open_backend
+from gpuboost.backends.host_math import host_log
 from gpuboost.backends.keys import to_keys, to_values
 from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.training.sums import to_fixed_point, weighted_mean
 
 _RAREST_PRIOR = 1e-12
-
-
-def host_log(values: np.ndarray) -> np.ndarray:
-    # NumPy's logarithm differs in the last bit from one machine to another.
-    with open_backend("cpu", n_jobs=1, n_cells=len(values)) as backend:
-        return backend.log(np.ascontiguousarray(values, np.float64))
-
-
-def host_exp(values: np.ndarray) -> np.ndarray:
-    with open_backend("cpu", n_jobs=1, n_cells=len(values)) as backend:
-        return backend.exp(np.ascontiguousarray(values, np.float64))
 
 
 def label_quantiles(

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from gpuboost.backends import Backend
+from gpuboost.backends.host_math import host_log
 from gpuboost.backends.layout import Array
 from gpuboost.backends.ranking import ROW_BITS, TILE_PLACES, Groups
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.intercepts import host_log
 from gpuboost.training.objectives.labels import NOT_NEGATIVE, Domain, whole_numbers
 from gpuboost.training.objectives.params import ObjectiveParams
 
