@@ -20,3 +20,11 @@ __device__ inline Key read_key(const Chunk& chunk, i64 row, int column) {
     const Key magnitude = bits & MISSING_KEY;
     return magnitude > INFINITY_KEY ? MISSING_KEY : bits < 0 ? -magnitude : magnitude;
 }
+
+// The keys of some rows and columns of a table, (n_columns, length).
+struct KeyColumns {
+    Key* keys;
+    i64* masses;  // one for each key, or null if all count alike
+    int length;
+    int n_columns;
+};

@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from gpuboost import XGBClassifier, XGBRegressor
+from gpuboost.backends import open_backend
+from gpuboost.backends.cpu import cuts as cpu_cuts
+from gpuboost.backends.cuda import keys as cuda_keys
+from gpuboost.backends.cuts import Sample
 from gpuboost.backends.keys import to_keys
 from gpuboost.data import binning
 from gpuboost.data.binning import Wishes, apply_bins, fit_bins
@@ -139,14 +143,75 @@ def test_cart_bins_isolate_the_ends_and_the_rows_singled_out(backend, monkeypatc
     assert sizes[:-1].max() < 1.6 * n_rows / 255
 
 
-@pytest.mark.parametrize("n_rows", [1, 40, 3000])
+@pytest.mark.parametrize("n_rows", [1, 40, 9000])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sorting_columns_of_every_sign_and_size(backend, dtype, n_rows):
     random, limits = np.random.default_rng(0), np.finfo(dtype)
     extremes = [-np.inf, limits.min, -2, -limits.smallest_subnormal, -0.0, 0, 2, limits.max, np.inf, np.nan]
     columns = [random.choice(extremes, n_rows), random.normal(size=n_rows), np.full(n_rows, np.nan)]
     table = np.array(columns, dtype).T.copy()
-    found = backend.sort_columns(table, np.arange(3), backend.upload(np.arange(n_rows)))
-    (keys, rows), expected = map(backend.download, found), to_keys(table.T)
+    features, masses = np.arange(3), backend.upload(np.arange(n_rows))
+    if backend.name == "cpu":
+        found = cpu_cuts.sort_columns(table, features, masses)
+    else:
+        found = cuda_keys.gather_keys(backend._gpu, Sample(table, masses=masses), features)
+        cuda_keys.sort_columns(backend._gpu, found)
+    (keys, rows), expected = map(backend.download, found[:2]), to_keys(table.T)
     np.testing.assert_array_equal(keys, np.sort(expected))
     np.testing.assert_array_equal(np.take_along_axis(expected, rows, axis=1), keys)
+
+
+def awkward_columns(n_rows, dtype):
+    random = np.random.default_rng(0)
+    plain = random.standard_normal(n_rows)
+    columns = [
+        plain,
+        np.where(random.random(n_rows) < 0.2, np.nan, random.lognormal(0, 3, n_rows)),
+        np.rint(3 * plain),
+        np.where(plain < 1, np.rint(plain), plain),  # a few common values among rare ones
+        random.zipf(1.5, n_rows),  # whose width takes every refinement
+        np.where(np.arange(n_rows) % 499 == 7, plain, 0),  # values that a sample misses
+        np.arange(n_rows) % 4,  # categories
+        np.full(n_rows, np.nan),
+        np.full(n_rows, -np.inf),
+    ]
+    return np.array(columns, dtype).T.copy()
+
+
+@pytest.mark.parametrize("is_on_device", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "masses", "cart"])
+@pytest.mark.parametrize(
+    ("n_rows", "max_bin", "dtype"), [(3, 2, "f4"), (700, 300, "f8"), (2500, 12, "f8"), (4500, 64, "f4")]
+)
+def test_both_backends_choose_the_same_bins(cupy, monkeypatch, n_rows, max_bin, dtype, kind, is_on_device):
+    monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 0)
+    monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 0)
+    X, masses = awkward_columns(n_rows, dtype), np.random.default_rng(1).zipf(1.7, n_rows)
+    found = []
+    for name, table in [("cpu", X), ("cuda", cupy.asarray(X[::-1].copy())[::-1] if is_on_device else X)]:
+        with open_backend(name, None, 10**9) as backend:
+            budget = backend.budget()._replace(sort_cells=5 * n_rows)
+            monkeypatch.setattr(backend, "budget", lambda budget=budget: budget)
+            wishes = Wishes(max_bin, {6: 4}, backend.upload(masses) if kind == "masses" else None)
+            bins, page = fit_bins(backend, table, wishes, np.array([2, 0, 1]) if kind == "cart" else None)
+            found.append((bins.offsets, bins.thresholds, backend.download(page.columns)))
+    for on_cpu, on_gpu in zip(*found, strict=True):
+        np.testing.assert_array_equal(on_gpu, on_cpu)
+
+
+@pytest.mark.parametrize("singled_out", [None, np.array([5])], ids=["XGB", "CART"])
+@pytest.mark.parametrize("n_features", [2, 30])
+def test_binning_a_device_table_takes_two_waits_and_no_expression(
+    emulator, monkeypatch, n_features, singled_out
+):
+    monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 0)
+    monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 0)
+    with open_backend("cuda", None, 10**9) as backend:
+        table = backend.upload(make_table(2500, n_features)[0].astype(np.float32))
+        budget = backend.budget()._replace(sort_cells=10 * 2049)  # ten columns at a time
+        monkeypatch.setattr(backend, "budget", lambda: budget)
+        for each in (emulator.counts, emulator.launches, emulator.expressions):
+            each.clear()
+        fit_bins(backend, table, Wishes(32), singled_out)
+        assert (emulator.counts["syncs"], emulator.expressions) == (2, set())
+    assert emulator.launches["move_by_digit"] == 4 * -(-n_features // 10)  # each byte of a key, once

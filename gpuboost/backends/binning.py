@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from gpuboost.backends.layout import (
-    Array,
-    Page,
-)
+from gpuboost.backends.cuts import Picks, Sample
+from gpuboost.backends.layout import Array, Page
 
 
 class Binning(ABC):
@@ -16,12 +14,13 @@ class Binning(ABC):
         """How many features a tile of a page should hold."""
 
     @abstractmethod
-    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
-        """The sorted keys of ascending `features`, one row each, and any int64 `masses` in the same order."""
+    def cut_columns(
+        self, sample: Sample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
+    ) -> None:
+        """Fill a row of `found`, laid out as backends/cuts.py says, for each of the ascending `features`.
 
-    @abstractmethod
-    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
-        """The cuts of all rows of `keys`, how many each row has, and whether those part all its values."""
+        With `picks`, the cuts are chosen among those, and the sample has no masses. The host does not wait.
+        """
 
     @abstractmethod
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:

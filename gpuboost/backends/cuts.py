@@ -1,42 +1,45 @@
-"""Where the bins of sorted features end. Integer operations only, so NumPy and CuPy agree."""
+"""Where the bins of sorted features end. Integer operations only, so all backends agree."""
 
-from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array
 
 MASS_PER_ROW = 512  # so that the mass of a bin need not be a whole number of rows
 REFINEMENTS = 4
 
-
-def cut_sorted(xp: ModuleType, keys: Array, masses: Array | None, n_bins: int) -> tuple[Array, Array, Array]:
-    """As `Backend.cut_sorted`, with the results on the device."""
-    n_features, n_rows = keys.shape
-    ends_run = keys != missing_key(keys.dtype)
-    ends_run[:, :-1] &= keys[:, :-1] != keys[:, 1:]
-    ends = xp.flatnonzero(ends_run)
-    feature = ends // n_rows
-    run_masses = ends + 1 - feature * n_rows
-    run_masses[1:] = xp.minimum(run_masses[1:], ends[1:] - ends[:-1])
-    if masses is not None:
-        before = _sums_before(xp, masses.ravel())
-        run_masses = before[ends + 1] - before[ends + 1 - run_masses]
-    is_cut, counts, is_exact = cut_runs(xp, feature, run_masses, n_features, n_bins)
-    return keys.ravel()[ends[xp.flatnonzero(is_cut)]], counts, is_exact
+# A feature's row of results, as keys: how many cuts it has, whether they part all its values, and the cuts.
+N_CUTS, IS_EXACT, FIRST_CUT = range(3)
 
 
-def _sums_before(xp: ModuleType, values: Array) -> Array:
-    """The sum before each item, and of all."""
-    sums = xp.zeros(len(values) + 1, np.int64)
-    xp.cumsum(values, out=sums[1:])
-    return sums
+class Sample(NamedTuple):
+    """The rows that cuts come from."""
+
+    table: Array  # on the host, only those rows; on a GPU, the whole table
+    rows: Array | None = None  # their int64 numbers in the whole table, unless they are all of it
+    masses: Array | None = None  # positive int64 for each row of the whole table, unless all count alike
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.table if self.rows is None else self.rows)
+
+
+class Picks(NamedTuple):
+    """Some of a feature's sorted values: evenly spaced ones, and extreme ones that count many times.
+
+    A cut falls after a common value, so the key just below an outlier's is picked too.
+    """
+
+    outliers: Sample  # whose values are extreme picks
+    depths: np.ndarray  # and so are the values this far from either end
+    n_even: int
+    n_repeats: int
 
 
 def cut_runs(
-    xp: ModuleType, feature: Array, run_masses: Array, n_features: int, n_bins: int
-) -> tuple[Array, Array, Array]:
+    feature: np.ndarray, run_masses: np.ndarray, n_features: int, n_bins: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Whether a cut follows each run of equal values; and by feature, how many do and whether all do.
 
     Runs are sorted by feature and value. Each gap between neighbouring values weighs as much as the runs on
@@ -44,25 +47,32 @@ def cut_runs(
     for more than one `width`, so a common value gets one bin to itself, and the bins that it would have
     filled go to the other values.
     """
-    firsts = xp.searchsorted(feature, xp.arange(n_features + 1))
+    firsts = np.searchsorted(feature, np.arange(n_features + 1))
 
-    def totals(sums: Array) -> Array:
+    def totals(sums: np.ndarray) -> np.ndarray:
         at_firsts = sums[firsts]
         return at_firsts[1:] - at_firsts[:-1]
 
-    mass = xp.zeros(len(feature), np.int64)
+    mass = np.zeros(len(feature), np.int64)
     mass[:-1] = (run_masses[:-1] + run_masses[1:]) * MASS_PER_ROW * (feature[:-1] == feature[1:])
 
     is_exact = firsts[1:] - firsts[:-1] <= n_bins
-    width = xp.where(is_exact, 1, totals(_sums_before(xp, mass)) // n_bins + 1)
+    width = np.where(is_exact, 1, totals(_sums_before(mass)) // n_bins + 1)
     for _ in range(REFINEMENTS):
         is_heavy = mass >= width[feature]
         if not is_heavy.any():
             break
-        spare_bins = xp.maximum(n_bins - totals(_sums_before(xp, is_heavy)), 1)
-        width = totals(_sums_before(xp, mass * ~is_heavy)) // spare_bins + 1
+        spare_bins = np.maximum(n_bins - totals(_sums_before(is_heavy)), 1)
+        width = totals(_sums_before(mass * ~is_heavy)) // spare_bins + 1
 
     widths = width[feature]
-    capped = xp.minimum(mass, widths)
-    sums = _sums_before(xp, capped)
+    capped = np.minimum(mass, widths)
+    sums = _sums_before(capped)
     return (sums[1:] - sums[firsts][feature]) % widths < capped, totals(sums) // width, is_exact
+
+
+def _sums_before(values: np.ndarray) -> np.ndarray:
+    """The sum before each item, and of all."""
+    sums = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=sums[1:])
+    return sums

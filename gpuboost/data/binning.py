@@ -94,17 +94,15 @@ def fit_bins(
     """
     table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
     (n_rows, n_features), n_bins, masses = table.shape, wishes.n_bins, wishes.masses
-    sample, of_sample, sample_masses = table, None if singled_out is None else Extremes(singled_out), masses
+    sample, extremes = table, None if singled_out is None else Extremes(singled_out)
     n_rows = table.n_whole_rows if isinstance(table, BatchTable) else n_rows
     rows = sample_rows(n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS)
     if isinstance(table, BatchTable):
-        sample = table.sample(np.arange(n_rows) if rows is None else rows)
-    elif rows is not None:
-        first_rows = np.empty(0, np.intp) if singled_out is None else singled_out
-        sample, sample_masses = table[np.append(first_rows, rows)], None if masses is None else masses[rows]
-        of_sample = of_sample and Extremes(np.arange(len(first_rows)))
+        sample, rows = table.sample(np.arange(n_rows) if rows is None else rows), None
+    elif rows is not None and singled_out is not None:
+        rows = np.append(singled_out, rows)
     numeric = np.setdiff1d(np.arange(n_features), np.array(list(wishes.n_categories), int))
-    cuts = choose_cuts(backend, sample, numeric, n_bins, of_sample, sample_masses)
+    cuts = choose_cuts(backend, sample, rows, numeric, n_bins, extremes, masses)
     for feature, n_categories in sorted(wishes.n_categories.items()):
         cuts.insert(
             feature, FeatureCuts(to_keys(np.arange(n_categories - 1, dtype=table.dtype)), is_exact=False)
@@ -120,7 +118,7 @@ def fit_bins(
         if isinstance(table, BatchTable):
             redone = cut_batches(table, missed_values, n_bins)
         else:
-            redone = choose_cuts(backend, table, missed_values, n_bins, of_all_rows, masses)
+            redone = choose_cuts(backend, table, None, missed_values, n_bins, of_all_rows, masses)
         for place, better in zip(missed_values, redone, strict=True):
             cuts[place] = better
         offsets, page, ranges = _bin_by_cuts(backend, table, cuts)

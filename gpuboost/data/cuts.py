@@ -1,17 +1,17 @@
 """Choosing where a feature's bins end."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.arrays import device_of, to_host
-from gpuboost.backends.cuts import cut_runs
+from gpuboost.backends.arrays import device_of, is_on_device, to_host
+from gpuboost.backends.cuts import FIRST_CUT, IS_EXACT, N_CUTS, Picks, Sample, cut_runs
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.keys import missing_key, to_keys
+from gpuboost.backends.keys import key_dtype, missing_key, to_keys
 from gpuboost.backends.layout import Array
 from gpuboost.data.batches import BatchTable
 
+_LEAST_CELLS = 256  # that a column takes in sorting, however short: it has a count for each value of a byte
 _Tally = tuple[np.ndarray, np.ndarray]  # distinct keys, and the rows of each
 
 
@@ -30,28 +30,39 @@ class Extremes(NamedTuple):
 def choose_cuts(
     backend: Backend,
     table: Array,
+    rows: np.ndarray | None,
     features: np.ndarray,
     n_bins: int,
     extremes: Extremes | None,
     masses: Array | None = None,
 ) -> list[FeatureCuts]:
-    """Cuts that divide each of `features` into at most `n_bins` bins, from all the rows of `table`.
+    """Cuts that divide each of `features` into at most `n_bins` bins, from some `rows` of `table` or all.
 
     The bins hold equal numbers of rows, or equal sums of their positive integer `masses`.
     """
-    outlying = None if extremes is None else to_keys(to_host(table[extremes.rows[: n_bins // 32]]).T)
+    sample = _sample(backend, table, rows)._replace(masses=masses)
+    picks, n_rows, most_cuts = None, sample.n_rows, min(n_bins, sample.n_rows) - 1
+    if extremes is not None:
+        steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
+        depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]
+        outliers, most_cuts = _sample(backend, table, extremes.rows[: n_bins // 32]), n_bins - 1
+        n_repeats = 4 * extremes.picks_per_bin  # so common that a cut is sure to follow
+        picks = Picks(outliers, depths, extremes.picks_per_bin * n_bins, n_repeats)
 
-    def for_block(block: np.ndarray) -> list[FeatureCuts]:
-        keys, sorted_masses = backend.sort_columns(table, block, masses)
-        if extremes is not None and outlying is not None:
-            keys = _favour_extremes(backend, keys, n_bins, outlying[block], extremes.picks_per_bin)
-        cuts, counts, is_exact = backend.cut_sorted(keys, sorted_masses, n_bins)
-        parts = (cuts[begin:end] for begin, end in pairwise([0, *np.cumsum(counts).tolist()]))
-        return list(map(FeatureCuts, parts, is_exact.tolist()))
+    found = backend.zeros((len(features), FIRST_CUT + most_cuts), key_dtype(table.dtype))
+    block_size = max(1, backend.budget().sort_cells // max(n_rows, picks.n_even if picks else _LEAST_CELLS))
+    blocks = [slice(first, first + block_size) for first in range(0, len(features), block_size)]
+    backend.map(lambda some: backend.cut_columns(sample, features[some], n_bins, picks, found[some]), blocks)
+    on_host = backend.download(found)
+    counts, are_exact = on_host[:, N_CUTS].tolist(), (on_host[:, IS_EXACT] != 0).tolist()
+    cuts = (keys[:count] for keys, count in zip(on_host[:, FIRST_CUT:], counts, strict=True))
+    return list(map(FeatureCuts, cuts, are_exact))
 
-    block_size = max(1, backend.budget().sort_cells // len(table))
-    blocks = [features[first : first + block_size] for first in range(0, len(features), block_size)]
-    return [cuts for block in backend.map(for_block, blocks) for cuts in block]
+
+def _sample(backend: Backend, table: Array, rows: np.ndarray | None) -> Sample:
+    if rows is None:
+        return Sample(table)
+    return Sample(table if is_on_device(table) else table[rows], backend.upload(rows.astype(np.int64)))
 
 
 def cut_batches(table: BatchTable, features: np.ndarray, n_bins: int) -> list[FeatureCuts]:
@@ -64,7 +75,7 @@ def cut_batches(table: BatchTable, features: np.ndarray, n_bins: int) -> list[Fe
         tallies = list(map(_merged, tallies, found)) if tallies else found
     cuts = []
     for keys, counts in map(_merged, *table.peers.gather(tallies)):
-        is_cut, _, is_exact = cut_runs(np, np.zeros(len(keys), np.intp), counts, 1, n_bins)
+        is_cut, _, is_exact = cut_runs(np.zeros(len(keys), np.intp), counts, 1, n_bins)
         cuts.append(FeatureCuts(keys[is_cut], is_exact.item()))
     return cuts
 
@@ -73,24 +84,3 @@ def _merged(*tallies: _Tally) -> _Tally:
     keys, counts = map(np.concatenate, zip(*tallies, strict=True))
     distinct, places = np.unique(keys, return_inverse=True)
     return distinct, np.bincount(places, counts).astype(np.int64)
-
-
-def _favour_extremes(
-    backend: Backend, keys: Array, n_bins: int, outlying: np.ndarray, picks_per_bin: int
-) -> Array:
-    """Sorted picks from each row of sorted `keys`: evenly spaced ones, and many of each extreme one."""
-    xp, (n_features, n_rows), n_picks = backend.xp, keys.shape, picks_per_bin * n_bins
-    n_repeats = 4 * picks_per_bin  # so common that a cut is sure to follow it
-    # A cut falls after a common value, so the key just below an outlier's must be made common too.
-    outlying = backend.upload(outlying.repeat(n_repeats, axis=1))
-    just_below = outlying - (outlying != missing_key(keys.dtype))
-    steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
-    depths = np.append(0, steps[steps < n_rows // n_bins])[: n_bins // 8]
-    depths = backend.upload(depths.repeat(n_repeats))
-    last = xp.maximum((keys != missing_key(keys.dtype)).sum(axis=1) - 1, 0)[:, None]
-    even = xp.arange(n_picks) * last // (n_picks - 1)
-    places = xp.concatenate([xp.minimum(depths, last), even, xp.maximum(last - depths, 0)], axis=1)
-    picks = keys.ravel()[places + xp.arange(n_features)[:, None] * n_rows]
-    picks = xp.concatenate([picks, outlying, just_below], axis=1)
-    picks.sort(axis=1)
-    return picks

@@ -97,7 +97,7 @@ def _bin_block(
     n_sampled = np.bincount(run_feature, run_masses[1] > 0, n_features)
     chosen = np.where((n_sampled <= n_bins)[run_feature], *run_masses)
     seen = np.flatnonzero(chosen)
-    is_cut[seen], n_cuts, _ = cut_runs(np, run_feature[seen], chosen[seen], n_features, n_bins)
+    is_cut[seen], n_cuts, _ = cut_runs(run_feature[seen], chosen[seen], n_features, n_bins)
 
     # Before a run's cell come the cuts below it, and the last value bin and the missing one of each column.
     n_cells, run_cells = n_cuts + 2, np.cumsum(is_cut) - is_cut + 2 * run_feature

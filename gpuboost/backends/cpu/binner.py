@@ -5,14 +5,13 @@ import numpy as np
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.binning import Binning
 from gpuboost.backends.columns import ColumnTable
-from gpuboost.backends.cpu import (
-    binning,
-)
+from gpuboost.backends.cpu import binning
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
-from gpuboost.backends.cpu.cuts import cut_sorted, sort_columns
+from gpuboost.backends.cpu.cuts import cut_sorted, pick_keys, sort_columns
 from gpuboost.backends.cpu.stages import aligned_zeros
 from gpuboost.backends.cpu.team import Team
-from gpuboost.backends.keys import missing_key, widest
+from gpuboost.backends.cuts import FIRST_CUT, IS_EXACT, N_CUTS, Picks, Sample
+from gpuboost.backends.keys import missing_key, to_keys, widest
 from gpuboost.backends.layout import Array, Page
 
 
@@ -22,23 +21,22 @@ class CpuBinning(Binning):
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
 
-    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
+    def cut_columns(
+        self, sample: Sample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
+    ) -> None:
+        table, places, masses = sample.table, features, sample.masses
         if not binning.is_flat(table):
-            table, features = to_host(table[:, features.tolist()]), np.arange(len(features))
-        return sort_columns(table, features, masses)
-
-    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
-        found, counts = np.empty(keys.shape, keys.dtype), np.empty((2, len(keys)), np.int64)
+            table, places = table[:, features.tolist()], np.arange(len(features))
+        if masses is not None and sample.rows is not None:
+            masses = masses[sample.rows]
+        keys, masses = sort_columns(table, places, masses)
+        if picks is not None:
+            keys = pick_keys(keys, to_keys(picks.outliers.table[:, features.tolist()].T), picks)
         masses = np.empty((len(keys), 0), np.int64) if masses is None else masses
-        cut_sorted(
-            *map(np.ascontiguousarray, (keys, masses)),
-            n_bins,
-            found,
-            counts,
-            np.empty(keys.shape[1], np.int64),
-        )
-        found = found[:, : counts[0].max()]
-        return found[np.arange(found.shape[1]) < counts[0, :, None]], counts[0], counts[1] < n_bins
+        cuts, counts = np.empty(keys.shape, keys.dtype), np.empty((2, len(keys)), np.int64)
+        cut_sorted(keys, masses, n_bins, cuts, counts, np.empty(keys.shape[1], np.int64))
+        found[:, N_CUTS], found[:, IS_EXACT], most = counts[0], counts[1] < n_bins, counts[0].max()
+        found[:, FIRST_CUT : FIRST_CUT + most] = cuts[:, :most]
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         missing = missing_key(cuts.dtype)

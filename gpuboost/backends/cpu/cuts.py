@@ -1,11 +1,12 @@
-"""Sorting features, and finding where their bins end. The twin of backends/cuts.py, which gives the rule."""
+"""Sorting features, and finding where their bins end. The twin of kernels/cuts.cu."""
 
 import numpy as np
 
 from gpuboost.backends.cpu.binning import Table, flatten, read_keys
 from gpuboost.backends.cpu.compiler import at, compiled, inlined
 from gpuboost.backends.cpu.ordering import LANES, N_COUNTS, sort_keys
-from gpuboost.backends.cuts import MASS_PER_ROW, REFINEMENTS
+from gpuboost.backends.cuts import MASS_PER_ROW, REFINEMENTS, Picks
+from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array
 
 
@@ -41,6 +42,19 @@ def _sort_columns(
             out[place, i] = keys[row, i]
         for i in range(len(masses)):
             sorted_masses[place, i] = masses[order[row, i]]
+
+
+def pick_keys(keys: np.ndarray, outliers: np.ndarray, picks: Picks) -> np.ndarray:
+    """The sorted picks of each row of sorted `keys`, with the extreme ones repeated."""
+    (n_features, n_rows), missing = keys.shape, missing_key(keys.dtype)
+    outliers, depths = outliers.repeat(picks.n_repeats, axis=1), picks.depths.repeat(picks.n_repeats)
+    last = np.maximum((keys != missing).sum(axis=1) - 1, 0)[:, None]
+    even = np.arange(picks.n_even) * last // (picks.n_even - 1)
+    places = np.concatenate([np.minimum(depths, last), even, np.maximum(last - depths, 0)], axis=1)
+    picked = keys.ravel()[places + np.arange(n_features)[:, None] * n_rows]
+    picked = np.concatenate([picked, outliers, outliers - (outliers != missing)], axis=1)
+    picked.sort(axis=1)
+    return np.ascontiguousarray(picked)
 
 
 @inlined

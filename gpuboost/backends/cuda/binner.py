@@ -1,19 +1,38 @@
-"""Choosing cuts and binning a table, on a GPU."""
+"""Choosing cuts and binning a table, on a GPU. Launches kernels/cuts.cu and kernels/binning.cu."""
 
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.binning import Binning
-from gpuboost.backends.cuda import (
-    binning,
-    histogram,
-    runtime,
-)
-from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.backends.cuts import cut_sorted
-from gpuboost.backends.keys import to_keys
+from gpuboost.backends.cuda import histogram, runtime
+from gpuboost.backends.cuda.chunks import device_chunks
+from gpuboost.backends.cuda.keys import KeyColumns, gather_keys, sort_columns
+from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
+from gpuboost.backends.cuda.source import Variant
+from gpuboost.backends.cuts import Picks, Sample
+from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page
+
+_ITEMS_PER_THREAD, _MAX_THREADS = 8, 512  # as in cut_columns
+
+
+class _Picks(NamedTuple):
+    outliers: KeyColumns
+    depths: Array
+    n_depths: int
+    n_even: int
+    n_repeats: int
+
+
+class _Cuts(NamedTuple):
+    keys: Array
+    offsets: Array
+    ranges: Array
+    n_features: int
+    n_cells: int
+    tile_width: int
 
 
 class CudaBinning(Binning):
@@ -23,18 +42,36 @@ class CudaBinning(Binning):
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return histogram.tile_width(self._gpu, n_features, max_bins, n_stats)
 
-    def sort_columns(self, table: Array, features: np.ndarray, masses: Array | None) -> tuple[Array, Array]:
-        is_run = features[-1] - features[0] + 1 == len(features)
-        columns = (
-            table[:, int(features[0]) : int(features[-1]) + 1] if is_run else table[:, features.tolist()]
+    def cut_columns(
+        self, sample: Sample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
+    ) -> None:
+        gpu, features = self._gpu, features.astype(np.int32)
+        columns = gather_keys(gpu, sample, features)
+        sort_columns(gpu, columns)
+        if picks is not None:
+            columns = self._pick(columns, gather_keys(gpu, picks.outliers, features), picks)
+        n_warps = -(-columns.length // (_ITEMS_PER_THREAD * WARP))
+        shape = Shape((columns.n_columns,), min(n_warps * WARP, 2 * gpu.tuning.block_threads, _MAX_THREADS))
+        run_ends = self.xp.empty(columns.keys.shape, np.int32)
+        gpu.launch(
+            "cuts.cut_columns", columns.variant, shape, columns, n_bins, run_ends, found, found.shape[1]
         )
-        keys = to_keys(runtime.on_current_device(columns).T, self.xp)
-        sorted_masses = None if masses is None else masses[keys.argsort()]
-        keys.sort(axis=1)
-        return keys, sorted_masses
 
-    def cut_sorted(self, keys: Array, masses: Array | None, n_bins: int) -> tuple[np.ndarray, ...]:
-        return tuple(part.get() for part in cut_sorted(self.xp, keys, masses, n_bins))
+    def _pick(self, columns: KeyColumns, outliers: KeyColumns, picks: Picks) -> KeyColumns:
+        depths = runtime.on_current_device(picks.depths.astype(np.int32))
+        n_picks = picks.n_even + 2 * (len(depths) + outliers.length)
+        picked = KeyColumns.empty(columns.n_columns, n_picks, columns.keys.dtype, has_masses=True)
+        wanted = _Picks(outliers, depths, len(depths), picks.n_even, picks.n_repeats)
+        shape = self._gpu.shape_for(n_picks, columns.n_columns)
+        self._gpu.launch("cuts.pick_keys", columns.variant, shape, columns, wanted, picked)
+        return picked
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        return binning.fill_page(self._gpu, page, table, cuts, offsets)
+        gpu, missing, (n_tiles, _, tile_width) = self._gpu, missing_key(cuts.dtype), page.tiles.shape
+        empty_ranges = np.array([[missing], [-missing]], cuts.dtype).repeat(len(cuts), axis=1)
+        keys, firsts, ranges = map(runtime.on_current_device, (cuts, offsets, empty_ranges))
+        cells = _Cuts(keys, firsts, ranges, table.shape[1], len(cuts), tile_width)
+        variant = Variant(bin_bytes=page.tiles.dtype.itemsize, key_bytes=cuts.itemsize)
+        for chunk in device_chunks(table, gpu.tuning.chunk_bytes):
+            gpu.launch("binning.bin_chunk", variant, gpu.shape_for(chunk.n_rows, n_tiles), chunk, cells, page)
+        return ranges.get()
