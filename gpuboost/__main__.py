@@ -36,7 +36,7 @@ def main() -> int:
     if "cuda:0" not in lines:
         return 0
     print("Training a small model on both backends...", flush=True)
-    if backends_agree():
+    if "cuda" not in lines and backends_agree():  # that line says that the known answer was wrong
         print("The GPU and the CPU gave the same model, bit for bit.")
         return 0
     print("FAILED: the GPU and the CPU gave different models. Use device='cpu', and report the lines above.")

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from gpuboost.backends import open_backend
-from gpuboost.backends.devices import cuda_obstacle
+from gpuboost.backends import devices, open_backend
 from tests.emulator import Device, emulating
 from tests.support import SMALL_LAUNCHES
 
@@ -51,6 +50,14 @@ def _on_the_cpu_unless_asked(monkeypatch):
     monkeypatch.setenv("GPUBOOST_DEVICE", "cpu")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _without_the_known_answer():
+    """It would add to every count, and put a refusal in place of the failures that locate a wrong kernel."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(devices, "gives_known_answer", lambda backend: True)
+        yield
+
+
 @pytest.fixture
 def emulator(request, monkeypatch):
     """An emulated GPU, which `device="auto"` now means."""
@@ -64,7 +71,7 @@ def _use(request, monkeypatch):
     if request.param == "emulator":
         request.getfixturevalue("emulator")
     elif request.param == "gpu":
-        if obstacle := cuda_obstacle(None):
+        if obstacle := devices.cuda_obstacle(None):
             pytest.skip(obstacle)
         monkeypatch.setenv("GPUBOOST_DEVICE", "cuda")
     return request.param

@@ -12,7 +12,7 @@ from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
 from gpuboost.backends.cpu import team
 from gpuboost.backends.cuda import check as cuda_check
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.stages import CudaStages
+from gpuboost.backends.cuda.backend import CudaBackend
 from tests.families import FAMILIES, classifier
 from tests.support import make_table, run_python
 
@@ -67,11 +67,8 @@ def test_without_a_driver_auto_is_quietly_the_cpu(driver):
     [((11, 8), "Update it"), ((12, 4), "no device.*cupy-cuda12x"), ((13, 1), "cupy-cuda13x")],
 )
 def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
-    def fail(ordinal):
-        raise RuntimeError("no device")
-
     driver(version)
-    monkeypatch.setattr(cuda_check, "check_device", fail)
+    monkeypatch.setattr(runtime, "current_device", mock.Mock(side_effect=RuntimeError("no device")))
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert {XGBClassifier(n_estimators=1).fit(X, Y).device_ for _ in range(2)} == {"cpu"}
     assert [warning.filename for warning in caught] == [__file__]
@@ -189,7 +186,7 @@ def test_the_report_compares_the_backends(cuda, capsys):
 
 
 def test_the_report_fails_if_the_backends_differ(emulator, monkeypatch, capsys):
-    monkeypatch.setattr(CudaStages, "update_scores", lambda *arguments: None)
+    monkeypatch.setattr(CudaBackend, "probabilities", lambda self, loss, scores: self.xp.zeros((2000, 2)))
     assert __main__.main() == 1
     assert "FAILED" in capsys.readouterr().out
 

@@ -8,12 +8,18 @@ from functools import cache
 
 from gpuboost.backends.cpu import CpuBackend, backend_to_predict
 from gpuboost.backends.interface import Backend
+from gpuboost.backends.known_answer import gives_known_answer
 from gpuboost.cautions import warn_caller
 
 _DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")
 _TAKEN = re.compile("out of memory|busy or unavailable")  # the runtime's and the driver's words
 # Before 14.2. Nothing enforces the lower bound on a source tree, and 14.0 sorts wrongly when memory is short.
 _OLD_CUPY = re.compile(r"(\d|1[0-3]|14\.[01])\.")
+
+WRONG_ANSWER = (
+    "the GPU got a small fit with a known answer wrong. Please report that, with the output of "
+    "`python -m gpuboost`."
+)
 
 
 class DeviceUnavailableError(RuntimeError):
@@ -35,14 +41,18 @@ def driver_version() -> tuple[int, int] | None:
 def cuda_obstacle(ordinal: int | None) -> str | None:
     """Why a GPU (None is the current one) cannot be used and what would help, or None if it can."""
     try:
-        return _lasting_obstacle(ordinal)
+        if obstacle := _lasting_obstacle(None):
+            return obstacle
+        from gpuboost.backends.cuda.runtime import current_device
+
+        return _lasting_obstacle(current_device() if ordinal is None else ordinal)
     except DeviceUnavailableError as error:
         return str(error)
 
 
 @cache
 def _lasting_obstacle(ordinal: int | None) -> str | None:
-    """One that may pass is raised instead, so that it is not remembered."""
+    """That of one GPU, or with None of all. One that may pass is raised, so that it is not remembered."""
     version = driver_version()
     if version is None:
         return "no NVIDIA driver was found. Install one, or start the container with `--gpus all`."
@@ -53,15 +63,20 @@ def _lasting_obstacle(ordinal: int | None) -> str | None:
     remedy = f'pip install "cupy-cuda{min(version[0], 13)}x[ctk]"'
     try:
         from gpuboost.backends.cuda.check import check_device
-        from gpuboost.backends.cuda.runtime import count_devices, versions
+        from gpuboost.backends.cuda.runtime import count_devices, current_device, versions
     except Exception as error:  # a broken CuPy can raise anything at import
         return f"CuPy cannot be imported ({type(error).__name__}: {error}). Run: {remedy}"
     try:
         if _OLD_CUPY.match(cupy_version := versions()["CuPy"]):
             return f"CuPy {cupy_version} is too old. Run: {remedy} --upgrade"
-        if ordinal is not None and ordinal >= count_devices():
+        if ordinal is None:
+            current_device()  # fails if none is visible, or after a fork
+            return None
+        if ordinal >= count_devices():
             return f"only {count_devices()} GPU(s) are visible, numbered from 0."
         check_device(ordinal)
+        with _cuda_backend(ordinal, returns_memory=False) as backend:
+            return None if gives_known_answer(backend) else WRONG_ANSWER
     except Exception as error:
         if isinstance(error, MemoryError) or _TAKEN.search(str(error)):
             raise DeviceUnavailableError(
@@ -72,7 +87,6 @@ def _lasting_obstacle(ordinal: int | None) -> str | None:
             "GPU, that CUDA_VISIBLE_DEVICES does not hide it, and that this process was not forked from one "
             f"that had used CUDA. The CuPy for this driver is: {remedy}"
         )
-    return None
 
 
 if sys.platform != "win32":  # CUDA does not survive a fork, so a child must find out for itself
@@ -125,6 +139,10 @@ def open_prediction_backend(
 ) -> Backend:
     """The backend to predict on. A model predicts anywhere, so a missing GPU is no error here."""
     kind, ordinal = _parse(device)
-    if kind == "cpu" or (kind == "auto" and is_small and not has_device_input) or cuda_obstacle(ordinal):
-        return backend_to_predict(n_jobs, n_cells)
-    return _cuda_backend(ordinal, returns_memory=False, has_device_input=has_device_input)
+    if kind == "cuda" or (kind == "auto" and (has_device_input or not is_small)):
+        obstacle = cuda_obstacle(ordinal)
+        if obstacle is None:
+            return _cuda_backend(ordinal, returns_memory=False, has_device_input=has_device_input)
+        if obstacle == WRONG_ANSWER:
+            _warn_once(obstacle)
+    return backend_to_predict(n_jobs, n_cells)

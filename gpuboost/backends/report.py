@@ -11,7 +11,9 @@ def describe_backends() -> dict[str, str]:
     if version := devices.driver_version():
         lines["NVIDIA driver"] = "for CUDA {}.{}".format(*version)
     if obstacle := devices.cuda_obstacle(None):
-        return lines | {"cuda": f"not usable: {obstacle}"}
+        lines["cuda"] = f"not usable: {obstacle}"
+        if obstacle != devices.WRONG_ANSWER:  # whose report needs the card and the compiler
+            return lines
 
     from gpuboost.backends.cuda import runtime
 
