@@ -103,6 +103,6 @@ def test_the_check_is_short_and_compiles_only_what_a_usual_job_needs():
     assert sources <= usual_sources
     assert gpu.expressions <= usual.expressions
     assert gpu.counts["graph launches"] > 0
-    assert gpu.counts["direct launches"] <= 40
+    assert gpu.counts["direct launches"] <= 60
     assert gpu.counts["syncs"] <= 12
     assert gpu.peak_bytes < 2**21

@@ -8,6 +8,7 @@ import hashlib
 
 import numpy as np
 
+from gpuboost.backends.cuts import FIRST_CUT, N_CUTS, Sample
 from gpuboost.backends.grower import Grower, Problem
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import to_keys
@@ -16,11 +17,11 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.paging import Pages
 from gpuboost.model import LEAF, Ensemble
 
-KNOWN_DIGEST = "f4921eec2cff70d1"  # the CPU backend's, as tests/test_known_answer.py checks
+KNOWN_DIGEST = "1b2a44de2d1cf4aa"  # the CPU backend's, as tests/test_known_answer.py checks
 
 _N_ROWS, _N_FEATURES = 3000, 20  # several blocks share the root, and the smallest nodes have a few rows
+_N_BINS = 63
 _N_ROUNDS = 3  # one runs directly, and a graph replays the others
-_CUTS = np.array([*range(3, 255, 4), np.inf, np.nan], np.float32)  # of each feature, whose values are bytes
 _RULES = Rules(
     seed=1,
     max_depth=5,
@@ -53,13 +54,22 @@ def digest_on(backend: Backend) -> str:
     return hashlib.sha256(b"".join(backend.download(each).tobytes() for each in results)).hexdigest()[:16]
 
 
-def _fit(backend: Backend, table: np.ndarray, labels: np.ndarray) -> Array:
-    offsets = np.arange(_N_FEATURES + 1, dtype=np.int32) * len(_CUTS)
-    width = backend.tile_width(_N_FEATURES, len(_CUTS), N_STATS)
+def _bin(backend: Backend, table: np.ndarray) -> tuple[Page, np.ndarray]:
+    """The page, and each feature's first cell."""
+    found = backend.zeros((_N_FEATURES, FIRST_CUT + _N_BINS - 1), np.int32)
+    backend.cut_columns(Sample(table), np.arange(_N_FEATURES), _N_BINS, None, found)
+    ends = to_keys(np.array([np.inf, np.nan], np.float32))
+    cuts = [np.append(row[FIRST_CUT:][: row[N_CUTS]], ends) for row in backend.download(found)]
+    offsets = np.cumsum([0, *map(len, cuts)], dtype=np.int32)
+    width = backend.tile_width(_N_FEATURES, _N_BINS + 1, N_STATS)
     tiles = backend.zeros((-(-_N_FEATURES // width), _N_ROWS, width), np.uint8)
     page = Page(tiles, backend.zeros((_N_FEATURES, _N_ROWS), np.uint8), _N_ROWS, first_row=0)
-    backend.fill_page(page, table, np.tile(to_keys(_CUTS), _N_FEATURES), offsets)
+    backend.fill_page(page, table, np.concatenate(cuts), offsets)
+    return page, offsets
 
+
+def _fit(backend: Backend, table: np.ndarray, labels: np.ndarray) -> Array:
+    page, offsets = _bin(backend, table)
     features = np.zeros(_N_FEATURES, FEATURE)
     features["category_cell"] = -1
     pages, scores = Pages.of(page), backend.zeros((1, _N_ROWS), np.float64)
