@@ -1,9 +1,8 @@
 // A block totals a node, and finds the best threshold along its sorted rows. The twin of
 // backends/cpu/impurity.py, which explains the fixed point. A thread owns every blockDim.x-th row.
 #pragma once
-#include "arithmetic.cuh"
 #include "threads.cuh"
-#include "twigs.cuh"
+#include "totals.cuh"
 
 extern __shared__ i64 value_totals[];  // of the node, for each of its values
 
@@ -12,10 +11,6 @@ struct Totals {
     double weight, min_weight;  // in fixed point
     double lowest, spread;      // a mean of the last value is lowest + spread * sum / weight
 };
-
-__device__ inline int exponent_above(double x) { return max(int(__double_as_longlong(x) >> 52) - 1022, -900); }
-
-__device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000); }
 
 // What row `i` of the node adds to value `k`.
 __device__ inline i64 amount_of(i64 i, int k, const Twig& twig, const Bench& bench, const TwigRules& rules) {
@@ -47,20 +42,16 @@ __device__ inline double total_targets(const u32* rows, const Twig& twig, const 
 
     for (int target = 0; target < rules.n_targets; ++target) {
         const double low = target == rules.n_targets - 1 ? totals.lowest : extreme(target, -1.0);
-        i64 total = 0, squares = 0;
+        Moments moments = {};
         for (int i = threadIdx.x; i < n; i += blockDim.x) {
-            const double fraction = (label(i, target) - low) * shrink;
-            const double amount = rint(double(bench.weights[twig.begin + i]) * fraction);
-            bench.amounts[target * bench.length + twig.begin + i] = i64(amount);
-            total += i64(amount);
-            squares += i64(rint(amount * fraction));
+            bench.amounts[target * bench.length + twig.begin + i] =
+                moments.add(double(bench.weights[twig.begin + i]), (label(i, target) - low) * shrink);
         }
-        total = block_sum(total);
-        const double mean = double(total) / totals.weight;
-        impurity += fmax(double(block_sum(squares)) / totals.weight - mean * mean, 0.0) * totals.spread * totals.spread;
+        moments = {block_sum(moments.total), block_sum(moments.squares)};
+        impurity += moments.variance(totals.weight, totals.spread);
         if (threadIdx.x == 0) {
-            value_totals[target] = total;
-            values[target] = low + totals.spread * mean;
+            value_totals[target] = moments.total;
+            values[target] = low + totals.spread * moments.mean(totals.weight);
         }
     }
     return impurity;
@@ -83,9 +74,7 @@ __device__ inline double total_classes(const u32* rows, const Twig& twig, const 
         total = block_sum(total);
         const double share = double(total) / totals.weight;
         n_present += total != 0;
-        if (0.0 < share && share < 1.0) {
-            impurity += share * (rules.impurity == ENTROPY ? -LOG2_E * portable_log(share) : 1.0 - share);
-        }
+        impurity += impurity_of_share(share, rules);
         if (threadIdx.x == 0) {
             value_totals[k] = total;
             values[k] = share;
@@ -102,24 +91,24 @@ __device__ inline Totals total_rows(const u32* rows, const Twig& twig, const Sam
     const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
     double heaviest = 0.0;
     for (int i = threadIdx.x; i < n; i += blockDim.x) heaviest = fmax(heaviest, weights[rows[i]]);
-    const int shift = 52 - bit_length(n) - exponent_above(block_max(heaviest));
+    const int shift = weight_shift(n, block_max(heaviest));
     i64 weight = 0;
     for (int i = threadIdx.x; i < n; i += blockDim.x) {
-        weight += bench.weights[twig.begin + i] = i64(fmax(rint(weights[rows[i]] * power_of_two(shift)), 1.0));
+        weight += bench.weights[twig.begin + i] = i64(fixed_weight(weights[rows[i]], shift));
     }
 
-    Totals totals = {false, double(block_sum(weight)), twig.min_weight * power_of_two(shift), 0.0, 1.0};
-    i64 slot = twig.entry;
-    if (grove.slots && threadIdx.x == 0) {  // no other thread writes values
-        slot = i64(atomicAdd((u64*)grove.n_claimed, u64(1)));
-        slot = grove.slots[twig.entry] = slot < grove.last_slot ? slot : grove.last_slot;
+    Totals totals = {false, double(block_sum(weight)), 0.0, 0.0, 1.0};
+    totals.min_weight = twig.min_weight * (twig.depth == 0 ? totals.weight : power_of_two(shift));
+    double* values = nullptr;  // no other thread writes them
+    if (threadIdx.x == 0) {
+        claim_slot(twig.entry, grove);
+        values = values_of(twig.entry, grove, rules);
     }
-    double* values = grove.values + slot * rules.n_values;
     const double impurity = rules.impurity == VARIANCE
                                 ? total_targets(rows, twig, sample, bench, rules, values, totals)
                                 : total_classes(rows, twig, sample, bench, rules, values, totals);
     if (threadIdx.x == 0) {
-        grove.nodes[twig.entry] = {0, 0, totals.weight * power_of_two(-shift), impurity / rules.n_targets, n};
+        write_leaf(twig, totals.weight * power_of_two(-shift), impurity / rules.n_targets, grove);
         values[rules.n_values - 1] = fmin(fmax(values[rules.n_values - 1], twig.lower), twig.upper);
     }
     return totals;

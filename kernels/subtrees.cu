@@ -1,11 +1,12 @@
 // Growing twigs by sorting their rows. Each wave is launched twice. Blocks of one warp take the small twigs
-// and grow them to the end, depth first. Large blocks split the others once, and hand on the children.
+// and grow them to the end, depth first. Large blocks split the others once, and hand on the children if the
+// wave has room for any.
 #include "impurity.cuh"
 #include "ordering.cuh"
 #include "random.cuh"
 #include "table.cuh"
 
-constexpr int STACK_TWIGS = 10;  // the smaller child is grown first, so each entry has at most half the rows
+constexpr int STACK_TWIGS = 32;  // the smaller child is grown first, so each entry has at most half the rows
 constexpr int NO_FEATURE = -1;
 
 struct Choice {
@@ -30,10 +31,6 @@ struct Source {
     const Grove& grove;
     const Bench& bench;
 
-    __device__ const u32* rows_of(const Twig& twig) const {
-        return grove.lists + twig.depth % 2 * grove.list_length + twig.begin;
-    }
-
     __device__ Key key_of(u32 row, int feature, bool by_bins) const {
         if (!by_bins) return read_key(table, row, feature);
         const int bin = sample.columns[i64(feature) * sample.n_rows + row];
@@ -51,7 +48,7 @@ __device__ inline Lineup sort_rows(int feature, int n_bins, const Twig& twig, co
     const Bench& bench = source.bench;
     Key* keys = bench.keys + twig.begin;
     u32* order = bench.order + twig.begin;
-    const u32* rows = source.rows_of(twig);
+    const u32* rows = rows_of(twig, source.grove);
     const Key first_key = source.key_of(rows[0], feature, n_bins > 0);
     int n_missing = 0;
     bool differs = false;
@@ -81,7 +78,7 @@ __device__ inline Lineup merge_rows(int feature, int n_bins, const Twig& twig, c
         bench.order[twig.begin + cell] = u32(bench.length + cell);
     }
     __syncthreads();
-    const u32* rows = source.rows_of(twig);
+    const u32* rows = rows_of(twig, source.grove);
     const Bin* column = source.sample.columns + i64(feature) * source.sample.n_rows;
     bool has_missing = false;
 #pragma unroll 4
@@ -138,7 +135,7 @@ __device__ inline void choose(const Twig& twig, const Source& source, Work& work
 // went left. Only thread 0 reads the twig after the last barrier.
 __device__ inline int move_rows(const Twig& twig, const Choice& best, const Source& source) {
     const int n = twig.end - twig.begin;
-    const u32* rows = source.rows_of(twig);
+    const u32* rows = rows_of(twig, source.grove);
     u32* target = source.grove.lists + (1 - twig.depth % 2) * source.grove.list_length + twig.begin;
     Key low = -MISSING_KEY, high = MISSING_KEY;
     int n_left = 0;
@@ -163,7 +160,6 @@ __device__ inline int move_rows(const Twig& twig, const Choice& best, const Sour
         node.middle = twig.begin + n_left;
         node.feature = best.feature;
         node.missing_left = best.has_missing ? best.missing_left : n_left > n - n_left;
-        source.grove.is_split[node.middle] = true;
     }
     return n_left;
 }
@@ -185,16 +181,19 @@ __device__ inline void write_children(Twig parent, int middle, const Choice& bes
 
 // A block owns a twig.
 extern "C" __global__ void __launch_bounds__(512, 1)
-    grow_twigs(Wave wave, Chunk table, Sample sample, TwigRules rules, Grove grove, Bench bench) {
+    grow_twigs(Sample sample, TwigRules rules, Wave wave, Chunk table, Grove grove, Bench bench) {
     __shared__ Work work;
     const Source source = {table, sample, rules, grove, bench};
-    const bool takes_small = blockDim.x == WARP;
-    if ((wave.twigs[blockIdx.x].end - wave.twigs[blockIdx.x].begin <= SMALL_NODE_ROWS) != takes_small) return;
+    if (int(blockIdx.x) >= *wave.n_twigs) return;
+    const int n_rows = wave.twigs[blockIdx.x].end - wave.twigs[blockIdx.x].begin;
+    if (n_rows == 0 || (n_rows <= SMALL_NODE_ROWS) != (blockDim.x == WARP)) return;
+    if (wave.skips_large_leaves && is_large_leaf(wave.twigs[blockIdx.x], rules)) return;
+    const bool hands_on = blockDim.x > WARP && wave.children;
     if (threadIdx.x == 0) work.stack[0] = wave.twigs[blockIdx.x];
     for (int top = 0; top >= 0;) {
         __syncthreads();  // the twig and its rows are in place
         const Twig& twig = work.stack[top];
-        const Totals totals = total_rows(source.rows_of(twig), twig, sample, bench, rules, grove);
+        const Totals totals = total_rows(rows_of(twig, source.grove), twig, sample, bench, rules, grove);
         const bool is_large_enough =
             twig.end - twig.begin >= rules.min_split_rows && totals.weight >= 2.0 * totals.min_weight;
         const bool may_split = is_large_enough && !totals.is_pure && twig.depth < rules.max_depth;
@@ -208,23 +207,10 @@ extern "C" __global__ void __launch_bounds__(512, 1)
         const bool splits = work.best.feature != NO_FEATURE;
         const int n_left = splits ? move_rows(twig, work.best, source) : 0;
         if (splits && threadIdx.x == 0) {
-            Twig* children = takes_small ? work.stack + top : wave.children + atomicAdd(wave.n_children, 2);
+            Twig* children = hands_on ? wave.children + atomicAdd(wave.n_children, 2) : work.stack + top;
+            if (twig.depth == 0) work.stack[top].min_weight *= grove.nodes[twig.entry].weight;
             write_children(twig, twig.begin + n_left, work.best, sample.directions[work.best.feature], children);
         }
-        top += splits && takes_small ? 1 : -1;
-    }
-}
-
-// A thread owns a row of one tree. A warp claims room for those that it keeps with a single atomic.
-extern "C" __global__ void list_rows(Sample sample, double centre, float* stats, Grove grove, int* n_listed) {
-    const i64 first = i64(blockIdx.y) * sample.n_rows;
-    for (i64 row = grid_thread(); row - lane() < sample.n_rows; row += grid_threads()) {
-        const double weight = row < sample.n_rows ? sample.weights[first + row] : 0.0;
-        if (stats && row < sample.n_rows) {
-            ((Stats*)stats)[first + row] = {{to_stat(weight * (sample.labels[row] - centre)), to_stat(weight)}};
-        }
-        const u32 kept = __ballot_sync(ALL_LANES, weight > 0.0);
-        const int place = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(n_listed + blockIdx.y, __popc(kept)) : 0, 0);
-        if (weight > 0.0) grove.lists[first + place + __popc(kept & lanes_below())] = row;
+        top += splits && !hands_on ? 1 : -1;
     }
 }

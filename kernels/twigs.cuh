@@ -22,10 +22,15 @@ struct Grown {
     i64 high;
     double weight;
     double impurity;
+    double gain;
     int n_rows;
     int middle;
     int feature;
-    int missing_left;
+    int n_splits;
+    int first_rank;
+    bool missing_left;
+    unsigned char row_list;
+    bool is_taken;
 };
 
 struct TwigRules {
@@ -35,6 +40,7 @@ struct TwigRules {
     int max_depth;
     int min_split_rows;
     int min_leaf_rows;
+    double min_leaf_share;
     int max_exact_rows;
     int n_features;
     int features_per_node;
@@ -43,7 +49,9 @@ struct TwigRules {
 
 struct Sample {
     const double* labels;
+    const double* centre;
     const double* weights;
+    const u64* keys;
     const int* directions;
     const Bin* columns;
     const int* offsets;
@@ -54,18 +62,49 @@ struct Grove {
     u32* lists;
     Grown* nodes;
     double* values;
-    bool* is_split;
     i64 list_length;
     i64* slots;
     i64* n_claimed;
     i64 last_slot;
 };
 
+struct Trunk {
+    int* n_listed;
+    float* stats;
+    const Cursor* cursor;
+    Tree* trees;
+    const Node* nodes;
+    const Route* routes;
+    const i64* ranges;
+    int n_cells;
+};
+
 struct Wave {
     const Twig* twigs;
+    const int* n_twigs;
     Twig* children;
     int* n_children;
+    bool skips_large_leaves;  // kernels/leaves.cu totals them
 };
+
+__device__ inline double infinity() { return __longlong_as_double(0x7FF0000000000000); }
+
+__device__ inline bool is_large_leaf(const Twig& twig, const TwigRules& rules) {
+    return twig.depth >= rules.max_depth && twig.end - twig.begin > SMALL_NODE_ROWS;
+}
+
+__device__ inline const u32* rows_of(const Twig& twig, const Grove& grove) {
+    return grove.lists + twig.depth % 2 * grove.list_length + twig.begin;
+}
+
+__device__ inline double* values_of(i64 entry, const Grove& grove, const TwigRules& rules) {
+    return grove.values + (grove.slots ? grove.slots[entry] : entry) * rules.n_values;
+}
+
+// One thread calls this for each node, before its values are written.
+__device__ inline void claim_slot(i64 entry, const Grove& grove) {
+    if (grove.slots) grove.slots[entry] = min(i64(atomicAdd((u64*)grove.n_claimed, u64(1))), grove.last_slot);
+}
 
 // Scratch memory with an entry for each position of the row list, so that a node owns those of its rows.
 // Arrays with several layers have them `length` apart.

@@ -1,41 +1,117 @@
-"""The parts of growing CART trees that have a quicker and a plainer way to the same result."""
+"""Finishing CART trees on the backend: pruning, thresholds, and finding the leaves of rows."""
 
 import numpy as np
 import pytest
 
 from gpuboost.backends import open_backend
+from gpuboost.backends.keys import threshold_keys
 from gpuboost.backends.packing import pack_trees
-from gpuboost.model import Ensemble
+from gpuboost.data.binning import threshold_between
+from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart import CartGrower, Labels
 from gpuboost.training.cart.joining import Joiner
 from gpuboost.training.cart.settings import read_settings
 
+SHAPES = [
+    {},
+    {"max_depth": 2},
+    {"max_bins": None},
+    {"min_samples_split": 900},
+    {"max_leaf_nodes": 6},
+    {"ccp_alpha": 0.5},
+    {"min_impurity_decrease": 0.3},
+    {"min_weight_fraction_leaf": 0.1},
+    {"max_features": 1},
+]
 
-def grow(backend, n_rows, least_weight=1, **params):
+
+def make_rows(n_rows):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n_rows, 4)).astype(np.float32)
-    y = X[:, :1] + X[:, 1:2] ** 5
+    y = X[:, :1] + X[:, 1:2].astype(float) ** 3
     X[rng.random(X.shape) < 0.05] = np.nan
+    return X, y
+
+
+def start(backend, X, y, least_weight=1, **params):
+    """A grower, and a function that queues its next tree."""
     grower = CartGrower(backend, X, read_settings(params, X.shape, 1, ()))
-    weights = rng.integers(least_weight, 4, (1, n_rows)).astype(np.float64)
-    return grower, grower.grow(Labels(y), weights, np.ones(1, np.uint64))
+    weights = np.random.default_rng(1).integers(least_weight, 4, (1, len(X))).astype(np.float64)
+    labels = Labels(backend.upload(y), backend.zeros((1,), np.float64))
+    arguments = labels, backend.upload(weights), backend.upload(np.ones(1, np.uint64))
+    return grower, lambda: grower.grow(*arguments)
 
 
-@pytest.mark.parametrize(
-    "params",
-    [{}, {"max_bins": None}, {"min_samples_split": 9000}, {"max_leaf_nodes": 6}, {"least_weight": 0}],
-)
-def test_rows_are_found_in_the_leaves_that_they_walk_to(params):
-    with open_backend("cpu", n_jobs=2, n_cells=10**6) as backend:
-        grower, tree = grow(backend, 20_000, max_depth=4, **params)
-        walked = backend.apply(grower.table, pack_trees(tree, grower.table.dtype, range(1)))[0]
-        np.testing.assert_array_equal(grower.look_up(tree, np.arange(len(tree.left))), walked)
+def grow(backend, X, y, **params):
+    grower, add_tree = start(backend, X, y, **params)
+    add_tree()
+    return grower.take_trees()
+
+
+@pytest.mark.parametrize("least_weight", [0, 1])
+@pytest.mark.parametrize("params", SHAPES, ids=str)
+def test_rows_are_found_in_the_leaves_that_they_walk_to(backend, params, least_weight):
+    X, y = make_rows(1500)
+    grower, add_tree = start(backend, X, y, least_weight, **{"max_depth": 4} | params)
+    tables = [grower.table, backend.upload(X[:300] * np.float32(1.01))]
+    found = [backend.zeros((len(table),), np.int32) for table in tables]
+    for _ in range(2):
+        add_tree()
+        for table, leaves in zip(tables, found, strict=True):
+            grower.find_leaves(table, leaves)
+    trees = grower.take_trees()
+    assert trees.trees(0, 1).equals(trees.trees(1, 2))
+    for table, leaves in zip(tables, found, strict=True):
+        walked = backend.apply(table, pack_trees(trees, X.dtype, range(1)))[0]
+        np.testing.assert_array_equal(backend.download(leaves), backend.download(walked))
+
+
+@pytest.mark.parametrize("params", SHAPES, ids=str)
+def test_a_tree_of_limited_depth_is_one_graph(emulator, params):
+    X, y = make_rows(1500)
+    params = {"max_depth": 3} | params
+    with open_backend("cpu", n_jobs=1, n_cells=1) as backend:
+        expected = grow(backend, X, y, **params)
+    with open_backend("cuda", None, n_cells=10**9) as backend:
+        grower, add_tree = start(backend, X, y, **params)
+        assert grower.is_fixed
+        add_tree()
+        emulator.counts.clear()
+        backend.record(add_tree)()
+        assert not any(emulator.counts[name] for name in ("syncs", "array operations", "allocations"))
+        assert grower.take_trees().equals(Ensemble.joined([expected] * 2))
+
+
+def test_a_large_node_that_the_level_loop_cannot_split_is_grown_to_the_end(backend):
+    """Beside one huge weight, the histograms round the weights of a whole side to zero."""
+    X = np.arange(1200.0)[:, None]
+    grower = CartGrower(backend, X, read_settings({"max_depth": 3}, X.shape, 1, ()))
+    y, weights = np.floor(X / 300), np.where(X.T < 600, 1.0, 1e-40)
+    arrays = map(backend.upload, (y, np.zeros(1), weights, np.ones(1, np.uint64)))
+    grower.grow(Labels(next(arrays), next(arrays)), *arrays)
+    tree = grower.take_trees()
+    assert sorted(tree.threshold[tree.left != LEAF]) == [299.5, 599.5, 899.5]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_thresholds_between_extreme_values_are_those_of_the_bins(backend, dtype):
+    limits, single = np.finfo(dtype), np.finfo(np.float32)
+    sizes = [limits.smallest_subnormal * k for k in (1, 2, 5)] + [single.smallest_subnormal * 9, single.tiny]
+    sizes = np.array([*sizes, 0.1, 1, 1 + limits.eps, 1 + 4 * limits.eps, limits.max, np.inf], dtype)
+    values = np.r_[-sizes[::-1], sizes]
+    grower, add_tree = start(backend, values[:, None], np.arange(len(values), dtype=float)[:, None])
+    add_tree()
+    nodes = grower.take_stored().nodes
+    splits = np.sort(nodes[nodes["left"] != LEAF], order="threshold")
+    expected = threshold_between(values[:-1].astype(float), values[1:].astype(float))
+    np.testing.assert_array_equal(splits["threshold"], expected)
+    np.testing.assert_array_equal(splits["key"], threshold_keys(expected, values.dtype))
 
 
 @pytest.mark.parametrize("depths", [[5], [1, 3, 6, 2], [6, 1, 1]])
 def test_trees_joined_as_they_come_equal_those_joined_at_once(depths):
     with open_backend("cpu", n_jobs=1, n_cells=1) as backend:
-        trees = [grow(backend, 300, max_depth=depth)[1] for depth in depths]
+        trees = [grow(backend, *make_rows(300), max_depth=depth) for depth in depths]
     joiner = Joiner(len(trees))
     for n_added, tree in enumerate(trees, start=1):
         assert joiner.add(tree).equals(Ensemble.joined(trees[:n_added]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuboost.backends.binning import Binning
 from gpuboost.backends.cart_rounds import CartRounds
+from gpuboost.backends.cart_trees import Listing, Pruning, TreeBuffer
 from gpuboost.backends.layout import (
     AnyPage,
     Array,
@@ -22,7 +23,7 @@ from gpuboost.backends.objectives import Objectives
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.paths import Integral
 from gpuboost.backends.stages import Stages
-from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
+from gpuboost.backends.twigs import Grove, Sample, Trunk, TwigRules
 
 
 class Budget(NamedTuple):
@@ -144,12 +145,20 @@ class Finder(ABC):
     """Grows subtrees by sorting their rows, which suits small nodes and exact splits."""
 
     @abstractmethod
-    def list_rows(self, sample: Sample, centre: float, stats: Array, grove: Grove, n_listed: Array) -> None:
-        """Start each tree's part of the first list with its rows, and count them in `n_listed`.
+    def list_rows(self, sample: Sample, trunk: Trunk, grove: Grove) -> None:
+        """Start each tree's part of the first list with its rows, and give the level loop what it needs."""
 
-        Unless `stats` is empty, fill it as `Rows.stats` with `weight * (label - centre)` and the weight.
+    @abstractmethod
+    def grow_twigs(self, sample: Sample, trunk: Trunk, grove: Grove, max_waves: int | None) -> None:
+        """Copy the trunk's splits to the grove, and grow its leaves, or else the roots, to the end.
+
+        A wave splits large nodes once. With `max_waves`, the last finishes them, and nothing is waited for.
         """
 
     @abstractmethod
-    def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
-        """Fill in each twig's node, and either grow its children too or add them to the wave's."""
+    def store_trees(self, grove: Grove, pruning: Pruning, listing: Listing, trees: TreeBuffer) -> None:
+        """Prune a tree for each row of the listing, and append it. Splits are numbered from left to right."""
+
+    @abstractmethod
+    def find_leaves(self, table: Array, trees: TreeBuffer, leaves: Array) -> None:
+        """Fill int32 `leaves` with each row's place in the latest tree. `table` has the finder's type."""

@@ -16,10 +16,10 @@ MAX_VALUES = 2048  # classes or targets of one tree
 
 TWIG = record(
     key="u8",
-    min_weight="f8",  # of a leaf
+    min_weight="f8",  # of a leaf; at a root, as a share of its own
     lower="f8",  # bounds on the values below it, from monotone constraints
     upper="f8",
-    begin="i4",  # its rows, in list `depth % 2`
+    begin="i4",  # its rows, in list `depth % 2`; a twig without rows is passed over
     end="i4",
     depth="i4",
     tree="i4",
@@ -29,12 +29,17 @@ TWIG = record(
 GROWN = record(
     low="i8",  # the highest key that goes left
     high="i8",  # the lowest key that goes right
-    weight="f8",
+    weight="f8",  # 0 for a split of the trunk, until its children are added up
     impurity="f8",
+    gain="f8",  # while pruning: that of the split, and then that of its subtree less the cost
     n_rows="i4",
     middle="i4",  # 0 for a leaf
     feature="i4",
-    missing_left="i4",
+    n_splits="i4",  # that pruning leaves in its subtree
+    first_rank="i4",  # of those, from the tree's left. Below a new leaf, that leaf's place, inverted
+    missing_left="?",
+    row_list="u1",  # which of the two holds a leaf's rows
+    is_taken="?",  # it is within the limit on leaves
 )
 
 
@@ -51,6 +56,7 @@ class TwigRules(NamedTuple):
     max_depth: int
     min_split_rows: int
     min_leaf_rows: int
+    min_leaf_share: float  # of its tree's weight
     max_exact_rows: int  # a larger node tries the boundaries of bins first
     n_features: int
     features_per_node: int
@@ -61,7 +67,9 @@ class Sample(NamedTuple):
     """The rows that a batch of trees learns from."""
 
     labels: Array  # (n_rows, n_targets) float64: a value, or the place of the row's class among the values
+    centre: Array  # (1,) float64: a typical value of a regression target, from which histograms measure it
     weights: Array  # (n_trees, n_rows) float64; a tree does not see a row of weight 0
+    keys: Array  # (n_trees,) uint64
     directions: Array  # (n_features,) int32: 1 or -1 for a monotone constraint, else 0
     columns: Array  # the page's, and the offsets of its features; empty if nothing is binned
     offsets: Array
@@ -74,17 +82,30 @@ class Grove(NamedTuple):
     lists: Array  # (2, list_length)
     nodes: Array  # (2 * list_length,) GROWN
     values: Array  # (2 * list_length, n_values), or fewer rows if there are `slots`
-    is_split: Array  # (list_length,) whether a node splits at each position
     list_length: int
     slots: Array  # (2 * list_length,) int64, or empty: the row of `values` that each node has claimed
     n_claimed: Array  # (1,) int64
     last_slot: int  # shared by all nodes that come too late
 
 
+class Trunk(NamedTuple):
+    """What the level loop starts from and leaves. Without one, all but `n_listed` are empty."""
+
+    n_listed: Array  # (n_trees,) int32: the rows of each root; 0 between batches
+    stats: Array  # as in `Rows`: a weighted label less the centre, or a class; and a weight
+    cursor: Array  # these four as in `Forest`
+    trees: Array
+    nodes: Array
+    routes: Array
+    ranges: Array  # (2, n_cells) int64: the lowest and the highest key in each bin
+    n_cells: int
+
+
 class Wave(NamedTuple):
     """Twigs to grow now, and room for those of their children that are left for the next wave."""
 
     twigs: Array
+    n_twigs: Array  # (1,) int32
     children: Array
     n_children: Array  # (1,) int32
-    n_twigs: int
+    skips_large_leaves: bool = False  # on a GPU, where all blocks share the work of totalling them

@@ -50,7 +50,7 @@ class CpuBackend(CpuBinning, CpuObjectives, CpuCartRounds, Backend):
             row_list_bytes=2**18,
             max_jobs=2**15,
             sort_cells=2**17,
-            grove_bytes=2**26 * self._team.size,
+            grove_bytes=74 * 2**20 * self._team.size,
         )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:

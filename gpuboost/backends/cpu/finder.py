@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu import abreast, ranks, subtrees
+from gpuboost.backends.cart_trees import Listing, Pruning, TreeBuffer
+from gpuboost.backends.cpu import abreast, cart_trees, ranks, subtrees
 from gpuboost.backends.cpu.binning import flatten
+from gpuboost.backends.cpu.compiler import specialised
 from gpuboost.backends.cpu.impurity import Tally
 from gpuboost.backends.cpu.ordering import LANES, N_COUNTS
 from gpuboost.backends.cpu.stages import aligned_zeros
 from gpuboost.backends.cpu.team import Team
+from gpuboost.backends.cpu.trunk import list_rows, open_twigs
 from gpuboost.backends.interface import Finder
-from gpuboost.backends.twigs import TWIG, Grove, Sample, TwigRules, Wave
+from gpuboost.backends.keys import missing_key
+from gpuboost.backends.twigs import TWIG, Grove, Sample, Trunk, TwigRules, Wave
 
 MIN_SHARED_ROWS = 2048  # a smaller subtree is not worth another wave
 _TASKS_PER_THREAD = 8
@@ -21,6 +25,7 @@ _REUSED_BYTES_PER_ROW, _MAX_REUSED_BYTES = 64, 31 * 2**20
 class CpuFinder(Finder):
     def __init__(self, team: Team, table: np.ndarray, rules: TwigRules, list_length: int) -> None:
         self._team, self._table, self._rules = team, flatten(table), rules
+        self._own_table, self._walks = table, aligned_zeros((team.size, cart_trees.WALK_ROWS), np.uint32)
         self._ranks = ranks.rank_table(table)
         n_tasks, task_rows = _TASKS_PER_THREAD * team.size, 1 + _CELLS_PER_TASK // rules.features_per_node
         self._limit = min(max(MIN_SHARED_ROWS, list_length // n_tasks), task_rows)
@@ -55,17 +60,39 @@ class CpuFinder(Finder):
             ),
         )
 
-    def list_rows(
-        self, sample: Sample, centre: float, stats: np.ndarray, grove: Grove, n_listed: np.ndarray
-    ) -> None:
-        pairs = stats.reshape(len(stats), 2 * stats.shape[1])
-        self._team.run(subtrees.list_rows, sample, centre, pairs, grove.lists[0], n_listed)
+    def list_rows(self, sample: Sample, trunk: Trunk, grove: Grove) -> None:
+        self._weights = sample.weights[0]
+        pairs = trunk.stats.reshape(len(trunk.stats), 2 * sample.n_rows)
+        self._team.run(list_rows, sample, trunk, pairs, grove.lists[0], self._rules.n_values > 1)
 
-    def grow_twigs(self, sample: Sample, grove: Grove, wave: Wave) -> None:
+    def grow_twigs(self, sample: Sample, trunk: Trunk, grove: Grove, max_waves: int | None) -> None:
+        """Reading a count costs nothing here, so there are as many waves as share the work well."""
         source = subtrees.Source(self._table, self._ranks, sample, self._rules)
-        for twigs in self._in_runs(wave.twigs[: wave.n_twigs], grove.list_length):
-            run = wave._replace(twigs=twigs, n_twigs=len(twigs))
-            self._team.run(subtrees.grow_twigs, run, source, grove, self._benches, self._limit)
+        twigs = np.empty(trunk.cursor[0]["n_nodes"] if len(trunk.nodes) else len(sample.keys), TWIG)
+        arguments = (sample, self._rules, trunk, grove, twigs)
+        specialised(open_twigs, arguments)(*arguments)
+        while len(twigs):
+            children, n_children = np.empty(2 * len(twigs), TWIG), np.zeros(1, np.int32)
+            for run in self._in_runs(twigs, grove.list_length):
+                wave = Wave(run, np.array([len(run)], np.int32), children, n_children)
+                self._team.run(subtrees.grow_twigs, wave, source, grove, self._benches, self._limit)
+            twigs = children[: n_children[0]]
+
+    def store_trees(self, grove: Grove, pruning: Pruning, listing: Listing, trees: TreeBuffer) -> None:
+        self._batch = cart_trees.Batch(
+            grove, self._rules, pruning, listing, missing_key(self._table.bits.dtype)
+        )
+        self._team.run(cart_trees.store_trees, self._batch, trees)
+
+    def find_leaves(self, table: np.ndarray, trees: TreeBuffer, leaves: np.ndarray) -> None:
+        grove, listing = self._batch.grove, self._batch.listing
+        are_listed = table is self._own_table and len(listing.entries) == 1
+        if are_listed:
+            cart_trees.label_listed_rows(grove, listing.entries[0, : listing.n_entries[0]], leaves)
+        if not are_listed or grove.nodes[0]["n_rows"] < len(table):
+            flat, weights = (self._table, self._weights) if are_listed else (flatten(table), np.empty(0))
+            nodes = trees.nodes[trees.starts[trees.n_trees[0] - 1] :]
+            self._team.run(cart_trees.walk_rows, flat, nodes, weights, leaves, self._walks)
 
     def _in_runs(self, twigs: np.ndarray, most_rows: int) -> list[np.ndarray]:
         if most_rows <= self._rows_per_call:

@@ -74,6 +74,14 @@ def _total_targets(n: int, weight: float, tally: Tally, values: np.ndarray) -> t
 
 
 @inlined
+def impurity_of_share(share: float, is_entropy: bool) -> float:
+    """What a class with this share of a node's weight adds to its impurity."""
+    if share <= 0.0 or share >= 1.0:
+        return 0.0
+    return share * (-1.4426950408889634 * log(share) if is_entropy else 1.0 - share)
+
+
+@inlined
 def _total_classes(n: int, weight: float, tally: Tally, values: np.ndarray, is_entropy: bool) -> float:
     """Returns the impurity."""
     impurity = 0.0
@@ -83,9 +91,8 @@ def _total_classes(n: int, weight: float, tally: Tally, values: np.ndarray, is_e
         for i in range(n):
             tally.totals[at(int64(tally.amounts[target, i]))] += tally.weights[i]
     for k in range(len(values)):
-        share = values[k] = tally.totals[k] / weight
-        if 0.0 < share < 1.0:
-            impurity += share * (-1.4426950408889634 * log(share) if is_entropy else 1.0 - share)
+        values[k] = tally.totals[k] / weight
+        impurity += impurity_of_share(values[k], is_entropy)
     return impurity
 
 
@@ -121,9 +128,8 @@ def total_rows(
         n_present += tally.totals[k] != 0.0
     is_pure = spread == 0.0 if rules.impurity == _VARIANCE else n_present == rules.n_targets
     has_exact_squares = bits % 2**26 == 0 and rules.impurity == _GINI and rules.n_targets == 1
-    return Totals(
-        n_present, is_pure, has_exact_squares, float(weight), twig.min_weight * scale, lowest, spread
-    )
+    min_weight = twig.min_weight * (float(weight) if twig.depth == 0 else scale)
+    return Totals(n_present, is_pure, has_exact_squares, float(weight), min_weight, lowest, spread)
 
 
 @inlined

@@ -10,12 +10,12 @@ import numpy as np
 from gpuboost.backends.cpu import abreast
 from gpuboost.backends.cpu.binning import Table, key_of, read_bits
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, prefetch
-from gpuboost.backends.cpu.gradients import to_stat
 from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
 from gpuboost.backends.cpu.ordering import sort_keys
 from gpuboost.backends.cpu.ranks import Ranks, sort_by_rank
 from gpuboost.backends.cpu.sampling import first_draw, mix
 from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.trunk import claim_slot
 from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
 STACK_TWIGS = 34  # the smaller child is grown first, so each entry has at most half the rows of the one below
@@ -207,15 +207,12 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
     """Fill in the node of twig `top` of the stack. Its children, if any, take that place and the next."""
     twig, rules = bench.stack[top], source.rules
     begin, end, depth, key = twig.begin, twig.end, twig.depth, twig.key
-    slot = twig.entry
-    if len(grove.slots):
-        slot = grove.slots[twig.entry] = min(atomic_add(grove.n_claimed, 0, 1), grove.last_slot)
-    node, values = grove.nodes[twig.entry], grove.values[slot]
+    node, values = grove.nodes[twig.entry], grove.values[claim_slot(twig.entry, grove)]
     rows = grove.lists[depth % 2, begin:end]
     totals = total_rows(rows, twig, source.sample, rules, bench.tally, node, values)
     if twig.lower > -np.inf or twig.upper < np.inf:  # the node is not yet in the cache, so reading it is slow
         values[rules.n_values - 1] = min(max(values[rules.n_values - 1], twig.lower), twig.upper)
-    node.low = node.high = node.middle = node.feature = node.missing_left = 0
+    node.middle, node.row_list = 0, depth % 2
     is_too_small = len(rows) < rules.min_split_rows or totals.weight < 2.0 * totals.min_weight
     if totals.is_pure or is_too_small or depth >= rules.max_depth:
         return False
@@ -224,7 +221,9 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
         return False
 
     middle = begin + _move_rows(rows, grove.lists[1 - depth % 2, begin:], best, source, bench, node)
-    node.middle, grove.is_split[middle] = middle, True
+    node.middle = middle
+    if depth == 0:
+        twig.min_weight *= node.weight
     prefetch(grove.nodes, 2 * middle)
     prefetch(grove.nodes, 2 * middle + 1)
     prefetch(grove.values, 0 if len(grove.slots) else 2 * middle * rules.n_values)
@@ -264,7 +263,7 @@ def _grow_twig(
         all_.seats[worker],
         lanes,
     )
-    bench.stack[0], top = wave.twigs[task], 0
+    bench.stack[0], top = wave.twigs[task], 0 if wave.twigs[task].end > wave.twigs[task].begin else -1
     hands_on = wave.twigs[task].end - wave.twigs[task].begin > limit
     while top >= 0:
         top += 1 if _grow_node(top, source, grove, bench) else -1
@@ -279,41 +278,4 @@ def grow_twigs(
     board: np.ndarray, wave: Wave, source: Source, grove: Grove, benches: Bench, limit: int
 ) -> None:
     """Grow the wave's twigs. One of over `limit` rows is split only once, so that threads share the rest."""
-    parallel_for(board, wave.n_twigs, _grow_twig, (wave, source, grove, benches, limit))
-
-
-@internal
-def _list_tree(
-    task: int,
-    worker: int,
-    sample: Sample,
-    centre: float,
-    stats: np.ndarray,
-    lists: np.ndarray,
-    n_listed: np.ndarray,
-) -> None:
-    """One task lists a tree's rows, and another fills in their statistics."""
-    tree = task // 2
-    weights, rows, n_kept = sample.weights[tree], lists[tree * sample.n_rows :], 0
-    if task % 2 == 0:
-        for row in range(sample.n_rows):
-            rows[at(n_kept)] = row
-            n_kept += weights[row] > 0.0
-        n_listed[tree] = n_kept
-        return
-    pairs, labels = stats[tree], sample.labels.flat
-    for row in range(len(pairs) // 2):
-        pairs[at(2 * row)] = to_stat(weights[row] * (labels[row] - centre))
-        pairs[at(2 * row + 1)] = to_stat(weights[row])
-
-
-@compiled
-def list_rows(
-    board: np.ndarray,
-    sample: Sample,
-    centre: float,
-    stats: np.ndarray,
-    lists: np.ndarray,
-    n_listed: np.ndarray,
-) -> None:
-    parallel_for(board, 2 * len(sample.weights), _list_tree, (sample, centre, stats, lists, n_listed))
+    parallel_for(board, len(wave.twigs), _grow_twig, (wave, source, grove, benches, limit))

@@ -13,8 +13,7 @@ from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.model import Ensemble
-from gpuboost.training.cart.assembly import Harvest, assemble
-from gpuboost.training.cart.grower import SMALLER_TREES, CartGrower
+from gpuboost.training.cart.grower import SMALLER_TREES, CartGrower, StoredTrees
 from gpuboost.training.cart.joining import Joiner
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import to_fixed_point, weighted_mean
@@ -54,7 +53,9 @@ def grow_trees(
     counts_rows, targets = weights is None and bootstrap is None, None if settings.n_classes else labels
     grower = CartGrower(backend, table, settings, len(keys), counts_rows, targets)
     centre = 0.0 if settings.n_classes else weighted_mean(labels[:, 0], None)
-    on_device = Labels(backend.upload(labels), centre)
+    if len(settings.n_classes) > 1:
+        labels = labels + np.cumsum([0, *settings.n_classes[:-1]])
+    on_device = Labels(backend.upload(labels), backend.upload(np.array([centre])))
     count_draws = bootstrap.counter(backend) if bootstrap else None
 
     def weights_of(batch: np.ndarray) -> Array:
@@ -69,21 +70,22 @@ def grow_trees(
 
     joiner, waiting = Joiner(len(keys)), deque[Future[Ensemble]]()
 
-    def finish(grown: Harvest, earlier: Future[Ensemble] | None) -> Ensemble:
-        trees = assemble(grown, settings)
+    def finish(grown: StoredTrees, earlier: Future[Ensemble] | None) -> Ensemble:
+        trees = grown.as_ensemble()
         wait([earlier] if earlier else [])
         return joiner.add(trees)
 
     with ThreadPoolExecutor(backend.n_host_threads) as pool:
         for first in range(0, len(keys), grower.trees_at_once):
             batch = keys[first : first + grower.trees_at_once]
-            grown = grower.grow_unassembled(on_device, weights_of(batch), batch)
+            grower.grow(on_device, weights_of(batch), backend.upload(batch))
+            grown = grower.take_stored()
             if first == 0 and len(batch) < len(keys):
                 n_bytes = (grown.nodes.nbytes + grown.values.nbytes) * len(keys) / len(batch)
                 require_host_memory(n_bytes, "This forest", f"{SMALLER_TREES}, or lower n_estimators.")
             waiting.append(pool.submit(finish, grown, waiting[-1] if waiting else None))
             del grown
-            # Unassembled trees take twice the memory, so few may wait.
+            # Trees take twice the memory until they are joined, so few may wait.
             if len(waiting) == backend.n_host_threads and first + len(batch) < len(keys):
                 waiting.popleft().result()
             report(len(batch))

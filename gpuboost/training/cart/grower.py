@@ -7,33 +7,49 @@ exact or need more than the two statistics that the histograms hold.
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.backends import workspace
 from gpuboost.backends.arrays import is_on_device
-from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import N_STATS, Array, Rules, tree_record
+from gpuboost.backends.cart_trees import CART_NODE, Listing, TreeBuffer
+from gpuboost.backends.interface import Backend, Budget
+from gpuboost.backends.keys import to_keys
+from gpuboost.backends.layout import CURSOR, N_STATS, Array, Rules, node_record, route_record, tree_record
 from gpuboost.backends.levels import LevelLoop, count_levels
 from gpuboost.backends.memory import require_host_memory
-from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.paging import Pages
-from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, TWIG, Grove, Impurity, Sample, TwigRules, Wave
+from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, Grove, Impurity, Sample, Trunk, TwigRules
 from gpuboost.data.binning import Bins, Wishes, fit_bins
-from gpuboost.model import LEAF, Ensemble
-from gpuboost.training.cart.assembly import Harvest, Trunk, assemble, harvest, leaf_twigs, root_twigs
+from gpuboost.model import Ensemble
 from gpuboost.training.cart.settings import Labels, TreeSettings
-from gpuboost.training.sums import fixed_sum
 
 EXACT_TABLE_ROWS = 1024  # binning a table of up to this many rows would cost more than it saves
 _OUTLIER_RANGES, _MAX_OUTLIERS = 5, 7  # the range is that of the middle 98%
-_ROWS_PER_LISTED_NODE = 512  # with fewer, a step in Python for each node costs more than walking the tree
-_BYTES_PER_POSITION = 200  # of the row lists, besides the values: two nodes, statistics and scratch memory
+_BYTES_PER_POSITION = 232  # of the row lists, besides the values: two nodes, statistics and scratch memory
+_MAX_FIXED_WAVES = 64  # each is launched, whether or not a tree reaches it
+_MAX_UNREAD_ROUNDS, _UNREAD_BYTES = 32, 2**24
 SMALLER_TREES = "Lower max_depth or raise min_samples_leaf"
 
 
+class StoredTrees(NamedTuple):
+    """The contents of a `TreeBuffer`, on the host."""
+
+    starts: np.ndarray
+    nodes: np.ndarray
+    values: np.ndarray
+    n_features: int
+
+    def as_ensemble(self) -> Ensemble:
+        arrays = {name: self.nodes[name].copy() for name in CART_NODE.names or () if name != "key"}
+        arrays["missing_left"] = arrays["missing_left"] != 0
+        base_scores = np.zeros(self.values.shape[1])
+        return Ensemble(self.n_features, base_scores, self.starts, value=self.values, **arrays)
+
+
 class CartGrower:
-    """Grows trees on one table, `trees_at_once` at a time. The table is binned once."""
+    """Grows trees on one table, `trees_at_once` at a time, and keeps up to `capacity` of them in `trees`."""
 
     def __init__(
         self,
@@ -43,119 +59,163 @@ class CartGrower:
         n_trees: int = 1,
         counts_rows: bool = False,
         targets: np.ndarray | None = None,
+        n_kept: int = 1,
     ) -> None:
         """`n_trees` is the most that `grow` could take at once. `counts_rows` promises weights of 0 or 1.
 
-        The outliers among regression `targets`, which are on the host, get bins of their own.
+        The outliers among regression `targets`, which are on the host, get bins of their own. `capacity` is a
+        multiple of `n_kept`, the trees of a round.
         """
-        backend.require_memory(_least_bytes(table, settings), "Use fewer rows or columns, or float32 values")
-        self._backend, self._settings, self.table = backend, settings, backend.upload(table)
         n_rows, n_features = table.shape
+        n_grown = min(2 * n_rows, 2 << min(settings.max_depth, 31)) - 1
+        self.max_nodes = min(n_grown, 2 * (settings.max_leaf_nodes or n_rows) - 1)
+        n_bytes = _least_bytes(table, settings) + n_kept * self.max_nodes * CART_NODE.itemsize
+        backend.require_memory(n_bytes, "Use fewer rows or columns, or float32 values")
+        self._backend, self.table = backend, backend.upload(table)
         is_binned = settings.max_bins is not None and n_rows > EXACT_TABLE_ROWS
-        self._rules = _twig_rules(settings, n_features, SMALL_NODE_ROWS if is_binned else n_rows)
+        self._rules = rules = _twig_rules(settings, table.shape, SMALL_NODE_ROWS if is_binned else n_rows)
 
-        budget, n_values = backend.budget(), self._rules.n_values
+        budget = backend.budget()
         positions = min(
-            budget.grove_bytes // (_BYTES_PER_POSITION + 16 * n_values), workspace.MAX_LIST_LENGTH
+            budget.grove_bytes // (_BYTES_PER_POSITION + 16 * rules.n_values), workspace.MAX_LIST_LENGTH
         )
         # Some steps give each thread whole trees.
         n_affordable, n_threads = positions // n_rows, backend.n_host_threads
         n_affordable = n_affordable // n_threads * n_threads or n_affordable
         self.trees_at_once = max(1, min(n_trees, n_affordable, budget.max_jobs))
 
-        self._bins: Bins | None = None
         self._loop: LevelLoop | None = None
-        columns, offsets = backend.zeros((0, 0), np.uint8), backend.zeros((0,), np.int32)
+        columns, offsets, ranges = backend.zeros((0, 0), np.uint8), np.empty(0, np.int32), np.empty((2, 0))
         if settings.max_bins is not None and is_binned:
-            self._bins, page = fit_bins(backend, self.table, Wishes(settings.max_bins), _outliers(targets))
-            columns, offsets = page.columns, backend.upload(self._bins.offsets)
-            if _suits_histograms(settings, self._rules, counts_rows):
-                n_cells, rules = int(self._bins.offsets[-1]), _trunk_rules(settings, n_features)
-                self.trees_at_once = min(
-                    self.trees_at_once, workspace.affordable_jobs(budget, n_cells, N_STATS)
-                )
-                shape = (self.trees_at_once, n_rows, N_STATS)
-                layout = self._bins.columns()
-                sizes = workspace.choose_sizes(backend, shape, layout, count_levels(rules), all_at_once=True)
-                self._loop = LevelLoop(backend, Pages([page]), layout, rules, sizes)
+            bins, page = fit_bins(backend, self.table, Wishes(settings.max_bins), _outliers(targets))
+            columns, offsets = page.columns, bins.offsets
+            if _suits_histograms(settings, rules, counts_rows):
+                self._loop, ranges = self._new_loop(settings, bins, Pages([page]), budget), bins.ranges
+        directions = np.zeros(n_features) if settings.monotonic_cst is None else settings.monotonic_cst
+        directions, offsets = backend.upload(directions.astype(np.int32)), backend.upload(offsets)
+        self._sample = Sample(None, None, None, None, directions, columns, offsets, n_rows)
+        self._without_loop = _empty_trunk(backend, self.trees_at_once, ranges.astype(table.dtype))
+        self._grove = self._new_grove(settings, budget)
+        self._finder = backend.finder(self.table, rules, self._grove.list_length)
 
-        length = self.trees_at_once * n_rows
+        self._max_waves = self._count_waves()
+        # Whether `grow` only queues the same kernels each time.
+        self.is_fixed = self._max_waves is not None and len(self._grove.slots) == 0
+        self._pruning = settings.pruning(has_trunk=self._loop is not None)
+        self._listing = Listing(
+            entries=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
+            spare=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
+            n_entries=backend.zeros((self.trees_at_once,), np.int32),
+            width=n_grown + 1,
+            n_rows=n_rows,
+        )
+        n_values = sum(settings.n_classes) or settings.n_targets
+        round_bytes = n_kept * self.max_nodes * (CART_NODE.itemsize + 8 * n_values)
+        room = 0 if len(self._grove.slots) else min(_UNREAD_BYTES, budget.grove_bytes // 8)
+        n_rounds = min(max(room // round_bytes, 1), _MAX_UNREAD_ROUNDS)
+        self.capacity = n_kept * n_rounds if n_trees == 1 else self.trees_at_once
+        self.trees = TreeBuffer(
+            n_trees=backend.zeros((1,), np.int32),
+            starts=backend.zeros((self.capacity + 1,), np.int64),
+            nodes=backend.zeros((self.capacity * self.max_nodes,), CART_NODE),
+            values=self._new_stored_values(n_values),
+            n_values=n_values,
+        )
+
+    def grow(self, labels: Labels, weights: Array, keys: Array) -> None:
+        """Append a tree for each uint64 key and row of `weights`, (n_trees, n_rows) float64.
+
+        All are arrays of the backend. Each tree needs a positive weight.
+        """
+        sample = self._sample._replace(labels=labels.values, centre=labels.centre, weights=weights, keys=keys)
+        self._grow_in_grove(sample)
+        while not self._had_enough_slots():
+            self._grow_in_grove(sample)
+        listing = self._listing._replace(entries=self._listing.entries[: len(keys)])
+        self._finder.store_trees(self._grove, self._pruning, listing, self.trees)
+
+    def find_leaves(self, table: Array, leaves: Array) -> None:
+        """Fill int32 `leaves` with the leaf of each row of any table in the latest tree."""
+        self._finder.find_leaves(table, self.trees, leaves)
+
+    def take_stored(self) -> StoredTrees:
+        """Move the trees to the host."""
+        backend, trees = self._backend, self.trees
+        starts = backend.download(trees.starts)[: backend.download(trees.n_trees)[0] + 1]
+        nodes = backend.download(trees.nodes[: int(starts[-1])], CART_NODE)
+        values = backend.download(trees.values[: len(nodes)])
+        trees.n_trees[...] = backend.zeros((1,), np.int32)
+        return StoredTrees(starts, nodes, values, self.table.shape[1])
+
+    def take_trees(self) -> Ensemble:
+        """The trees since the last call. The values of a node are its means, or the shares of all classes."""
+        return self.take_stored().as_ensemble()
+
+    def _grow_in_grove(self, sample: Sample) -> None:
+        self._finder.list_rows(sample, self._trunk(), self._grove)
+        if self._loop:
+            self._loop.choose_scales()
+            self._loop.grow(self._loop.open_roots(0, len(sample.keys)))
+        self._finder.grow_twigs(sample, self._trunk(), self._grove, self._max_waves)
+
+    def _trunk(self) -> Trunk:
+        """The level loop's arrays as they are now. They move when they grow."""
+        if self._loop is None:
+            return self._without_loop
+        forest, (rows,) = self._loop.forest, self._loop.rows
+        return self._without_loop._replace(
+            n_listed=rows.n_sampled,
+            stats=rows.stats,
+            cursor=forest.cursor,
+            trees=forest.trees,
+            nodes=forest.nodes,
+            routes=forest.routes,
+        )
+
+    def _new_loop(self, settings: TreeSettings, bins: Bins, pages: Pages, budget: Budget) -> LevelLoop:
+        layout, rules = bins.columns(), _trunk_rules(settings, self._rules)
+        n_affordable = workspace.affordable_jobs(budget, int(bins.offsets[-1]), N_STATS)
+        self.trees_at_once = min(self.trees_at_once, n_affordable)
+        sizes = workspace.choose_sizes(
+            self._backend,
+            (self.trees_at_once, pages.n_rows, N_STATS),
+            layout,
+            count_levels(rules),
+            all_at_once=True,
+            max_width=2 * (pages.n_rows // rules.min_rows),
+        )
+        return LevelLoop(self._backend, pages, layout, rules, sizes)
+
+    def _count_waves(self) -> int | None:
+        """How many to launch without asking which nodes there are, or None to ask."""
+        rules, loop = self._rules, self._loop
+        if loop and not loop.sizes.is_fixed:
+            return None
+        if loop and rules.n_values == 1 and rules.features_per_node == rules.n_features:
+            return 1  # hardly any large node that the level loop has left can be split
+        n_waves = min(rules.max_depth, max(len(self.table) - SMALL_NODE_ROWS, 0)) + 1
+        return n_waves if n_waves <= _MAX_FIXED_WAVES else None
+
+    def _new_grove(self, settings: TreeSettings, budget: Budget) -> Grove:
+        backend, n_values, length = self._backend, self._rules.n_values, self.trees_at_once * len(self.table)
         # Room for the shares of many classes in every possible node could take far more than the trees do.
         n_slots = 2 * length
         if n_values > 2 and settings.n_classes:
             n_slots = min(n_slots, 1 + budget.grove_bytes // (8 * n_values))
-        self._grove = Grove(
+        return Grove(
             lists=self._loop.rows[0].lists if self._loop else backend.zeros((2, length), np.uint32),
             nodes=backend.zeros((2 * length,), GROWN),
             values=backend.zeros((n_slots, n_values), np.float64),
-            is_split=backend.zeros((length,), bool),
             list_length=length,
             slots=backend.zeros((2 * length if n_slots < 2 * length else 0,), np.int64),
             n_claimed=backend.zeros((1,), np.int64),
             last_slot=n_slots - 1,
         )
-        directions = np.zeros(n_features) if settings.monotonic_cst is None else settings.monotonic_cst
-        self._sample = Sample(
-            None, None, backend.upload(directions.astype(np.int32)), columns, offsets, n_rows
-        )
-        self._finder = backend.finder(self.table, self._rules, length)
-        self._listed_rows: np.ndarray | None = None  # of each node just grown, if none was pruned
 
-    def grow(self, labels: Labels, weights: Array, keys: np.ndarray) -> Ensemble:
-        """A tree for each uint64 key and row of `weights`, which is (n_trees, n_rows) float64 on the backend.
-
-        Each tree needs a positive weight. The values of a node are its means, or the shares of all classes.
-        """
-        grown = self.grow_unassembled(labels, weights, keys)
-        trees = assemble(grown, self._settings)
-        self._listed_rows = trees.n_rows if len(trees.left) == len(grown.nodes) else None
-        return trees
-
-    def look_up(self, tree: Ensemble, values: np.ndarray) -> Array:
-        """For each row of the table, the item of `values` at its leaf of `tree`, which was just grown."""
-        backend, n_rows, n_nodes = self._backend, len(self.table), len(tree.left)
-        sizes = self._listed_rows  # not `tree.n_rows`, which a caller may have changed to count draws
-        prefers_walk = backend.is_asynchronous or n_nodes * _ROWS_PER_LISTED_NODE > n_rows
-        if prefers_walk or sizes is None or (len(sizes), sizes[0]) != (n_nodes, n_rows):
-            leaves = backend.apply(self.table, pack_trees(tree, self.table.dtype, range(1)))[0]
-            return backend.upload(values).take(leaves)
-
-        # Unless it was pruned, each leaf still has its rows in a list, which spares reading the table.
-        found, pending = backend.xp.empty(n_rows, values.dtype), [(0, 0, 0)]
-        while pending:
-            node, depth, begin = pending.pop()
-            if (left := tree.left[node]) == LEAF:
-                rows = self._grove.lists[depth % 2, begin : begin + sizes[node]]
-                found[rows.astype(np.intp)] = values[node]
-            else:
-                pending += [(left, depth + 1, begin), (left + 1, depth + 1, begin + sizes[left])]
-        return found
-
-    def grow_unassembled(self, labels: Labels, weights: Array, keys: np.ndarray) -> Harvest:
-        """The part of `grow` that needs the backend."""
-        backend, settings, values = self._backend, self._settings, labels.values
-        if len(settings.n_classes) > 1:
-            values = values + backend.upload(np.cumsum([0.0, *settings.n_classes[:-1]]))
-        sample = self._sample._replace(labels=values, weights=weights)
-
-        trunk = None
-        if self._loop and self._bins:
-            trunk = self._grow_trunk(self._loop, self._bins, sample, labels.centre, keys)
-            twigs = leaf_twigs(trunk)
-        else:
-            n_listed, no_stats = (
-                backend.zeros((len(keys),), np.int32),
-                backend.zeros((len(keys), 0, 2), np.float32),
-            )
-            self._finder.list_rows(sample, 0.0, no_stats, self._grove, n_listed)
-            twigs = root_twigs(keys, sample.n_rows, backend.download(n_listed))
-        if settings.min_weight_fraction_leaf:
-            totals = np.array([fixed_sum(weights[tree], backend.xp) for tree in range(len(keys))])
-            twigs["min_weight"] = settings.min_weight_fraction_leaf * totals[twigs["tree"]]
-        self._grow_twigs(sample, twigs)
-        if not self._had_enough_slots():
-            return self.grow_unassembled(labels, weights, keys)
-        return harvest(backend, self._grove, trunk, len(keys), self.table)
+    def _new_stored_values(self, n_values: int) -> Array:
+        grove, n_nodes = self._grove, self.capacity * self.max_nodes
+        n_nodes = min(n_nodes, len(grove.values)) if len(grove.slots) else n_nodes
+        return self._backend.zeros((n_nodes, n_values), np.float64)
 
     def _had_enough_slots(self) -> bool:
         """If the last trees had more nodes than there was room for the values of, make that room."""
@@ -166,31 +226,25 @@ class CartGrower:
         grove.n_claimed[...] = 0
         if n_nodes <= len(grove.values):
             return True
-        grove.is_split[...] = False
         shape = (min(n_nodes + n_nodes // 4, len(grove.slots)), self._rules.n_values)
-        backend.require_memory(8 * math.prod(shape), SMALLER_TREES)
+        backend.require_memory(2 * 8 * math.prod(shape), SMALLER_TREES)
         require_host_memory(3 * 8 * math.prod(shape), f"A tree of {shape[1]:,} classes", f"{SMALLER_TREES}.")
         self._grove = grove._replace(values=backend.zeros(shape, np.float64), last_slot=shape[0] - 1)
+        self.trees = self.trees._replace(values=self._new_stored_values(shape[1]))
         return False
 
-    def _grow_trunk(
-        self, loop: LevelLoop, bins: Bins, sample: Sample, centre: float, keys: np.ndarray
-    ) -> Trunk:
-        trees = np.zeros(len(keys), tree_record(N_STATS))
-        trees["key"] = keys
-        loop.forest.trees[: len(keys)] = self._backend.upload(trees)
-        self._finder.list_rows(sample, centre, loop.rows[0].stats, self._grove, loop.rows[0].n_sampled)
-        loop.choose_scales()
-        loop.grow(loop.open_roots(0, len(keys)))
-        return Trunk(*loop.take_nodes()[:2], bins)
 
-    def _grow_twigs(self, sample: Sample, first_twigs: np.ndarray) -> None:
-        backend = self._backend
-        twigs, n_twigs = backend.upload(first_twigs), len(first_twigs)
-        while n_twigs:
-            wave = Wave(twigs, backend.zeros((2 * n_twigs,), TWIG), backend.zeros((1,), np.int32), n_twigs)
-            self._finder.grow_twigs(sample, self._grove, wave)
-            twigs, n_twigs = wave.children, int(backend.download(wave.n_children)[0])
+def _empty_trunk(backend: Backend, n_trees: int, ranges: np.ndarray) -> Trunk:
+    records = (CURSOR, tree_record(N_STATS), node_record(N_STATS), route_record())
+    return Trunk._make(
+        [
+            backend.zeros((n_trees,), np.int32),
+            backend.zeros((0, 0, N_STATS), np.float32),
+            *(backend.zeros((0,), record) for record in records),
+            backend.upload(to_keys(ranges).astype(np.int64)),
+            ranges.shape[1],
+        ]
+    )
 
 
 def _least_bytes(table: Array, settings: TreeSettings) -> int:
@@ -215,19 +269,25 @@ def _outliers(targets: np.ndarray | None) -> np.ndarray:
 
 def _suits_histograms(settings: TreeSettings, rules: TwigRules, counts_rows: bool) -> bool:
     """Whether a weighted label and a weight are all that it takes to judge a split."""
-    is_free = settings.monotonic_cst is None and settings.min_weight_fraction_leaf == 0
-    return rules.n_values == 1 and is_free and (settings.min_samples_leaf == 1 or counts_rows)
+    is_free = settings.monotonic_cst is None and rules.min_leaf_share == 0
+    return rules.n_values == 1 and is_free and (rules.min_leaf_rows == 1 or counts_rows)
 
 
-def _twig_rules(settings: TreeSettings, n_features: int, max_exact_rows: int) -> TwigRules:
+def _twig_rules(settings: TreeSettings, shape: tuple[int, int], max_exact_rows: int) -> TwigRules:
+    (n_rows, n_features), min_leaf, min_split = shape, settings.min_samples_leaf, settings.min_samples_split
+    min_leaf_share = settings.min_weight_fraction_leaf
+    if settings.counts_draws:  # leaves are limited by weight, and small splits are pruned
+        min_leaf_share = max(min_leaf_share, (min_leaf - 0.5) / n_rows if min_leaf > 1 else 0.0)
+        min_leaf, min_split = 1, 2
     is_variance = settings.impurity == Impurity.VARIANCE or settings.is_binary_gini
     return TwigRules(
         impurity=int(Impurity.VARIANCE if is_variance else settings.impurity),
         n_targets=settings.n_targets,
         n_values=settings.n_targets if is_variance else sum(settings.n_classes),
         max_depth=settings.max_depth,
-        min_split_rows=max(settings.min_samples_split, 2 * settings.min_samples_leaf),
-        min_leaf_rows=settings.min_samples_leaf,
+        min_split_rows=max(min_split, 2 * min_leaf),
+        min_leaf_rows=min_leaf,
+        min_leaf_share=float(min_leaf_share),
         max_exact_rows=max_exact_rows,
         n_features=n_features,
         features_per_node=settings.max_features,
@@ -237,7 +297,7 @@ def _twig_rules(settings: TreeSettings, n_features: int, max_exact_rows: int) ->
     )
 
 
-def _trunk_rules(settings: TreeSettings, n_features: int) -> Rules:
+def _trunk_rules(settings: TreeSettings, rules: TwigRules) -> Rules:
     """Without a penalty, second-order gain on a weighted label and a weight is the fall in variance."""
     return Rules(
         seed=0,
@@ -246,14 +306,14 @@ def _trunk_rules(settings: TreeSettings, n_features: int) -> Rules:
         reg_lambda=0.0,
         reg_alpha=0.0,
         max_step=math.inf,
-        min_child_weight=float(settings.min_samples_leaf) if settings.min_samples_leaf > 1 else 0.0,
+        min_child_weight=float(rules.min_leaf_rows) if rules.min_leaf_rows > 1 else 0.0,
         gamma=0.0,
         noise_gain=0.0,
         finest_shift=126,
         row_threshold=2**32,
-        features_per_tree=n_features,
-        features_per_level=n_features,
+        features_per_tree=rules.n_features,
+        features_per_level=rules.n_features,
         features_per_node=settings.max_features,
-        min_rows=max(SMALL_NODE_ROWS + 1, settings.min_samples_split),
+        min_rows=max(SMALL_NODE_ROWS + 1, 2 if settings.counts_draws else settings.min_samples_split),
         is_cart=True,
     )

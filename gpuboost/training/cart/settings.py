@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.cart_trees import Pruning
 from gpuboost.backends.layout import Array
 from gpuboost.backends.twigs import MAX_VALUES, Impurity
-from gpuboost.model import Ensemble
-from gpuboost.model.pruning import beyond_best_leaves, not_worth_their_cost, relative_gains
 from gpuboost.training.params import UNLIMITED_DEPTH, check_choice, check_number
 
 _CLASS_CRITERIA = {"gini": Impurity.GINI, "entropy": Impurity.ENTROPY, "log_loss": Impurity.ENTROPY}
@@ -20,8 +19,10 @@ _VALUE_CRITERIA = dict.fromkeys(["squared_error", "friedman_mse", "mse"], Impuri
 
 
 class Labels(NamedTuple):
-    values: Array  # (n_rows, n_targets) float64, on the backend; a class is its index
-    centre: float = 0.0  # a typical value of a regression target, from which histograms measure it
+    """Arrays of the backend."""
+
+    values: Array  # (n_rows, n_targets) float64; a class is its place among those of all targets
+    centre: Array  # (1,) float64: a typical value of a regression target, from which histograms measure it
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,25 @@ class TreeSettings:
     min_impurity_split: float = 0.0
     max_leaf_nodes: int | None = None
     ccp_alpha: float = 0.0
+    counts_draws: bool = False  # weights count `n_rows` draws, and a row that was drawn twice counts as two
 
     @property
     def is_binary_gini(self) -> bool:
         """The Gini impurity of two classes is twice the variance of the class, which is one sum fewer."""
         return self.impurity == Impurity.GINI and self.n_classes == (2,)
 
-    def pruned(self, trees: Ensemble) -> Ensemble:
-        """Grown trees, cut back by the rules that weigh a split's gain."""
-        if self.min_impurity_split and trees.impurity is not None:
-            trees = trees.collapsed(trees.impurity <= self.min_impurity_split)
-        if self.min_impurity_decrease:
-            trees = trees.collapsed(relative_gains(trees) + np.finfo(float).eps < self.min_impurity_decrease)
-        if self.max_leaf_nodes:
-            trees = trees.collapsed(beyond_best_leaves(trees, self.max_leaf_nodes))
-        return trees.collapsed(not_worth_their_cost(trees, self.ccp_alpha)) if self.ccp_alpha else trees
+    def pruning(self, has_trunk: bool) -> Pruning:
+        return Pruning(
+            impurity_factor=2.0 if self.is_binary_gini else 1.0,
+            # Rounding in a histogram can show a gain in a pure node.
+            pure_impurity=float(self.min_impurity_split or (0.0 if has_trunk else -1.0)),
+            min_decrease=float(self.min_impurity_decrease),
+            min_split_draws=int(self.min_samples_split) if self.counts_draws else 0,
+            max_leaves=min(int(self.max_leaf_nodes or 0), 2**31 - 1),
+            leaf_cost=float(self.ccp_alpha),
+            adds_complement=self.n_classes == (2,)
+            and (self.is_binary_gini or self.monotonic_cst is not None),
+        )
 
 
 def read_settings(

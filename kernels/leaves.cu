@@ -1,0 +1,137 @@
+// Totalling the large leaves of shallow trees, which would keep a few blocks of subtrees.cu busy and the rest
+// of the device idle. The sums are the same integers. It serves trees of one target.
+//
+// A row of the grid owns a twig, and as many of its blocks as there is work for share the twig's rows.
+#include "threads.cuh"
+#include "totals.cuh"
+
+constexpr int ROWS_PER_THREAD = 4;  // at least
+constexpr u64 SIGN = 1ull << 63;
+
+// Of one twig; zero between trees.
+struct LeafSums {
+    u64 heaviest;  // these three as `ordered`
+    u64 highest;
+    u64 lowest_negated;
+    i64 weight;
+    i64 total;
+    i64 squares;
+    int n_finished;
+};
+
+struct Leaves {
+    const Twig* twigs;
+    const int* n_twigs;
+    LeafSums* sums;
+    i64* class_weights;  // n_values for each twig
+};
+
+extern __shared__ int class_halves[];  // the low and the high half of each class's weight
+
+__device__ inline u64 ordered(double x) {
+    const u64 bits = __double_as_longlong(x);
+    return bits & SIGN ? ~bits : bits | SIGN;
+}
+
+__device__ inline double value_of(u64 key) { return __longlong_as_double(key & SIGN ? key & ~SIGN : ~key); }
+
+// How many blocks share this block's twig. 0 if it is left to subtrees.cu.
+__device__ inline int count_sharers(const Leaves& leaves, const TwigRules& rules) {
+    if (int(blockIdx.y) >= *leaves.n_twigs) return 0;
+    const Twig& twig = leaves.twigs[blockIdx.y];
+    const int n_rows = twig.end - twig.begin;
+    if (!is_large_leaf(twig, rules)) return 0;
+    return min(int(gridDim.x), (n_rows - 1) / int(ROWS_PER_THREAD * blockDim.x) + 1);
+}
+
+extern "C" __global__ void bound_leaves(Sample sample, TwigRules rules, Leaves leaves, Grove grove) {
+    const int n_sharers = count_sharers(leaves, rules);
+    if (int(blockIdx.x) >= n_sharers) return;
+    const Twig& twig = leaves.twigs[blockIdx.y];
+    const u32* rows = rows_of(twig, grove);
+    const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
+    u64 heaviest = 0, highest = 0, lowest_negated = 0;
+#pragma unroll 4
+    for (i64 i = grid_thread(); i < twig.end - twig.begin; i += n_sharers * blockDim.x) {
+        const u64 label = ordered(sample.labels[rows[i]]);
+        heaviest = max(heaviest, ordered(weights[rows[i]]));
+        highest = max(highest, label);
+        lowest_negated = max(lowest_negated, ~label);
+    }
+    heaviest = block_max(heaviest);
+    highest = block_max(highest);
+    lowest_negated = block_max(lowest_negated);
+    if (threadIdx.x > 0) return;
+    LeafSums& sums = leaves.sums[blockIdx.y];
+    atomicMax(&sums.heaviest, heaviest);
+    atomicMax(&sums.highest, highest);
+    atomicMax(&sums.lowest_negated, lowest_negated);
+}
+
+// Shared memory adds only 32 bits natively, so the carry is added to the high half.
+__device__ inline void add_to_class(int k, u64 weight) {
+    const u32 before = atomicAdd(class_halves + 2 * k, int(u32(weight)));
+    if (const u32 high = u32((weight + before) >> 32)) atomicAdd(class_halves + 2 * k + 1, int(high));
+}
+
+// The last block to finish fills in the node.
+extern "C" __global__ void total_leaves(Sample sample, TwigRules rules, Leaves leaves, Grove grove) {
+    const int n_sharers = count_sharers(leaves, rules);
+    if (int(blockIdx.x) >= n_sharers) return;
+    const Twig twig = leaves.twigs[blockIdx.y];
+    LeafSums& sums = leaves.sums[blockIdx.y];
+    const int n_classes = rules.impurity == VARIANCE ? 0 : rules.n_values;
+    i64* class_weights = leaves.class_weights + i64(blockIdx.y) * rules.n_values;
+    for (int i = threadIdx.x; i < 2 * n_classes; i += blockDim.x) class_halves[i] = 0;
+    __syncthreads();
+
+    const int shift = weight_shift(twig.end - twig.begin, value_of(sums.heaviest));
+    const double low = value_of(~sums.lowest_negated);
+    const int exponent = exponent_above(fmax(value_of(sums.highest) - low, 0.0));
+    const u32* rows = rows_of(twig, grove);
+    const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
+    i64 all_weight = 0;
+    Moments moments = {};
+    for (i64 i = grid_thread(); i < twig.end - twig.begin; i += n_sharers * blockDim.x) {
+        const double weight = fixed_weight(weights[rows[i]], shift), label = sample.labels[rows[i]];
+        all_weight += i64(weight);
+        if (n_classes) {
+            add_to_class(int(label), i64(weight));
+        } else {
+            moments.add(weight, (label - low) * power_of_two(-exponent));
+        }
+    }
+    all_weight = block_sum(all_weight);  // after which the classes' sums are complete
+    moments = {block_sum(moments.total), block_sum(moments.squares)};
+    if (threadIdx.x >= WARP) return;
+    for (int k = lane(); k < n_classes; k += WARP) {
+        const u64 weight = u64(u32(class_halves[2 * k + 1])) << 32 | u32(class_halves[2 * k]);
+        if (weight) add_atomically(class_weights + k, weight);
+    }
+    __threadfence();
+    __syncwarp();
+    if (lane() > 0) return;
+    add_atomically(&sums.weight, all_weight);
+    add_atomically(&sums.total, moments.total);
+    add_atomically(&sums.squares, moments.squares);
+    __threadfence();
+    if (atomicAdd(&sums.n_finished, 1) < n_sharers - 1) return;
+    __threadfence();
+
+    const double weight = double(__ldcg(&sums.weight)), spread = power_of_two(exponent);
+    claim_slot(twig.entry, grove);
+    double* values = values_of(twig.entry, grove, rules);
+    double impurity = 0.0;
+    for (int k = 0; k < n_classes; ++k) {
+        values[k] = double(__ldcg(class_weights + k)) / weight;
+        impurity += impurity_of_share(values[k], rules);
+        class_weights[k] = 0;
+    }
+    if (n_classes == 0) {
+        moments = {__ldcg(&sums.total), __ldcg(&sums.squares)};
+        values[0] = low + spread * moments.mean(weight);
+        impurity = moments.variance(weight, spread);
+    }
+    write_leaf(twig, weight * power_of_two(-shift), impurity, grove);
+    sums = {};
+}
