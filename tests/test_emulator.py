@@ -1,6 +1,7 @@
 """The emulator is at least as strict as a GPU, and offers nothing that CuPy lacks."""
 
 import inspect
+import platform
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu, Shape
 from gpuboost.backends.cuda.source import COMPILE_OPTIONS, Variant
 from tests.emulator import Device, DeviceFault, arrays, kernels, make_cupy, streams
+from tests.emulator.kernels import checking_races, counting_traffic
 
 
 @pytest.fixture
@@ -62,6 +64,108 @@ def test_the_seed_shuffles_the_order(index, shape):
     body = f"if ({index} < 63) out[{index}] = atomicAdd(out + 63, 1);"
     orders = [run(make_cupy(Device(seed)), body, **shape).tolist() for seed in (1, 1, 2)]
     assert orders[0] == orders[1] != orders[2]
+
+
+def test_blocks_give_way_at_atomics_and_keep_their_shared_memory():
+    body = """
+        __shared__ int own[1];
+        if (threadIdx.x == 0) own[0] = dynamic[0] = blockIdx.x;
+        __syncthreads();
+        if (threadIdx.x > 0) return;
+        const int first = atomicAdd(out + 63, 1), second = atomicAdd(out + 63, 1);
+        out[blockIdx.x] = own[0] == int(blockIdx.x) && dynamic[0] == own[0] ? second - first : -1;"""
+    gaps = run(make_cupy(Device()), body, blocks=32, shared_mem=4)[:32]
+    assert gaps.min() == 1 < gaps.max()
+
+
+def last_block_sums(
+    store="out[blockIdx.x] = 1;", release="__threadfence();", load="__ldcg(out + i)", then=""
+):
+    """Each block stores a 1, and the last to finish adds them up in out[62]."""
+    return f"""
+        __shared__ bool is_last;
+        if (threadIdx.x == 40) {{ {store} }}
+        __syncthreads();
+        if (threadIdx.x == 0) {{ {release} is_last = atomicAdd(out + 63, 1) == int(gridDim.x) - 1; }}
+        __syncthreads();
+        {then}
+        if (is_last && threadIdx.x == 9) for (unsigned i = 0; i < gridDim.x; ++i) out[62] += {load};"""
+
+
+def test_a_store_after_the_counter_changes_the_result_for_some_seed():
+    def sums(body):
+        return {run(make_cupy(Device(seed)), body, blocks=8)[62] for seed in range(8)}
+
+    assert sums(last_block_sums()) == {8}
+    late = "if (threadIdx.x == 0) out[blockIdx.x] = 1; __syncthreads();"
+    assert min(sums(last_block_sums(store="", then=late))) < 8
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        last_block_sums(),
+        last_block_sums(store="out[blockIdx.x] = 1; __threadfence();", release=""),
+        last_block_sums(load="out[i]", then="if (is_last) __threadfence();"),
+        last_block_sums(load="((volatile int*)out)[i]"),
+        "out[62] = 8;",
+        "if (int(blockIdx.x) + 1 > out[62]) atomicMax(out + 62, int(blockIdx.x) + 1);",
+    ],
+    ids=["one fence", "the writer's fence", "the reader's fence", "volatile", "one value", "a maximum"],
+)
+def test_ordered_and_harmless_accesses_are_no_race(cupy, body):
+    with checking_races():
+        assert run(cupy, body, blocks=8)[62] == 8
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        (last_block_sums(release=""), "between blocks"),
+        (last_block_sums(store="atomicAdd(out + blockIdx.x, 1);", release=""), "between blocks"),
+        (last_block_sums(store="__threadfence(); out[blockIdx.x] = 1;", release=""), "between blocks"),
+        (last_block_sums().replace("__syncthreads();", "", 1), "a race"),
+        (last_block_sums(load="out[i]"), "stale in L1"),
+        ("if (threadIdx.x == 0) out[0] += 1;", r"between blocks.*\n  at .*out\[0\] \+= 1"),
+        ("dynamic[threadIdx.x] = 1; if (dynamic[threadIdx.x ^ 1] == 7) out[0] = 1;", "within a block"),
+    ],
+    ids=["no fence", "unfenced atomics", "early fence", "no barrier", "cached", "lost update", "in a warp"],
+)
+def test_races_are_caught_whatever_the_result(cupy, body, fault):
+    with checking_races(), pytest.raises(DeviceFault, match=fault):
+        run(cupy, body, blocks=8, shared_mem=256)
+
+
+def traffic_of(cupy, body, **shape):
+    with counting_traffic() as traffic:
+        run(cupy, body, **shape)
+    return +traffic["kernel"]
+
+
+@pytest.mark.parametrize(
+    ("index", "n_sectors", "n_distinct"),
+    [("threadIdx.x", 8, 8), ("0", 2, 1), ("threadIdx.x % 32 + 1", 10, 5), ("threadIdx.x * 8 % 64", 16, 8)],
+)
+def test_a_warp_s_loads_are_coalesced_into_sectors(cupy, index, n_sectors, n_distinct):
+    counts = traffic_of(cupy, f"dynamic[threadIdx.x] = out[{index}];", blocks=3, shared_mem=256)
+    assert counts == {"launches": 1, "sectors loaded": 3 * n_sectors, "distinct sectors loaded": n_distinct}
+
+
+def test_each_pass_of_a_loop_is_a_request_and_atomics_are_counted(cupy):
+    body = """
+        for (unsigned i = 0; i < blockDim.x / 16; ++i) out[threadIdx.x % 16 * 4 + i] = 1;
+        atomicAdd(dynamic, 1);
+        if (threadIdx.x < 5) atomicAdd(out, 1);"""
+    counts = traffic_of(cupy, body, shared_mem=4)
+    assert (counts["sectors stored"], counts["distinct sectors stored"]) == (2 * 4 * 8 + 1, 8)
+    assert (counts["shared atomics"], counts["global atomics"]) == (64, 5)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64's instructions are recognised")
+def test_float64_is_counted_for_a_warp_if_any_lane_needs_it(cupy):
+    body = "double* x = (double*)out; if (threadIdx.x % 64 < 3) x[threadIdx.x] = (x[8] + 1) / (x[9] + 3);"
+    counts = traffic_of(cupy, body, blocks=5)
+    assert (counts["float64 operations"], counts["float64 divisions"]) == (5 * 3, 5)
 
 
 @pytest.mark.parametrize("shape", [{"blocks": 0}, {"threads": 1056}, {"shared_mem": 49 * 1024}])

@@ -98,7 +98,7 @@ def _built(suffix, inputs, write):
 
 
 @cache
-def _scheduler():
+def scheduler():
     sources = [(HERE / name).read_text() for name in ("scheduler.cpp", "launch.h", "races.h", "traffic.h")]
     flags = [*_FLAGS, *_LINK, "-O2", f"-DDYNAMIC_SHARED_BYTES={_DYNAMIC_SHARED_BYTES}"]
     path = _built(".so", (sources, flags), lambda path: _gxx(*flags, HERE / "scheduler.cpp", "-o", path))
@@ -157,7 +157,7 @@ class Library:
             ]
         address = dynamic[2] if dynamic else "nullptr"
         lines += [f'extern "C" UNTRACED void* dynamic_shared() {{ touched = 1; return {address}; }}']
-        _scheduler()
+        scheduler()
         self._source, self._path = source, _build_kernels("\n".join(lines), is_traced)
         self._library = ctypes.CDLL(self._path)
         self._library.dynamic_shared.restype = ctypes.c_void_p
@@ -182,7 +182,7 @@ class Library:
             launch.grid_x, launch.grid_y = grid
             launch.threads, launch.shared_bytes, launch.seed = threads, shared_bytes, seed
             launch.counts_traffic, launch.checks_races = tracing.traffic is not None, tracing.checks_races
-            fault = _scheduler().run_launch(ctypes.byref(launch))
+            fault = scheduler().run_launch(ctypes.byref(launch))
             if tracing.traffic is not None:
                 counts = {field: getattr(launch.traffic, field) for field, _ in Traffic._fields_}
                 tracing.traffic[name].update(counts, launches=1)

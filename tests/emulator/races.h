@@ -10,7 +10,6 @@
 #pragma once
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <unordered_map>
 #include <vector>
 
@@ -21,6 +20,7 @@ namespace races {
 
 struct Stamp {
     unsigned time, block, site;
+    unsigned before;  // the word, before the access
     uint16_t thread;
     Kind kind;
     uint8_t bytes;  // a mask within the word
@@ -43,9 +43,7 @@ struct Point {
 using Clock = std::vector<unsigned>;
 
 struct Store {
-    const char* address;
-    unsigned size;
-    char before[4];
+    const unsigned* word;
     Stamp earlier, later;
 };
 
@@ -134,6 +132,13 @@ bool is_released(const Stamp& stamp, const Clock& clock) {
     fail("a race between blocks: no fence and atomic lie between two accesses");
 }
 
+bool has_changed(const Stamp& store, const unsigned* word) {
+    for (int byte = 0; byte < 4; ++byte) {
+        if (store.bytes >> byte & 1 && (store.before ^ *word) >> 8 * byte & 255) return true;
+    }
+    return false;
+}
+
 bool is_race(const Stamp& earlier, const Stamp& later, bool is_shared) {
     if (!(earlier.bytes & later.bytes)) return false;
     const auto is_plain = [](Kind kind) { return kind == LOAD || kind == STORE; };
@@ -167,13 +172,13 @@ void note(const Access& access) {
     for (uintptr_t at = access.address, end = at + access.size; at < end; at = at / 4 * 4 + 4) {
         const unsigned size = std::min(end - at, 4 - at % 4);
         const uint8_t bytes = ((1 << size) - 1) << at % 4;
-        const Stamp stamp = {now, block, access.site, uint16_t(threadIdx.x), access.kind, bytes};
+        const auto* value = (const unsigned*)(at / 4 * 4);
+        const Stamp stamp = {now, block, access.site, *value, uint16_t(threadIdx.x), access.kind, bytes};
         Word& word = shadow[at / 4 / WORDS_PER_PAGE][at / 4 % WORDS_PER_PAGE];
         const auto check = [&](const Stamp& earlier) {
             if (!is_race(earlier, stamp, access.is_shared) || (is_flag && earlier.kind > STORE)) return;
-            if (access.kind != STORE) report(earlier, stamp);
-            racing_stores.push_back({(const char*)at, size, {}, earlier, stamp});
-            memcpy(racing_stores.back().before, (const char*)at, size);
+            if (access.kind == STORE) racing_stores.push_back({value, earlier, stamp});
+            else if (access.kind > STORE || earlier.kind != STORE || has_changed(earlier, value)) report(earlier, stamp);
         };
         for (const Stamp& earlier : word.writes) check(earlier);
         if (access.kind >= STORE) for (const Stamp& earlier : word.reads) check(earlier);
@@ -183,7 +188,7 @@ void note(const Access& access) {
 
 void end_lane() {
     for (const Store& store : racing_stores) {
-        if (memcmp(store.address, store.before, store.size)) report(store.earlier, store.later);
+        if (has_changed(store.later, store.word)) report(store.earlier, store.later);
     }
     racing_stores.clear();
 }

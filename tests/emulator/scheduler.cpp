@@ -302,6 +302,17 @@ void trace(const void* address, size_t size, Kind kind, const void* place) {
 
 #define CALLER __builtin_return_address(0)
 
+// For test_mutations.py, which numbers the barriers: whether each was reached, and which one is removed.
+extern "C" {
+bool reached_barriers[1024];
+int removed_barrier = -1;
+}
+
+extern "C" bool keeps_barrier(int number) {
+    reached_barriers[number] = true;
+    return number != removed_barrier;
+}
+
 extern "C" int meet_block(int vote, int line) {
     wait_at(AT_BLOCK, vote, line);
     return block->votes;
