@@ -1,7 +1,8 @@
 """Small fits and predictions that reach every kernel and each kind of variant, for compute-sanitizer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -50,6 +51,9 @@ CASES = {
     "forest by histograms": Case(5, 2, {"max_depth": 6}, estimator=RandomForestClassifier),
     "forest by sorted bins": Case(
         5, 3, {"criterion": "entropy", "max_bins": 100}, np.float64, estimator=RandomForestClassifier
+    ),
+    "forest by counted bins": Case(
+        3, 3, {"min_samples_leaf": 2, "max_depth": 2}, estimator=RandomForestClassifier
     ),
     "exact AdaBoost": Case(3, 2, {"max_bins": None}, estimator=AdaBoostClassifier),
 }
@@ -117,15 +121,27 @@ def run_explanations() -> None:
         model.shap_interaction_values(X)
 
 
-def run_cases() -> None:
-    run_ranking()
-    run_explanations()
-    for name, case in CASES.items():
+def run_sparse_linear() -> None:
+    rng = np.random.default_rng(0)
+    X, y = csr_array(rng.standard_normal((400, 3)).clip(0)), rng.standard_normal(400)
+    XGBRegressor(booster="gblinear", n_estimators=2, device="cuda").fit(X, y)
+
+
+WORKLOADS: Mapping[str, Callable[[], None]] = {
+    "ranking": run_ranking,
+    "explanations": run_explanations,
+    "sparse, linear": run_sparse_linear,
+    **{name: partial(run_case, case) for name, case in CASES.items()},
+}
+
+
+def run_all() -> None:
+    for name, run in WORKLOADS.items():
         print(name, flush=True)
-        run_case(case)
+        run()
 
 
 if __name__ == "__main__":
     # CuPy's pool rounds sizes up and reuses blocks, which hides overruns and reads of unwritten memory.
     runtime.array_module().cuda.set_allocator(None)
-    run_cases()
+    run_all()

@@ -31,6 +31,7 @@ void before_atomic(const void* address, int size, int kind);
 void after_atomic(const void* address);
 void note_coherent_load(const void* address, int size);
 void note_fence();
+bool keeps_barrier(int number);
 }
 
 template <typename To, typename From>
