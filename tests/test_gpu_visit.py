@@ -14,9 +14,11 @@ from benchmarks import gpu_counts
 from benchmarks.__main__ import _parse as parse_benchmark_arguments
 from benchmarks.datasets import Generated, Split
 from benchmarks.gpu_visit import __main__ as visit
-from benchmarks.gpu_visit import clock, every_kernel, floors, kernel_times, rates, sweep
+from benchmarks.gpu_visit import clock, every_kernel, floors, kernel_times, rates, sweep, targets
 from benchmarks.gpu_visit.steps import Step, run_steps
+from benchmarks.machine import describe_machine
 from benchmarks.matrix import MATRIX
+from benchmarks.results import Record, Result, Task, Timing
 from gpuboost import XGBClassifier
 from gpuboost.backends.cuda import launch
 from gpuboost.backends.cuda.launch import Gpu, Tuning
@@ -27,6 +29,12 @@ from tests.emulator import Device, emulating
 
 def python(code):
     return [sys.executable, "-c", code]
+
+
+def cells_of(table):
+    """By its first cell, the other cells of each line of a Markdown table."""
+    lines = [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in table.strip().splitlines()]
+    return {name: cells for name, *cells in lines}
 
 
 @pytest.fixture
@@ -81,7 +89,33 @@ def test_the_plan_fits_nine_minutes_and_eight_files(tmp_path, monkeypatch):
     assert len(visit.FILES) < 8  # a killed step may leave one that is half written
     assert {"memcheck", "racecheck", "synccheck", "initcheck"} < set(steps)
     monkeypatch.setattr("benchmarks.__main__.cuda_obstacle", lambda ordinal: None)
-    assert parse_benchmark_arguments(steps["benchmark"].command[3:]).out == tmp_path
+    timed = [
+        parse_benchmark_arguments(steps[name].command[3:]) for name in ("benchmark", "families", "features")
+    ]
+    assert {arguments.out for arguments in timed} == {tmp_path}
+    assert {row for arguments in timed for row in arguments.rows} > set(targets.TARGETS)
+
+
+def test_a_target_is_met_only_by_a_measured_time_at_equal_quality(tmp_path, capsys):
+    def result(seconds, quality, baseline=targets.XGBOOST, scale=1.0):
+        ours = Timing("gpuboost", "cuda", seconds=[seconds], quality=quality)
+        return Result(Task(9, 9, scale, "", "error", 2), [ours, Timing(*baseline, seconds=[30], quality=0.1)])
+
+    results = {
+        "xgb-100k": result(6, 0.1),
+        "large-10m": result(11, 0.1, scale=0.5),
+        "shap": result(1, 0.2),
+        "gbdt": result(1, 0.1, targets.OUR_CPU),
+        "forest": result(1, 0.1),
+    }
+    (path := tmp_path / "results.json").write_text(Record(describe_machine(False), [], results).as_json())
+    targets.main([str(path)])
+    outcomes = {name: cells[-2:] for name, cells in cells_of(capsys.readouterr().out).items()}
+    assert outcomes["xgb-100k"] == ["5.0x", "met"]
+    assert outcomes["large-10m"] == ["2.7x", "missed, on a smaller table"]
+    assert outcomes["shap"] == ["30.0x", "worse quality"]
+    assert outcomes["gbdt"] == ["30.0x", "met"]
+    assert outcomes["forest"] == outcomes["adaboost"] == ["", "not measured"]
 
 
 def test_wheels_serve_later_steps_and_are_then_removed(tmp_path, monkeypatch):
@@ -105,7 +139,7 @@ def test_wheels_serve_later_steps_and_are_then_removed(tmp_path, monkeypatch):
 
 def test_the_sanitizer_workload_reaches_every_kernel_and_kind_of_variant(gpu):
     with mock.patch.object(Gpu, "launch", autospec=True, side_effect=Gpu.launch) as spy:
-        every_kernel.run_cases()
+        every_kernel.run_all()
 
     def calls(kernel):
         return [call.args[2:] for call in spy.call_args_list if call.args[1].endswith(f".{kernel}")]

@@ -10,32 +10,39 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import ROOT
+from benchmarks.gpu_visit import targets
 from benchmarks.gpu_visit.steps import Step, run_steps
 
 SECONDS = 520  # leaves 20 of the nine minutes for starting and cleaning up
 FILES = "visit.json visit.log sanitizer.log kernels.json results.json results.md results.png".split()
+_FEATURES = "xgb-leaf-wise xgb-eval-set xgb-ranking xgb-1m large-7-classes"
 
 
 def plan(out: Path, wheels: Sequence[Path], site: Path) -> list[Step]:
     """The steps, most valuable first. Their shares add up to SECONDS."""
     python = [sys.executable, "-m"]
     install = "pip install --no-index --no-deps --no-compile --no-cache-dir --target".split()
-    rows = "xgb-100k large-10m xgb-1m predict-depth-8 shap large-7-classes large-wide"
-    benchmark, kernels = (
-        f"benchmarks {rows} --devices cuda --libraries gpuboost xgboost",
-        out / "kernels.json",
-    )
+    kernels = out / "kernels.json"
+
+    def benchmark(rows: Sequence[str], options: str) -> list[str]:
+        return [*python, "benchmarks", *rows, *options.split(), "--out", str(out)]
+
+    beside_xgboost = "--devices cuda --libraries gpuboost xgboost"
+    beside_our_cpu = f"--devices cuda cpu --libraries gpuboost --threads {targets.N_CPU_THREADS} --repeats 1"
     steps = [
         Step("wheels", [*python, *install, str(site), *map(str, wheels)], 15),
-        Step("self-check", [*python, "gpuboost"], 35),
-        Step("kernel-times", [*python, "benchmarks.gpu_visit.kernel_times", str(kernels)], 40),
-        Step("tests", [*python, "pytest", "-m", "gpu", "-v", "--tb=short"], 80),
-        _sanitizer("memcheck", 50),
-        Step("benchmark", [*python, *benchmark.split(), "--out", str(out)], 150),
-        Step("sweep", [*python, "benchmarks.gpu_visit.sweep", str(kernels)], 70),
-        _sanitizer("racecheck", 40),
-        _sanitizer("synccheck", 20),
-        _sanitizer("initcheck", 20),
+        Step("self-check", [*python, "gpuboost"], 30),
+        Step("kernel-times", [*python, "benchmarks.gpu_visit.kernel_times", str(kernels)], 45),
+        Step("tests", [*python, "pytest", "-m", "gpu", "-v", "--tb=short"], 60),
+        _sanitizer("memcheck", 40),
+        Step("benchmark", benchmark(targets.rows_against(targets.XGBOOST), beside_xgboost), 110),
+        Step("families", benchmark(targets.rows_against(targets.OUR_CPU), beside_our_cpu), 80),
+        Step("targets", [*python, "benchmarks.gpu_visit.targets", str(out / "results.json")], 5),
+        Step("sweep", [*python, "benchmarks.gpu_visit.sweep", str(kernels)], 50),
+        Step("features", benchmark(_FEATURES.split(), beside_xgboost), 30),
+        _sanitizer("racecheck", 25),
+        _sanitizer("synccheck", 15),
+        _sanitizer("initcheck", 15),
     ]
     return steps if wheels else steps[1:]
 
