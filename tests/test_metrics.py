@@ -10,6 +10,7 @@ from gpuboost.backends import open_backend
 from gpuboost.backends.layout import Targets
 from gpuboost.backends.measures import Measure
 from gpuboost.training.dataset import Dataset
+from gpuboost.training.evaluation import Scorer, UnreadTotals
 from gpuboost.training.metrics import higher_is_better, make_metric
 from gpuboost.training.objectives import make_objective
 from tests.support import on_both
@@ -59,7 +60,10 @@ def make_case(name, params, kind, n_targets, is_weighted):
 
 def score(name, params, objective, rows, scores, device="cpu"):
     with open_backend(device, 1, 10**9) as backend:
-        return make_metric(name, params).scorer(backend, objective, rows)(backend.upload(scores))
+        (found,) = Scorer(backend, objective, rows, [make_metric(name, params)])(
+            backend.upload(scores)
+        ).values()
+    return found
 
 
 @each_case
@@ -77,13 +81,20 @@ def test_as_in_xgboost(name, params, kind, n_targets, is_weighted):
 
 
 @each_case
-def test_both_backends_give_the_same_bits_with_few_waits(emulator, name, params, kind, n_targets):
+def test_both_backends_give_the_same_bits_with_launches_alone(emulator, name, params, kind, n_targets):
     objective, rows, scores = make_case(name, params, kind, n_targets, is_weighted=True)
+    if rows.weights is not None:
+        rows.weights[7:47] = 0  # a whole group
+    expected = [score(name, params, objective, rows, each) for each in (-scores, scores)]
     with open_backend("cuda", None, 10**9) as backend:
-        scorer, on_device = make_metric(name, params).scorer(backend, objective, rows), backend.upload(scores)
-        syncs = emulator.counts["syncs"]
-        assert scorer(on_device) == score(name, params, objective, rows, scores)
-        assert emulator.counts["syncs"] - syncs <= (2 if name.startswith("auc") else 1)
+        scorer, unread = Scorer(backend, objective, rows, [make_metric(name, params)]), UnreadTotals(backend)
+        first, second = backend.upload(-scores), backend.upload(scores)
+        queued = [scorer.queue(first, unread)]
+        before = emulator.counts.copy()
+        queued.append(scorer.queue(second, unread))
+        assert not (emulator.counts - before).keys() & {"syncs", "array operations", "allocations", "uploads"}
+        assert [found for read in queued for found in read().values()] == expected
+        assert emulator.counts["syncs"] == before["syncs"] + 1
 
 
 @pytest.mark.parametrize("measure", Measure)
@@ -92,10 +103,12 @@ def test_sums_have_the_same_bits_in_any_launch(cuda, measure):
     on_both(lambda backend: backend.total_error(measure, 1.25, Targets(*map(backend.upload, columns))))
 
 
-def test_a_sum_of_many_blocks():
-    values = np.arange(1024**2 + 5000.0)
-    with open_backend("cpu", None, 10**9) as backend:
-        assert backend.total(values, values[:0]) == values.sum()
+def test_a_sum_of_many_blocks(backend):
+    values = np.random.default_rng(0).random(1024**2 + 5000)
+    terms, out = backend.upload(values), backend.zeros((1,), np.float64)
+    backend.summer(Measure.PREDICTION, 0.0, len(values))(Targets(terms, terms[:0], terms), out)
+    assert backend.download(out) == backend.download(backend.total(terms, terms[:0]))
+    assert backend.download(out) == pytest.approx(values.sum(), rel=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ from scipy.special import expit
 
 import gpuboost
 from gpuboost.backends import open_backend
+from gpuboost.backends.ranking import rows_of
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import make_objective
-from gpuboost.training.objectives.queries import Queries, rows_of
+from gpuboost.training.objectives.queries import Queries
 from tests.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of
 from tests.support import REPOSITORY, on_both
 
@@ -31,7 +32,7 @@ def test_rows_are_ranked_within_their_groups_and_ties_keep_their_order(backend):
     rows, scores = make_groups(SIZES)
     scores = np.round(scores, 1) * np.random.default_rng(1).choice([1, 1e-20, 1e20], len(scores))
     queries = Queries.of(backend, rows)
-    found = rows_of(backend.download(queries.rank(backend.upload(scores))))
+    found = rows_of(backend.download(queries.ranker.rank(backend.upload(scores))))
     np.testing.assert_array_equal(found, np.lexsort([-scores, queries.of_row]))
 
 

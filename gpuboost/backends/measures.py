@@ -1,4 +1,7 @@
-"""The errors that a backend can add up. kernels/measures.cu declares the same in C++."""
+"""The errors that a backend can add up, and the predictions that they are of.
+
+kernels/measures.cu declares the same in C++.
+"""
 
 from enum import IntEnum
 
@@ -6,6 +9,21 @@ from enum import IntEnum
 # adds its own, and the lanes are then folded in half until one is left.
 BLOCK_ROWS = 1024
 LANES = 32
+
+
+class Link(IntEnum):
+    """A function of a row's raw scores."""
+
+    IDENTITY = 0
+    SIGMOID = 1
+    EXP = 2
+    EXP_MINUS_ONE = 3
+    STEP = 4  # 1 above 0, or else 0
+    SORTED = 5
+    SOFTMAX = 6
+    # These take the row's class, and give one value:
+    OWN_CLASS = 7  # its probability
+    WRONG_CLASS = 8  # 1 if another class is the likeliest, or else 0
 
 
 class Measure(IntEnum):

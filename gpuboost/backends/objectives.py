@@ -1,14 +1,17 @@
 """A backend's part in gradients, links and metrics."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
 
-from gpuboost.backends.layout import (
-    Array,
-    Loss,
-    Targets,
-)
-from gpuboost.backends.measures import Measure
-from gpuboost.backends.ranking import Contest, Groups, Standings
+import numpy as np
+
+from gpuboost.backends.layout import Array, Loss, Targets
+from gpuboost.backends.measures import Link, Measure
+from gpuboost.backends.ranking import Groups, Ranker
+
+# add_up(targets, out) puts a total in the first cell of `out`.
+Summer: TypeAlias = Callable[[Targets, Array], None]
 
 
 class Objectives(ABC):
@@ -35,18 +38,28 @@ class Objectives(ABC):
         return self.total_error(Measure.PREDICTION, 0.0, Targets(values, weights, values))
 
     @abstractmethod
-    def rank_rows(self, groups: Groups, scores: Array) -> Array:
-        """The entries (see ranking.py) of each group by falling score. Rows that tie keep their order."""
+    def summer(self, measure: Measure, parameter: float, n_rows: int) -> Summer:
+        """`total_error` of up to `n_rows`, for use in each round: on a GPU, a call is one launch."""
 
     @abstractmethod
-    def pair_gradients(
-        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
-    ) -> None:
-        """Fill `stats`, (n_rows, 2) float32, with LambdaRank's. `key` seeds the sampling of pairs."""
+    def linker(
+        self,
+        link: Link,
+        shape: tuple[int, int],
+        rows: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
+    ) -> Callable[[Array], Array]:
+        """A function of raw scores, likewise. Its result is 2-D, in C order, and lasts until its next call.
+
+        It takes `rows` from the scores, which leaves them with this `shape`. `classes` are those rows'.
+        """
 
     @abstractmethod
-    def count_wins(self, groups: Groups, scores: Array) -> Array:
-        """For each row, how many later rows of its group score lower, as float64. A tie counts half."""
+    def square_mean(self, total: Array, weight: float) -> None:
+        """Divide the first cell of `total` by `weight`, and square it."""
+
+    @abstractmethod
+    def ranker(self, groups: Groups) -> Ranker: ...
 
     @abstractmethod
     def sigmoid(self, values: Array) -> Array:

@@ -21,9 +21,9 @@ from gpuboost.native.codes import with_all_codes
 from gpuboost.native.iterator import Batch
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import warn_of_unused
-from gpuboost.native.rounds import AddRound, Functions, Scores
+from gpuboost.native.rounds import AddRound, Functions
 from gpuboost.native.session import with_max_bin
-from gpuboost.native.state import State
+from gpuboost.native.state import Scores, State
 from gpuboost.training.boosting import check_pageable
 from gpuboost.training.setup import BoostingParams
 
@@ -128,7 +128,7 @@ def remote_rounds(
         )
         booster._state = state
         warn_of_unused(state.params)
-        yield lambda _: state.add_round()
+        yield lambda *_: state.add_round().copy
         booster._state = state.at_rest()
 
 

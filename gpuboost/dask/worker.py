@@ -24,9 +24,9 @@ from gpuboost.native.config import set_config
 from gpuboost.native.iterator import Batch, count_rows, join_infos, read_info
 from gpuboost.native.matrix import DMatrix
 from gpuboost.native.model import BoostedModel
-from gpuboost.native.rounds import Functions, Scores, local_rounds
+from gpuboost.native.rounds import Functions, local_rounds
 from gpuboost.native.rows import Rows
-from gpuboost.native.state import CustomMetric
+from gpuboost.native.state import CustomMetric, Scores
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Member:
         """The last round's scores, on the eval sets of which this worker has some rows."""
         for changes in changes_by_round:
             self._booster._state.set_params(changes)
-            scores = self._add_round(self._booster)
+            scores = self._add_round(self._booster, False)()
         return scores
 
     def model(self) -> BoostedModel:

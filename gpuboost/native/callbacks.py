@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from gpuboost.formats.atomic import write_file
 from gpuboost.formats.pickles import default_arguments
-from gpuboost.training.evaluation import Patience
+from gpuboost.training.evaluation import MOST_UNREAD_ROUNDS, Patience
 from gpuboost.training.metrics import higher_is_better
 from gpuboost.training.params import check_choice, check_number
 
@@ -46,6 +46,10 @@ class _BuiltIn(TrainingCallback):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(default_arguments(type(self)) | state)
+
+    def _most_rounds(self, model: Any, epoch: int) -> int:
+        """How many rounds can be added from `epoch` on, before it may stop training or read the trees."""
+        return MOST_UNREAD_ROUNDS
 
 
 class LearningRateScheduler(_BuiltIn):
@@ -103,6 +107,11 @@ class EarlyStopping(_BuiltIn):
         if self._patience.best_round == index:
             model.set_attr(best_iteration=index, best_score=self._patience.best_score)
         return stops
+
+    def _most_rounds(self, model: Any, epoch: int) -> int:
+        if self._patience is None:
+            return self.rounds + 1
+        return self._patience.rounds_left(model.num_boosted_rounds())
 
     def after_training(self, model: Any) -> Any:
         if not self.save_best or self._patience is None:
@@ -186,6 +195,15 @@ class TrainingCheckPoint(_BuiltIn):
             else:
                 model.save_model(path)
         return False
+
+    def _most_rounds(self, model: Any, epoch: int) -> int:
+        return -epoch % self.interval + 1
+
+
+def allow_batches(callbacks: Iterable[TrainingCallback]) -> bool:
+    """Whether all are built in. The user's own code, a subclass too, must see the model after each round."""
+    kinds = (EarlyStopping, EvaluationMonitor, LearningRateScheduler, TrainingCheckPoint)
+    return all(type(callback) in kinds for callback in callbacks)
 
 
 def is_maximised(metric: str) -> bool:

@@ -12,7 +12,8 @@ from gpuboost.native.callbacks import EvalsLog, TrainingCallback
 from gpuboost.native.folds import Fold, make_folds
 from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.parameters import Params, canonical
-from gpuboost.native.state import CustomMetric, CustomObjective
+from gpuboost.native.rounds import Functions, add_local_round
+from gpuboost.native.state import CustomMetric, CustomObjective, Scores
 from gpuboost.native.training import choose_custom_metric, make_schedule
 
 Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, dict[str, Any]]]
@@ -110,7 +111,7 @@ def cv(
         show_stdv,
         verbose,
     )
-    metric, output_margin = choose_custom_metric(custom_metric, feval, obj)
+    functions = Functions(obj, *choose_custom_metric(custom_metric, feval, obj))
     rows = rows_of(dtrain, "dtrain").with_missing(settings.get("missing"))
     splits = make_folds(rows, folds, nfold, stratified, groups, seed if shuffle else None)
 
@@ -122,11 +123,14 @@ def cv(
             training, test, of_fold = fpreproc(training, test, dict(settings))
         packs.append(CVPack(Booster(canonical(of_fold) | overrides), training, test))
 
-    def add_round(model: FoldModels) -> list[tuple[str, str, tuple[float, float]]]:
-        results = []
-        for pack in model.cvfolds:
-            pack.bst._state.update(pack.dtrain, obj)
-            results.append(pack.bst._state.evaluate(pack.watchlist, metric, output_margin))
+    def add_round(model: FoldModels, reads_late: bool) -> Callable[[], Scores]:
+        unread = [
+            add_local_round(pack.bst._state, pack.dtrain, pack.watchlist, functions, reads_late)
+            for pack in model.cvfolds
+        ]
+        return lambda: summarised([read() for read in unread])
+
+    def summarised(results: list[Scores]) -> Scores:
         columns[:] = [(name, key) for name, key, _ in results[0]]
         scores = np.array([[score for _, _, score in of_fold] for of_fold in results])
         summaries = zip(scores.mean(axis=0).tolist(), scores.std(axis=0).tolist(), strict=True)
@@ -145,7 +149,8 @@ def cv(
             stack.enter_context(shared := state.device(plan))
             stack.callback(state.abandon)
             state.begin(plan, [pack.dtrain, pack.dtest])
-        schedule.run(FoldModels(packs), add_round, log)
+        in_batches = all(functions.allow_batches(pack.bst._state) for pack in packs)
+        schedule.run(FoldModels(packs), add_round, log, in_batches)
         if return_folds or schedule.has_own_callbacks:
             for pack in packs:
                 pack.bst.reset()

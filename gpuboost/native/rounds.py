@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from gpuboost.native.booster import Booster
 from gpuboost.native.matrix import DMatrix
-from gpuboost.native.state import CustomMetric, CustomObjective
+from gpuboost.native.state import CustomMetric, CustomObjective, Scores, State
 
-Scores = list[tuple[str, str, float]]  # with the names of the eval set and of the metric
-AddRound = Callable[[Booster], Scores]
+# It adds a round, and gives a function that reads the scores. If it is told that they will be read late, that
+# function is the first to wait for the device.
+AddRound = Callable[[Any, bool], Callable[[], Scores]]
 
 
 class Functions(NamedTuple):
@@ -19,6 +20,10 @@ class Functions(NamedTuple):
     objective: CustomObjective | None
     metric: CustomMetric | None
     metric_takes_margins: bool
+
+    def allow_batches(self, state: State) -> bool:
+        """Whether the scores of several rounds can be read at once, and it pays."""
+        return self.objective is None and self.metric is None and state.is_asynchronous
 
 
 class RemoteMatrix(ABC):
@@ -29,16 +34,24 @@ class RemoteMatrix(ABC):
         """As `local_rounds`."""
 
 
+def add_local_round(
+    state: State,
+    dtrain: DMatrix,
+    evals: Sequence[tuple[DMatrix, str]],
+    functions: Functions,
+    reads_late: bool,
+) -> Callable[[], Scores]:
+    state.update(dtrain, functions.objective)
+    if reads_late:
+        return state.queue_scores(evals)
+    return state.evaluate(evals, functions.metric, functions.metric_takes_margins).copy
+
+
 @contextmanager
 def local_rounds(
     booster: Booster, dtrain: DMatrix, evals: Sequence[tuple[DMatrix, str]], functions: Functions
 ) -> Iterator[AddRound]:
     """Bin the rows, and hold them on the device for the length of the `with` block."""
-
-    def add_round(model: Booster) -> Scores:
-        model._state.update(dtrain, functions.objective)
-        return model._state.evaluate(evals, functions.metric, functions.metric_takes_margins)
-
     state = booster._state
     for matrix, name in evals:
         state.watch(matrix, name)
@@ -47,7 +60,9 @@ def local_rounds(
         try:
             state.begin(plan, [matrix for matrix, _ in evals])
             state.device_name = backend.name
-            yield add_round
+            yield lambda model, reads_late: add_local_round(
+                model._state, dtrain, evals, functions, reads_late
+            )
         finally:
             state.abandon()
             if dtrain._is_temporary:

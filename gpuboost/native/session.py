@@ -19,7 +19,7 @@ from gpuboost.native.rows import Rows
 from gpuboost.training.boosting import Boosting, Watched, check_pageable, untrained
 from gpuboost.training.custom import fill_stats
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import Scorer, choose_metrics
+from gpuboost.training.evaluation import Scorer, UnreadTotals, choose_metrics
 from gpuboost.training.metrics import Metric
 from gpuboost.training.objectives import Objective
 from gpuboost.training.setup import BoostingParams, Setup, check_extremes, set_up, set_up_custom
@@ -35,12 +35,14 @@ class SharedBackend:
     def __enter__(self) -> Backend:
         if self._depth == 0:
             self.backend.__enter__()
+            self.unread = UnreadTotals(self.backend)  # of all its sessions, so that one wait serves all
         self._depth += 1
         return self.backend
 
     def __exit__(self, *exception: Any) -> None:
         self._depth -= 1
         if self._depth == 0:
+            del self.unread
             self.backend.__exit__(*exception)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
@@ -21,6 +21,7 @@ from gpuboost.training.tree_params import TreeParams
 
 CustomObjective = Callable[[Array, DMatrix], Any]  # (raw scores, matrix) -> (gradient, hessian)
 CustomMetric = Callable[[Array, DMatrix], Any]  # (predictions, matrix) -> (name, score), or a list of those
+Scores = list[tuple[str, str, Any]]  # with the names of the eval set and of the metric
 
 _MOST_WATCHED = 8  # a loop that makes a new matrix for each score must not fill the memory with them
 
@@ -145,6 +146,20 @@ class State:
             results += [(name, metric, score) for metric, score in scores.items()]
         return results + of_custom
 
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether reading a round's scores makes the host wait."""
+        return self._session is not None and self._session.backend.is_asynchronous
+
+    def queue_scores(self, evals: Sequence[tuple[DMatrix, str]]) -> Callable[[], Scores]:
+        """As `evaluate`, of watched matrices while the device is held. Only calling the result waits."""
+        session = cast(Session, self._session)
+        queued = [
+            (name, session.scorer(matrix._rows).queue(session.scores[matrix._rows], session.shared.unread))
+            for matrix, name in evals
+        ]
+        return lambda: [(name, *pair) for name, read in queued for pair in read().items()]
+
     def from_kept_scores(self, rows: Rows, finish: prediction.Finish) -> Array | None:
         """A prediction from the scores that training keeps, if it keeps them for these rows."""
         if self._session is None or rows not in self._session.scores:
@@ -173,7 +188,7 @@ class State:
         session, given = self._session, rows_of(matrix, name)
         if session is not None and given in session.scores:
             with session.shared:
-                scores = session.scorer(given)(session.scores[given])
+                scores = session.scorer(given).queue(session.scores[given], session.shared.unread)()
                 return scores, finish and self.from_kept_scores(given, finish)
         model = self.model
         rows, rounds = model.conformed(given, name), model.tree_rounds(None)

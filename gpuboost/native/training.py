@@ -2,23 +2,43 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.native.booster import Booster
-from gpuboost.native.callbacks import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.native.callbacks import (
+    EarlyStopping,
+    EvalsLog,
+    EvaluationMonitor,
+    TrainingCallback,
+    allow_batches,
+)
 from gpuboost.native.config import warn
 from gpuboost.native.matrix import DMatrix
 from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import Params, canonical
-from gpuboost.native.rounds import Functions, RemoteMatrix, local_rounds
-from gpuboost.native.state import CustomMetric, CustomObjective
+from gpuboost.native.rounds import AddRound, Functions, RemoteMatrix, local_rounds
+from gpuboost.native.state import CustomMetric, CustomObjective, Scores
+from gpuboost.training.evaluation import read_in_batches
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar, write_above_bar
 
 _DEFAULT_ROUNDS = 10
+
+
+class _AtEarlierRound(NamedTuple):
+    """What the built-in callbacks need of a model, as it was some rounds ago."""
+
+    model: Any
+    n_later: int
+
+    def num_boosted_rounds(self) -> int:
+        return self.model.num_boosted_rounds() - self.n_later
+
+    def set_attr(self, **attributes: Any) -> None:
+        self.model.set_attr(**attributes)
 
 
 class Schedule(NamedTuple):
@@ -32,22 +52,33 @@ class Schedule(NamedTuple):
     def has_own_callbacks(self) -> bool:
         return any(type(callback) not in (EarlyStopping, EvaluationMonitor) for callback in self.callbacks)
 
-    def run(
-        self, model: Any, add_round: Callable[[Any], Iterable[tuple[str, str, Any]]], log: EvalsLog
-    ) -> Any:
-        """`add_round` trains the model and returns its scores. Returns the model that the callbacks leave."""
-        model = self._pass_on(model, "before_training")
+    def run(self, model: Any, add_round: AddRound, log: EvalsLog, in_batches: bool) -> Any:
+        """Returns the model that the callbacks leave. If they allow it, scores are read `in_batches`."""
+        model, in_batches = (
+            self._pass_on(model, "before_training"),
+            in_batches and allow_batches(self.callbacks),
+        )
+
+        def add(epoch: int) -> Callable[[], Scores] | None:
+            stops = any(callback.before_iteration(model, epoch, log) for callback in self.callbacks)
+            return None if stops else add_round(model, in_batches)
+
+        def most_rounds(epoch: int) -> int:
+            limits = (cast(Any, callback)._most_rounds(model, epoch) for callback in self.callbacks)
+            return min(limits, default=self.n_rounds) if in_batches else 1
+
+        prints = any(isinstance(callback, EvaluationMonitor) for callback in self.callbacks)
+        rounds = read_in_batches(self.n_rounds, add, most_rounds, is_shown=prints or self.shows_bar)
         with progress_bar(self.n_rounds, "round", self.shows_bar) as advance:
-            for epoch in range(self.n_rounds):
-                if any(callback.before_iteration(model, epoch, log) for callback in self.callbacks):
-                    break
+            for epoch, scores, n_later in rounds:
                 latest = {}
-                for name, metric, score in add_round(model):
+                for name, metric, score in scores:
                     log.setdefault(name, {}).setdefault(metric, []).append(score)
                     latest = {metric: score[0] if isinstance(score, tuple) else score}
                 advance(1, **latest)
                 # Every callback sees the last round, whichever of them ends training.
-                stops = [callback.after_iteration(model, epoch, log) for callback in self.callbacks]
+                seen = _AtEarlierRound(model, n_later) if n_later else model
+                stops = [callback.after_iteration(seen, epoch, log) for callback in self.callbacks]
                 if any(stops):
                     break
         return self._pass_on(model, "after_training")
@@ -113,7 +144,8 @@ def train(
         rounds = local_rounds(booster, dtrain, evals, functions)
     with rounds as add_round:
         device_name = booster._state.device_name
-        booster = schedule.run(booster, add_round, log).reset()
+        in_batches = bool(evals) and functions.allow_batches(booster._state)
+        booster = schedule.run(booster, add_round, log, in_batches).reset()
     booster._state.device_name = device_name
     if evals_result is not None:
         evals_result.update(log)

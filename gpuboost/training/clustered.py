@@ -1,5 +1,6 @@
 """Training many boosted models on one binned table, and keeping the best of each kind."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -13,7 +14,7 @@ from gpuboost.data.binning import Bins, Wishes, fit_bins
 from gpuboost.model import Ensemble
 from gpuboost.training.boosting import Boosting, Watched, require_room, untrained
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import Patience, Scorer
+from gpuboost.training.evaluation import Patience, Scorer, UnreadTotals, read_in_batches
 from gpuboost.training.k_means import cluster, to_point
 from gpuboost.training.member_draws import Draw, draw_member, k_means_seed
 from gpuboost.training.metrics import Metric
@@ -112,11 +113,20 @@ def _train_member(
     )
     patience = Patience(plan.early_stopping_rounds, plan.metrics[-1].higher_is_better)
     history: dict[str, list[float]] = {}
-    for index in range(plan.n_rounds):
+    unread = UnreadTotals(backend)
+
+    def add_round(index: int) -> Callable[[], dict[str, float]]:
         boosting.add_round(params.learning_rate)
-        for scores in boosting.watched_scores:
-            for name, score in scorer(scores).items():
-                history.setdefault(name, []).append(score)
+        return scorer.queue(boosting.watched_scores[0], unread) if watched else dict
+
+    def most_rounds(index: int) -> int:
+        if not backend.is_asynchronous:
+            return 1
+        return patience.rounds_left(index) if plan.early_stopping_rounds else plan.n_rounds
+
+    for index, scores, _ in read_in_batches(plan.n_rounds, add_round, most_rounds):
+        for name, score in scores.items():
+            history.setdefault(name, []).append(score)
         if plan.early_stopping_rounds and patience.runs_out(index, history[plan.metrics[-1].name][-1]):
             break
     ensemble = widen(cast(Ensemble, boosting.learner.learned()), draw.features, table.shape[1])

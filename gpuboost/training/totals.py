@@ -5,18 +5,25 @@ import numpy as np
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array, Targets
 from gpuboost.backends.measures import BLOCK_ROWS, Measure
+from gpuboost.backends.objectives import Summer
 from gpuboost.backends.peers import Peers
 
 
-def total_error(
+def summer(backend: Backend, measure: Measure, parameter: float, n_rows: int, peers: Peers) -> Summer:
+    """As `Backend.summer`. The targets may hold this process's rows several times over, one after another."""
+    if peers.size == 1:
+        return backend.summer(measure, parameter, n_rows)
+
+    def add_up(targets: Targets, out: Array) -> None:
+        out[:1] = _total_of_peers(backend, measure, parameter, targets, peers)
+
+    return add_up
+
+
+def _total_of_peers(
     backend: Backend, measure: Measure, parameter: float, targets: Targets, peers: Peers
 ) -> Array:
-    """As `Backend.total_error`. `targets` may hold this process's rows several times over, one after another.
-
-    Each process sends the totals of the blocks that it holds whole, and its rows of those that it shares.
-    """
-    if peers.size == 1:
-        return backend.total_error(measure, parameter, targets)
+    """Each sends the totals of the blocks that it holds whole, and its rows of those that it shares."""
     totals, edges, place = {}, {}, 0
     for repeat in range(len(targets.labels) // sum(map(len, peers.runs))):
         for run in peers.runs:

@@ -1,18 +1,16 @@
 """Gradients, links and metrics, on the CPU."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from gpuboost.backends.cpu import (
-    gradients,
-    losses,
-    measures,
-    ranking,
-)
+from gpuboost.backends.cpu import gradients, losses, measures
+from gpuboost.backends.cpu.ranker import CpuRanker
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.layout import Array, Loss, Targets
-from gpuboost.backends.measures import BLOCK_ROWS, Measure
-from gpuboost.backends.objectives import Objectives
-from gpuboost.backends.ranking import Contest, Groups, Standings
+from gpuboost.backends.measures import BLOCK_ROWS, Link, Measure
+from gpuboost.backends.objectives import Objectives, Summer
+from gpuboost.backends.ranking import Groups, Ranker
 
 
 class CpuObjectives(Objectives):
@@ -31,18 +29,43 @@ class CpuObjectives(Objectives):
         self._team.run(measures.total_blocks, measure.value, parameter, targets, out, room)
         return out
 
-    def rank_rows(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
-        return ranking.rank_rows(self._team, groups, scores)
+    def summer(self, measure: Measure, parameter: float, n_rows: int) -> Summer:
+        def add_up(targets: Targets, out: np.ndarray) -> None:
+            out[0] = self.total_error(measure, parameter, targets)[0]
 
-    def pair_gradients(
-        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
-    ) -> None:
-        self._team.run(ranking.pair_gradients, contest, standings, scores, np.uint64(key), stats)
+        return add_up
 
-    def count_wins(self, groups: Groups, scores: np.ndarray) -> np.ndarray:
-        out = np.empty_like(scores)
-        self._team.run(ranking.count_wins, groups, scores, out)
-        return out
+    def linker(
+        self,
+        link: Link,
+        shape: tuple[int, int],
+        rows: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
+    ) -> Callable[[Array], Array]:
+        own_cells = np.empty(0, np.intp)
+        if link == Link.OWN_CLASS:
+            own_cells = np.arange(shape[1]) * shape[0] + np.asarray(classes, np.intp)
+        links: dict[Link, Callable[[Array], Array]] = {
+            Link.IDENTITY: lambda scores: scores,
+            Link.SIGMOID: lambda scores: self.sigmoid(scores.ravel()).reshape(shape),
+            Link.EXP: lambda scores: self.exp(scores.ravel()).reshape(shape),
+            Link.EXP_MINUS_ONE: lambda scores: self.exp(scores.ravel()).reshape(shape) - 1.0,
+            Link.STEP: lambda scores: scores > 0,
+            Link.SORTED: lambda scores: np.sort(scores.T, axis=1).T,
+            Link.SOFTMAX: lambda scores: self.probabilities(Loss.SOFTMAX, scores).T,
+            Link.OWN_CLASS: lambda scores: self.probabilities(Loss.SOFTMAX, scores).take(own_cells)[None],
+            Link.WRONG_CLASS: lambda scores: (scores.argmax(axis=0) != classes)[None],
+        }
+        return lambda scores: np.ascontiguousarray(
+            links[link](scores if rows is None else scores.take(rows, axis=1)), np.float64
+        )
+
+    def square_mean(self, total: np.ndarray, weight: float) -> None:
+        mean = total[0] / weight
+        total[0] = mean * mean
+
+    def ranker(self, groups: Groups) -> Ranker:
+        return CpuRanker(self._team, groups)
 
     def sigmoid(self, values: np.ndarray) -> np.ndarray:
         out = np.empty_like(values)

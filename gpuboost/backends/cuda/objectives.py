@@ -1,18 +1,18 @@
 """Gradients, links and metrics, on a GPU."""
 
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cuda import (
-    ranking,
-)
-from gpuboost.backends.cuda.launch import WARP, Gpu
+from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.cuda.ranking import CudaRanker
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import Array, Loss, Targets
-from gpuboost.backends.measures import BLOCK_ROWS, Measure
-from gpuboost.backends.objectives import Objectives
-from gpuboost.backends.ranking import Contest, Groups, Standings
+from gpuboost.backends.measures import BLOCK_ROWS, Link, Measure
+from gpuboost.backends.objectives import Objectives, Summer
+from gpuboost.backends.ranking import Groups, Ranker
 
 
 class CudaObjectives(Objectives):
@@ -27,22 +27,50 @@ class CudaObjectives(Objectives):
         )
 
     def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> Array:
-        n_rows = len(targets.labels)
-        out = self.xp.empty(-(-n_rows // BLOCK_ROWS), np.float64)
-        shape = self._gpu.shape_for(len(out) * WARP)
-        self._gpu.launch("measures.total_blocks", Variant(), shape, measure, parameter, targets, out, n_rows)
-        return out
+        totals = self.xp.empty(-(-len(targets.labels) // BLOCK_ROWS), np.float64)
+        self._add_up(measure, parameter, targets, totals, self.xp.empty(0, np.int32), totals[:0])
+        return totals
 
-    def rank_rows(self, groups: Groups, scores: Array) -> Array:
-        return ranking.rank_rows(self._gpu, groups, scores)
+    def summer(self, measure: Measure, parameter: float, n_rows: int) -> Summer:
+        room = self.xp.empty(-(-n_rows // BLOCK_ROWS), np.float64), self.xp.zeros(1, np.int32)
+        return lambda targets, out: self._add_up(measure, parameter, targets, *room, out)
 
-    def pair_gradients(
-        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
-    ) -> None:
-        ranking.pair_gradients(self._gpu, contest, standings, scores, key, stats)
+    def _add_up(self, measure: Measure, parameter: float, targets: Targets, *outputs: Array) -> None:
+        if n_rows := len(targets.labels):
+            shape = self._gpu.shape_for(1)._replace(grid=(-(-n_rows // BLOCK_ROWS),))
+            self._gpu.launch(
+                "measures.total_blocks", Variant(), shape, measure, parameter, targets, *outputs, n_rows
+            )
 
-    def count_wins(self, groups: Groups, scores: Array) -> Array:
-        return ranking.count_wins(self._gpu, groups, scores)
+    def linker(
+        self,
+        link: Link,
+        shape: tuple[int, int],
+        rows: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
+    ) -> Callable[[Array], Array]:
+        if rows is None and (link == Link.IDENTITY or (link == Link.SORTED and shape[0] == 1)):
+            return lambda scores: scores
+        n_outputs, n_rows = shape
+        takes_classes, grid = link >= Link.OWN_CLASS, self._gpu.shape_for(n_rows)
+        out = self.xp.empty((1 if takes_classes else n_outputs, n_rows), np.float64)
+        by_row = [
+            self.xp.empty(0, np.int64) if each is None else runtime.on_current_device(each.astype(np.int64))
+            for each in (rows, classes if takes_classes else None)
+        ]
+
+        def linked(scores: Array) -> Array:
+            arguments = (link, scores, scores.shape[1], n_outputs, *by_row, out, n_rows)
+            self._gpu.launch("measures.link_scores", Variant(), grid, *arguments)
+            return out
+
+        return linked
+
+    def square_mean(self, total: Array, weight: float) -> None:
+        self._gpu.launch("measures.square_mean", Variant(), self._gpu.shape_for(1), total, weight)
+
+    def ranker(self, groups: Groups) -> Ranker:
+        return CudaRanker(self._gpu, groups)
 
     def sigmoid(self, values: Array) -> Array:
         return self._of_each("gradients.compute_sigmoids", values)

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuboost.training.metrics import curves, pointwise, ranking
-from gpuboost.training.metrics.base import Metric, Scorer
+from gpuboost.training.metrics.base import Metric
 from gpuboost.training.objectives.params import ObjectiveParams
 from gpuboost.training.params import check_name
 
-__all__ = ["Metric", "Scorer", "higher_is_better", "make_metric"]
+__all__ = ["Metric", "higher_is_better", "make_metric"]
 
 _METRICS: dict[str, type[Metric]] = {
     "rmse": pointwise.RootMeanSquaredError,

@@ -1,18 +1,24 @@
 """What all metrics share."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple
 
 from gpuboost.backends import Backend
-from gpuboost.backends.layout import Array
+from gpuboost.backends.layout import Array, Targets
+from gpuboost.backends.measures import Link, Measure
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives import Objective
 from gpuboost.training.objectives.params import ObjectiveParams
 from gpuboost.training.params import check_number
 
-Scorer: TypeAlias = Callable[[Array], float]  # of raw scores, (n_outputs, n_rows)
+
+class Reduction(NamedTuple):
+    """A metric on one eval set: the device reduces the predictions to totals, and the host does the rest."""
+
+    queue: Callable[[Array, Array], None]  # of the linked scores, and the cells for the totals
+    finish: Callable[[list[float]], float]
+    n_totals: int = 1
 
 
 class Metric(ABC):
@@ -55,27 +61,36 @@ class Metric(ABC):
     @abstractmethod
     def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None: ...
 
-    def scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
+    def link(self, objective: Objective) -> Link:
+        """What it needs of the raw scores."""
+        return objective.link
+
+    def prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
         """Check the labels, and put what scoring needs on the device, once."""
         if self._gathers(dataset):
-            of_all = self.scorer(backend, objective, dataset.whole())
-            return lambda scores: of_all(
-                backend.upload(dataset.peers.whole(backend.download(scores).T).T.copy())
-            )
+            of_all = self.prepare(backend, objective, dataset.whole())
+
+            def queue(predictions: Array, out: Array) -> None:
+                of_all.queue(
+                    backend.upload(dataset.peers.whole(backend.download(predictions).T).T.copy()), out
+                )
+
+            return of_all._replace(queue=queue)
         self.check(objective, dataset)
-        score = self._scorer(backend, objective, dataset)
-
-        def finite_score(scores: Array) -> float:
-            if not math.isfinite(result := score(scores)):
-                raise OverflowError("Training diverged: a score is no longer finite. Lower learning_rate.")
-            return result
-
-        return finite_score
+        return self._prepare(backend, objective, dataset)
 
     @abstractmethod
-    def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer: ...
+    def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction: ...
 
 
-def fetch(backend: Backend, total: Array) -> float:
-    """The value of a total that is on the device."""
-    return backend.download(total).item()
+def share_of_terms(
+    backend: Backend, terms_of: Callable[[Array], Array], n_terms: int, factors: Array, constant: float = 0.0
+) -> Reduction:
+    """A score of at most 1: a constant, and up to `n_terms` times their factors. Empty factors are all 1."""
+    add_up = backend.summer(Measure.PREDICTION, 0.0, n_terms)
+
+    def queue(predictions: Array, out: Array) -> None:
+        terms = terms_of(predictions)
+        add_up(Targets(terms, factors, terms), out)
+
+    return Reduction(queue, lambda totals: min(totals[0] + constant, 1.0))

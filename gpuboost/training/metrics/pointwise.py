@@ -1,6 +1,8 @@
 """Metrics that are a weighted mean of the rows' errors, over all targets."""
 
 import math
+import operator
+from functools import reduce
 
 import numpy as np
 from scipy.special import gammaln
@@ -8,39 +10,31 @@ from scipy.special import gammaln
 from gpuboost.backends import Backend
 from gpuboost.backends.host_math import host_log
 from gpuboost.backends.layout import Array, Targets
-from gpuboost.backends.measures import Measure
+from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.metrics.base import Metric, Scorer, fetch
+from gpuboost.training.metrics.base import Metric, Reduction
 from gpuboost.training.objectives import Objective, labels
-from gpuboost.training.objectives.base import upload_weights
+from gpuboost.training.objectives.base import Column, upload_columns
 from gpuboost.training.sums import total_weight, weighted_mean
-from gpuboost.training.totals import total_error
+from gpuboost.training.totals import summer
 
 
-class _Mean:
-    """Labels and weights on the device, for any number of means of errors against them."""
+def _mean_error(
+    backend: Backend, measure: Measure, parameters: tuple[float, ...], column: Column, peers: Peers
+) -> Reduction:
+    """The predictions hold those for all of the host's `column`, once for each of the `parameters`."""
+    n_rows, (on_device,) = len(column.labels), upload_columns(backend, [column])
+    divisor = total_weight(column.weights, n_rows, peers) * len(parameters)
+    summers = [summer(backend, measure, parameter, n_rows, peers) for parameter in parameters]
 
-    def __init__(
-        self, backend: Backend, values: np.ndarray, weights: np.ndarray | None, peers: Peers
-    ) -> None:
-        self._backend, self._peers, self._all_weight = (
-            backend,
-            peers,
-            total_weight(weights, len(values), peers),
-        )
-        self._column = backend.upload(values), upload_weights(backend, weights)
+    def queue(predictions: Array, out: Array) -> None:
+        predictions = predictions.reshape(-1, n_rows)
+        for index, add_up in enumerate(summers):
+            add_up(Targets(*on_device, predictions[index]), out[index:])
 
-    def of(self, measure: Measure, parameters: tuple[float, ...], predictions: Array) -> float:
-        """`predictions` has a row for each of the measure's `parameters`."""
-        predictions = self._backend.xp.ascontiguousarray(predictions)
-        totals = [
-            total_error(
-                self._backend, measure, parameter, Targets(*self._column, predictions[index]), self._peers
-            )
-            for index, parameter in enumerate(parameters)
-        ]
-        return fetch(self._backend, sum(totals[1:], totals[0])) / (self._all_weight * len(totals))
+    # Not `sum`, which makes up for its rounding.
+    return Reduction(queue, lambda totals: reduce(operator.add, totals) / divisor, len(parameters))
 
 
 class Pointwise(Metric):
@@ -51,18 +45,15 @@ class Pointwise(Metric):
     def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         self.domain.check(dataset.labels, self._title, whose)
 
-    def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
+    def link(self, objective: Objective) -> Link:
+        return objective.probability_link if self.measure == Measure.LOG_LOSS else objective.link
+
+    def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
         values = labels.label_columns(dataset).ravel()
         weights = None if dataset.weights is None else np.tile(dataset.weights, objective.n_targets)
-        mean = _Mean(backend, values, weights, dataset.peers)
+        mean = _mean_error(backend, self.measure, self.parameters, Column(values, weights), dataset.peers)
         constant = self._constant(values, weights, dataset.peers)
-        link = objective.probabilities if self.measure == Measure.LOG_LOSS else objective.linked
-
-        def score(scores: Array) -> float:
-            predictions = link(backend, scores).reshape(len(self.parameters), -1)
-            return self._finish(mean.of(self.measure, self.parameters, predictions) + constant)
-
-        return score
+        return mean._replace(finish=lambda totals: self._finish(mean.finish(totals) + constant))
 
     def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         """The part of the mean that depends on the labels alone."""
@@ -152,27 +143,30 @@ class TweedieLoss(Pointwise):
 
 
 class _OfClasses(Metric):
+    """The link has compared each row with its class, so the measure gets a label of 1 for all."""
+
+    measure: Measure
+
     def _suits(self, objective: Objective) -> bool:
         return objective.params.num_class > 1
 
     def _check_labels(self, objective: Objective, dataset: Dataset, whose: str) -> None:
         labels.classes(objective.n_outputs).check(dataset.labels, self._title, whose)
 
+    def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
+        column = Column(np.ones(len(dataset.labels)), dataset.weights)
+        return _mean_error(backend, self.measure, (0.0,), column, dataset.peers)
+
 
 class ClassLogLoss(_OfClasses):
-    def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
-        codes = dataset.labels.ravel().astype(np.int64)
-        own_cells = backend.upload(np.arange(len(codes)) * objective.n_outputs + codes)
-        mean = _Mean(backend, np.ones(len(codes)), dataset.weights, dataset.peers)
-        return lambda scores: mean.of(
-            Measure.LOG_LOSS, (0.0,), objective.class_probabilities(backend, scores).take(own_cells)[None]
-        )
+    measure = Measure.LOG_LOSS
+
+    def link(self, objective: Objective) -> Link:
+        return Link.OWN_CLASS
 
 
 class ClassErrorRate(_OfClasses):
-    def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
-        codes = backend.upload(dataset.labels.ravel().astype(np.int64))
-        mean = _Mean(backend, np.zeros(len(codes)), dataset.weights, dataset.peers)
-        return lambda scores: mean.of(
-            Measure.PREDICTION, (0.0,), (scores.argmax(axis=0) != codes).astype(np.float64)[None]
-        )
+    measure = Measure.PREDICTION
+
+    def link(self, objective: Objective) -> Link:
+        return Link.WRONG_CLASS

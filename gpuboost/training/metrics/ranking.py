@@ -7,17 +7,12 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.backends.ranking import TopPlaces
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.metrics.base import Metric, Scorer, fetch
+from gpuboost.training.metrics.base import Metric, Reduction, share_of_terms
 from gpuboost.training.objectives import Objective
 from gpuboost.training.objectives.labels import BINARY, Domain, label_columns
-from gpuboost.training.objectives.queries import (
-    Queries,
-    group_weights,
-    relevance_domain,
-    rows_of,
-    running_totals,
-)
+from gpuboost.training.objectives.queries import Queries, group_weights, relevance_domain
 from gpuboost.training.sums import fixed_sum
 
 
@@ -53,25 +48,21 @@ class _AtTop(Metric):
     @abstractmethod
     def _terms(self, queries: Queries, labels: np.ndarray) -> _Terms: ...
 
-    def _scorer(self, backend: Backend, objective: Objective, dataset: Dataset) -> Scorer:
+    def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
         queries, labels = Queries.of(backend, dataset), label_columns(dataset)[0]
         shares = group_weights(dataset)
         shares = shares / fixed_sum(shares)
         is_free = (queries.totals(labels) == 0) & self.scores_empty_groups & (not self.name.endswith("-"))
         constant, terms = fixed_sum(shares * is_free), self._terms(queries, labels)
         places = np.flatnonzero(queries.ranks < self._n_top)
-        top, gains = backend.upload(places), backend.upload(terms.gains)
+        firsts = np.arange(len(places)) - queries.ranks[places] if self.multiplies_by_hits else places[:0]
+        top, ranker = TopPlaces._make(map(backend.upload, (places, terms.gains, firsts))), queries.ranker
         factors = backend.upload((terms.factors * queries.for_rows(shares))[places])
-        firsts = backend.upload(np.arange(len(places)) - queries.ranks[places])
 
-        def score(scores: Array) -> float:
-            found = gains.take(rows_of(queries.rank(objective.linked(backend, scores)[0]).take(top)))
-            if self.multiplies_by_hits:
-                hits = running_totals(backend, found.astype(np.int64))
-                found *= hits[1:] - hits.take(firsts)
-            return min(fetch(backend, backend.total(found, factors)) + constant, 1.0)
+        def gains(predictions: Array) -> Array:
+            return ranker.top_gains(top, ranker.rank(predictions[0]))
 
-        return score
+        return share_of_terms(backend, gains, len(places), factors, constant)
 
 
 class Ndcg(_AtTop):

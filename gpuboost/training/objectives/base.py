@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss, Targets
+from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.labels import FINITE, Domain, label_columns
@@ -27,6 +28,7 @@ class Objective(ABC):
     """What boosting minimises. Raw scores are (n_outputs, n_rows) float64 arrays of a backend."""
 
     loss: Loss
+    link = Link.IDENTITY  # what `linked` does, for the metrics
     gradient_bits = 126  # a smaller unweighted gradient than 2 ** -gradient_bits is as good as zero
     takes_several_targets = True
     takes_scale_pos_weight = False
@@ -64,6 +66,11 @@ class Objective(ABC):
     def knob(self) -> float:
         """The first of the numbers that tune the loss."""
         return 0.0
+
+    @property
+    def probability_link(self) -> Link:
+        """What `probabilities` does."""
+        return self.link
 
     @property
     def domain(self) -> Domain:

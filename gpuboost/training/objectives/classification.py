@@ -5,6 +5,7 @@ from scipy.special import expit
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss
+from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Column, Objective, of_each
@@ -18,7 +19,7 @@ _PROBABILITY_BITS = 18
 class Logistic(Objective):
     loss, default_metric, domain = Loss.LOGISTIC, "logloss", PROBABILITY
     gradient_bits, base_score_range = _PROBABILITY_BITS, "(0, 1)"
-    takes_scale_pos_weight = True
+    link, takes_scale_pos_weight = Link.SIGMOID, True
 
     def _columns(self, dataset: Dataset) -> list[Column]:
         scale, columns = self.params.scale_pos_weight, super()._columns(dataset)
@@ -55,7 +56,7 @@ class LogisticRegression(Logistic):
 class LogOdds(Logistic):
     """Its predictions, and its `base_score`, are raw scores."""
 
-    base_score_range = Objective.base_score_range
+    link, probability_link, base_score_range = Link.IDENTITY, Link.SIGMOID, Objective.base_score_range
 
     def given_base_score(self, base_scores: np.ndarray) -> np.ndarray:
         return base_scores
@@ -71,7 +72,7 @@ class LogOdds(Logistic):
 
 
 class Hinge(Objective):
-    loss, default_metric, domain = Loss.HINGE, "error", BINARY
+    loss, link, default_metric, domain = Loss.HINGE, Link.STEP, "error", BINARY
 
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         return float(np.sign(weighted_mean(2 * labels - 1, weights, peers=peers)))
@@ -81,7 +82,7 @@ class Hinge(Objective):
 
 
 class Softmax(Objective):
-    loss, default_metric = Loss.SOFTMAX, "mlogloss"
+    loss, link, default_metric = Loss.SOFTMAX, Link.SOFTMAX, "mlogloss"
     gradient_bits, takes_several_targets = _PROBABILITY_BITS, False
 
     def _count_outputs(self) -> int:

@@ -5,6 +5,7 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.host_math import host_exp, host_log
 from gpuboost.backends.layout import Array, Loss
+from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Objective, of_each
@@ -15,7 +16,7 @@ _MEAN_OF_ZEROS = 1e-6
 
 
 class Tweedie(Objective):
-    loss, domain, base_score_range = Loss.TWEEDIE, NOT_NEGATIVE, "[1e-30, 1e30]"
+    loss, link, domain, base_score_range = Loss.TWEEDIE, Link.EXP, NOT_NEGATIVE, "[1e-30, 1e30]"
 
     @property
     def knob(self) -> float:

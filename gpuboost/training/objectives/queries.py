@@ -7,26 +7,10 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.host_math import host_log
-from gpuboost.backends.layout import Array
-from gpuboost.backends.ranking import ROW_BITS, TILE_PLACES, Groups
+from gpuboost.backends.ranking import TILE_PLACES, Groups, rows_of
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.labels import NOT_NEGATIVE, Domain, whole_numbers
 from gpuboost.training.objectives.params import ObjectiveParams
-
-
-def rows_of(ranked: Array) -> Array:
-    return ranked & (2**ROW_BITS - 1)
-
-
-def keys_of_entries(ranked: Array) -> Array:
-    return ranked >> ROW_BITS
-
-
-def running_totals(backend: Backend, integers: Array) -> Array:
-    """The sums of the first 0, 1, ... n values."""
-    totals = backend.xp.zeros(len(integers) + 1, np.int64)
-    backend.xp.cumsum(integers, out=totals[1:])
-    return totals
 
 
 def group_starts(dataset: Dataset) -> np.ndarray:
@@ -50,7 +34,7 @@ def relevance_domain(params: ObjectiveParams) -> Domain:
 
 
 class Queries:
-    """The attributes are host arrays, but for `groups`."""
+    """The attributes are host arrays, but for `groups` and their `ranker`."""
 
     def __init__(self, backend: Backend, starts: np.ndarray) -> None:
         self.backend, self.starts, self.sizes = backend, starts, np.diff(starts)
@@ -60,6 +44,7 @@ class Queries:
         self.groups = Groups._make(
             [*map(backend.upload, (starts, self.of_row, tiles)), int(self.sizes.max())]
         )
+        self.ranker = backend.ranker(self.groups)
 
     @classmethod
     def of(cls, backend: Backend, dataset: Dataset) -> Self:
@@ -72,13 +57,9 @@ class Queries:
         """Each group's sum, added in the order of its rows."""
         return np.bincount(self.of_row, values)
 
-    def rank(self, scores: Array) -> Array:
-        """The entries (see backends/ranking.py) of each group by falling score, on the device."""
-        return self.backend.rank_rows(self.groups, scores)
-
     def rank_labels(self, labels: np.ndarray) -> np.ndarray:
-        """The same for host labels, on the host."""
-        return self.backend.download(self.rank(self.backend.upload(labels)))
+        """The entries (see backends/ranking.py) of each group by falling label, on the host."""
+        return self.backend.download(self.ranker.rank(self.backend.upload(labels)))
 
     def discounts(self) -> np.ndarray:
         """What NDCG multiplies the gain at each place by."""

@@ -2,25 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.peers import Peers
-from gpuboost.backends.ranking import Contest, Lineup, Pairs, Standings
+from gpuboost.backends.ranking import Contest, Lineup, Pairs, Relevance, Standings, keys_of_entries, rows_of
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Gradients, Objective
 from gpuboost.training.objectives.labels import BINARY, Domain, label_columns
 from gpuboost.training.objectives.params import ObjectiveParams
-from gpuboost.training.objectives.queries import (
-    Queries,
-    group_weights,
-    keys_of_entries,
-    relevance_domain,
-    rows_of,
-    running_totals,
-)
+from gpuboost.training.objectives.queries import Queries, group_weights, relevance_domain
 from gpuboost.training.randomness import key_of, read_seed
 from gpuboost.training.sums import weighted_mean
 
@@ -30,7 +24,7 @@ _FIRST_KEY = 2**40  # trees use the keys from 0 on
 
 class _LambdaRank(Objective):
     takes_several_targets, gradient_bits = False, 12
-    metric_name, bytes_per_row = "ndcg", 80
+    metric_name, bytes_per_row = "ndcg", 76
 
     def __init__(self, params: ObjectiveParams, n_targets: int) -> None:
         super().__init__(params, n_targets)
@@ -64,12 +58,12 @@ class _LambdaRank(Objective):
         queries, labels = Queries.of(backend, dataset), label_columns(dataset)[0]
         room = Lineup._make(backend.zeros(labels.shape, kind) for kind in "f8 f8 f8 i4 i8 i8".split())
         contest = Contest(queries.groups, self._pairs(queries, labels, group_weights(dataset)), room)
-        standings = self._standings(queries, labels)
+        standings, ranker = self._standings(queries, labels), queries.ranker
         seed = read_seed(self.params.random_state) if self._samples_pairs else 0
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
             key = key_of(seed, _FIRST_KEY + round_index)
-            backend.pair_gradients(contest, standings(queries.rank(scores[0])), scores[0], key, stats[0])
+            ranker.pair_gradients(contest, standings(ranker.rank(scores[0])), scores[0], key, stats[0])
 
         return fill
 
@@ -106,8 +100,10 @@ class Pairwise(_LambdaRank):
         return gains
 
     def _standings(self, queries: Queries, labels: np.ndarray) -> Callable[[Array], Standings]:
-        zeros = queries.backend.zeros(labels.shape, np.float64)
-        ones = zeros + 1.0
+        ones, zeros = (
+            queries.backend.upload(np.ones(len(labels))),
+            queries.backend.zeros(labels.shape, np.float64),
+        )
         return lambda ranked: Standings(ranked, ones, zeros)
 
 
@@ -125,27 +121,15 @@ class Ndcg(_LambdaRank):
 
 
 class AveragePrecision(_LambdaRank):
-    metric_name, domain, bytes_per_row = "map", BINARY, 150
+    metric_name, domain, bytes_per_row = "map", BINARY, 104
 
     def _gains(self, queries: Queries, labels: np.ndarray) -> np.ndarray:
         return labels / queries.for_rows(np.maximum(queries.totals(labels), 1))
 
     def _standings(self, queries: Queries, labels: np.ndarray) -> Callable[[Array], Standings]:
-        """A relevant row that moves changes its own precision, and that of each relevant row that it passes.
-
-        Summed from the top, both depend on a place alone, so a swap is worth the difference of two places.
-        """
-        backend, unit = queries.backend, 2.0 ** (len(labels).bit_length() - 62)
-        reciprocals = backend.upload(np.rint(1 / unit / (queries.ranks + 1)).astype(np.int64))
-        relevance = backend.upload(labels.astype(np.int64))
-        firsts = backend.upload(queries.for_rows(queries.starts[:-1]))
-
-        def standings(ranked: Array) -> Standings:
-            is_relevant = relevance.take(rows_of(ranked))
-            shares = reciprocals * is_relevant
-            hits = running_totals(backend, is_relevant)
-            # The shares of earlier groups cancel in every difference.
-            worth = (hits[:-1] - hits.take(firsts)) * reciprocals - running_totals(backend, shares)[:-1]
-            return Standings(ranked, (worth + reciprocals - shares) * unit, (worth + shares) * unit)
-
-        return standings
+        unit, hits = 2.0 ** (len(labels).bit_length() - 62), queries.totals(labels)
+        arrays = labels, queries.for_rows(hits.cumsum() - hits), np.rint(1 / unit / (queries.ranks + 1))
+        relevance = Relevance._make(
+            [*(queries.backend.upload(each.astype(np.int64)) for each in arrays), unit]
+        )
+        return partial(queries.ranker.precision_standings, relevance)

@@ -5,14 +5,14 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.host_math import host_exp, host_log
 from gpuboost.backends.layout import Array, Loss, Targets
-from gpuboost.backends.measures import Measure
+from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.objectives.base import Column, Gradients, Objective, of_each, upload_columns
 from gpuboost.training.objectives.intercepts import label_quantiles, mean_label
 from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE
 from gpuboost.training.sums import total_weight
-from gpuboost.training.totals import total_error
+from gpuboost.training.totals import summer
 
 
 class _OfResiduals(Objective):
@@ -51,7 +51,7 @@ class SquaredErrorOfLogs(_OfResiduals):
     """Its raw scores are log(1 + prediction)."""
 
     loss, default_metric, domain = Loss.SQUARED_ERROR, "rmsle", ABOVE_MINUS_ONE
-    base_score_range = "(-1, inf)"
+    link, base_score_range = Link.EXP_MINUS_ONE, "(-1, inf)"
 
     def _columns(self, dataset: Dataset) -> list[Column]:
         return [Column(host_log(1 + labels), weights) for labels, weights in super()._columns(dataset)]
@@ -97,13 +97,14 @@ class _Smoothed(_OfResiduals):
         columns = upload_columns(backend, self._columns(dataset))
         all_knobs = [backend.upload(np.array([0.0, level])) for level in self.levels]
         outputs = [(column, knobs) for column in columns for knobs in all_knobs]
-        all_weight = total_weight(dataset.weights, len(dataset.labels), peers := dataset.peers)
+        all_weight = total_weight(dataset.weights, len(dataset.labels), dataset.peers)
+        add_roots = summer(backend, Measure.ROOT_ABSOLUTE, 0.0, len(dataset.labels), dataset.peers)
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
             for k, (column, knobs) in enumerate(outputs):
-                total = total_error(backend, Measure.ROOT_ABSOLUTE, 0.0, Targets(*column, scores[k]), peers)
-                mean_root, own = total / all_weight, slice(k, k + 1)
-                knobs[:1] = mean_root * mean_root
+                add_roots(Targets(*column, scores[k]), knobs)
+                backend.square_mean(knobs, all_weight)
+                own = slice(k, k + 1)
                 backend.compute_gradients(self.loss, Targets(*column, scores[own]), stats[own], knobs)
 
         return fill
@@ -114,7 +115,7 @@ class AbsoluteError(_Smoothed):
 
 
 class Quantiles(_Smoothed):
-    loss, default_metric, takes_several_targets = Loss.QUANTILE, "quantile", False
+    loss, link, default_metric, takes_several_targets = Loss.QUANTILE, Link.SORTED, "quantile", False
 
     def _count_outputs(self) -> int:
         self.levels = self.params.quantiles(f"objective {self.name!r}")
