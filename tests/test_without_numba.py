@@ -1,0 +1,115 @@
+"""Training on a GPU never waits for Numba: it calls no compiled loop, in a process that has none yet."""
+
+import json
+import os
+import traceback
+from contextlib import suppress
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from numba.core.dispatcher import Dispatcher
+
+import gpuboost
+from gpuboost.backends.cuda import runtime
+from tests.emulator import Device, emulating
+from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
+from tests.support import make_table, run_python
+
+X, VALUES = make_table(1100, 3, missing=0.05)  # enough rows for CART trees to be binned
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(city=np.resize(["Lima", "Oslo", "Pune"], len(X)))
+TWO, THREE = (make_table(len(X), 3, n_classes)[1] for n_classes in (2, 3))
+WEIGHTS = np.arange(len(X)) % 3
+FEW = slice(120)
+GROUPS = {"group": [40] * 3, "eval_group": [[40] * 3]}
+
+
+def _gap(y, predictions):
+    return abs(y - predictions).mean()
+
+
+def _xgb(y, table=X[FEW], kind=gpuboost.XGBRegressor, fit=None, **params):
+    model, y = kind(n_estimators=2, max_depth=2, **params), y[FEW]
+    return lambda: model.fit(table, y, eval_set=[(table[:], y)], verbose=False, **fit or {})
+
+
+def _fitting(model, *arguments):
+    return lambda: model.fit(*arguments)
+
+
+def _native(function, **options):
+    params = {"objective": "binary:logistic", "max_depth": 2}
+    return lambda: function(params, gpuboost.DMatrix(X[FEW], TWO[FEW]), 2, **options)
+
+
+def _continued(model, **more):
+    return lambda: model.fit(X[FEW], TWO[FEW]).set_params(**more).fit(X[FEW], TWO[FEW])
+
+
+def _fits():
+    for family in FAMILIES:
+        yield f"{family}, a frame", _fitting(classifier(family), FRAME, TWO, WEIGHTS)
+        yield f"{family}, three classes", _fitting(classifier(family), X[FEW], THREE[FEW])
+    for family in REGRESSION_FAMILIES:
+        yield f"{family}, regression", _fitting(regressor(family), X[FEW], VALUES[FEW])
+    for loss in ("absolute_error", "huber", "quantile"):
+        yield loss, _fitting(regressor("GradientBoosting", loss=loss, subsample=0.5), X[FEW], VALUES[FEW])
+    stopping = classifier("GradientBoosting", loss="exponential", n_iter_no_change=1)
+    yield "exponential", _fitting(stopping, X[FEW], TWO[FEW])
+    forest = classifier(
+        "RandomForest", oob_score=True, criterion="entropy", class_weight="balanced_subsample"
+    )
+    yield "out of bag", _fitting(forest, X[FEW], THREE[FEW])
+    for family in ("RandomForest", "GradientBoosting"):
+        yield f"{family}, warm start", _continued(classifier(family, warm_start=True), n_estimators=4)
+
+    for (
+        objective
+    ) in "reg:squaredlogerror reg:pseudohubererror reg:absoluteerror reg:gamma reg:tweedie".split():
+        yield objective, _xgb(THREE + 1.0, objective=objective)
+    for objective in ("count:poisson", "reg:logistic", "binary:hinge", "binary:logitraw"):
+        yield objective, _xgb(TWO, objective=objective, base_score=0.3 if "logit" in objective else None)
+    for objective in ("rank:ndcg", "rank:map", "rank:pairwise"):
+        yield objective, _xgb(TWO, kind=gpuboost.XGBRanker, objective=objective, fit=GROUPS)
+    yield "quantiles", _xgb(VALUES, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9])
+    for y, metrics in [(TWO, ["auc", "aucpr", "error", "logloss"]), (THREE, ["auc", "merror", "mlogloss"])]:
+        yield str(metrics), _xgb(y, FRAME[FEW], gpuboost.XGBClassifier, eval_metric=metrics)
+    for params in (
+        {"booster": "dart", "rate_drop": 1.0},
+        {"tree_method": "approx"},
+        {"grow_policy": "lossguide", "max_leaves": 3, "early_stopping_rounds": 1},
+        {"sampling_method": "gradient_based", "subsample": 0.5, "colsample_bynode": 0.5},
+        {"monotone_constraints": (1, 0, 0), "interaction_constraints": [[0, 1]], "num_parallel_tree": 2},
+    ):
+        yield str(params), _xgb(VALUES, **params)
+    yield "gblinear", _fitting(gpuboost.XGBClassifier(n_estimators=2, booster="gblinear"), X[FEW], TWO[FEW])
+    yield "own functions", _xgb(VALUES, objective=lambda y, raw: (raw - y, np.ones(len(y))), eval_metric=_gap)
+    yield "cv", _native(gpuboost.cv, nfold=2)
+    yield "more rounds", lambda: _native(gpuboost.train, xgb_model=_native(gpuboost.train)())()
+    yield "on the device", lambda: classifier("XGB").fit(runtime.as_cupy(X[FEW]), TWO[FEW])
+
+
+def print_compiled_calls():
+    """For each fit that reaches a compiled loop, the calls that lead there."""
+    found = {}
+
+    def refuse(*_):
+        calls = traceback.extract_stack()
+        found[name] = [f"{call.name}:{call.lineno}" for call in calls if "gpuboost/" in call.filename]
+        raise InterruptedError
+
+    with emulating(gpu := Device()), mock.patch.object(Dispatcher, "compile", refuse):
+        for name, fit in [*_fits(), ("the CPU", _xgb(VALUES, device="cpu"))]:
+            n_launches = gpu.launches.total()
+            with suppress(InterruptedError):
+                fit()
+                assert gpu.launches.total() > n_launches, name
+    print(json.dumps(found))
+
+
+def test_no_fit_on_a_gpu_calls_a_compiled_loop(tmp_path):
+    code = f"from {__name__} import print_compiled_calls; print_compiled_calls()"
+    environment = os.environ | {"GPUBOOST_DEVICE": "auto", "NUMBA_CACHE_DIR": str(tmp_path)}
+    found = json.loads(run_python(code, env=environment))
+    assert found.pop("the CPU")
+    assert found == {}
