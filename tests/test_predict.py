@@ -15,8 +15,12 @@ from scipy.sparse import csr_array, eye_array
 from gpuboost import RandomForestRegressor, XGBClassifier, XGBRegressor
 from gpuboost.backends import open_backend
 from gpuboost.backends.cpu import predict as cpu_predict
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.cuda import predict as cuda_predict
+from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.cuda.source import Variant, kernel_source
+from gpuboost.backends.packing import Outputs, pack_trees
 from gpuboost.backends.sparse import SparseTable
+from tests import nvrtc
 from tests.random_trees import as_sparse, leaf_of, probing_rows, random_ensemble, walk
 from tests.support import make_table, run_python
 
@@ -60,6 +64,60 @@ def test_trees_add_onto_a_start_which_is_left_alone(backend, name):
     expected = [walk(trees, row, range(1, 3), first) for row, first in zip(rows, start.T, strict=True)]
     np.testing.assert_array_equal(backend.download(found).T, expected)
     np.testing.assert_array_equal(backend.download(given), start)
+
+
+@pytest.mark.parametrize("name", ["three outputs", "deep, vector leaves"])
+def test_short_launches_give_what_one_would(cupy, monkeypatch, name):
+    trees = ENSEMBLES[name]
+    rows, start = probing_rows(trees, 150), np.random.default_rng(0).standard_normal((3, 150))
+    packed = pack_trees(trees, rows.dtype, range(trees.n_rounds))
+
+    def results(device, table):
+        with open_backend(device, 1, 10**9) as backend:
+            found = [backend.predict(table, packed, each) for each in (None, backend.upload(start))]
+            return list(map(backend.download, [*found, backend.apply(table, packed)]))
+
+    monkeypatch.setattr(cuda_predict, "_STEPS_PER_MULTIPROCESSOR", 1000)
+    monkeypatch.setattr(cuda_predict, "_ROWS_PER_MULTIPROCESSOR", 25)
+    for table in (cupy.asarray(rows), as_sparse(rows)):
+        for found, expected in zip(results("cuda", table), results("cpu", rows), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("n_rows", "n_trees"), [(10**6, 50), (20_000, 2000), (1, 200_000)])
+def test_a_launch_is_short_and_only_one_is_left_queued(emulator, n_rows, n_trees):
+    one_tree = pack_trees(ENSEMBLES["categories"], np.dtype("f4"), range(1))
+    roots = np.zeros(n_trees, np.int32)
+    forest = one_tree._replace(roots=roots, depths=roots + 30, n_rounds=n_trees, depth=30)
+    with open_backend("cuda", 1, 10**9) as backend, mock.patch.object(Gpu, "launch") as launch:
+        table = backend.zeros((n_rows, 1), np.float32)
+        emulator.counts.clear()
+        backend.walk(table, forest, Outputs.empty(backend.xp, n_rows))
+        assert emulator.counts["syncs"] == launch.call_count - 1
+    rows, trees = np.array(
+        [
+            (end - first, own.n_rounds)
+            for *_, first, end, own, _, _ in (call.args for call in launch.call_args_list)
+        ]
+    ).T
+    assert rows @ trees == n_rows * n_trees
+    assert (30 * trees).max() <= 2**16
+    assert (30 * trees * rows).max() <= 2**24 * emulator.n_multiprocessors
+
+
+def test_a_prediction_of_host_rows_takes_one_launch_one_wait_and_no_array_operation(emulator):
+    trees = ENSEMBLES["three outputs"]
+    rows = probing_rows(trees, 100)
+    with open_backend("cuda", 1, 10**9) as backend:
+        emulator.counts.clear()
+        backend.download(backend.predict(rows, pack_trees(trees, rows.dtype, range(trees.n_rounds))))
+    assert [emulator.counts[name] for name in ("direct launches", "syncs", "array operations")] == [1, 1, 0]
+
+
+def test_a_walk_s_only_float64_work_is_adding_leaves():
+    cubin, _ = nvrtc.compile_cubin(kernel_source("predict", Variant(key_bytes=8)), 13, "sm_75")
+    code = nvrtc.disassemble(cubin)["predict_chunk"]
+    assert {name for name in code if name[0] == "D" or "F64" in name} == {"DADD"}
 
 
 def test_a_sparse_table_far_too_large_to_be_made_dense(backend):

@@ -1,16 +1,22 @@
 """The backends' SHAP values against the definition, and against each other."""
 
+from collections import Counter
 from dataclasses import replace
 from itertools import product
 from math import factorial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from gpuboost.backends import open_backend, shap
 from gpuboost.backends.arrays import to_host
+from gpuboost.backends.cuda import shap as cuda_shap
+from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.cuda.source import Variant, kernel_source
 from gpuboost.backends.packing import pack_trees
 from gpuboost.model import LEAF, Ensemble
+from tests import nvrtc
 from tests.random_trees import as_sparse, goes_right, outputs_of, probing_rows, random_ensemble
 
 CHAIN_FEATURES = 70
@@ -18,6 +24,10 @@ CHAIN_FEATURES = 70
 
 def with_empty_nodes(trees):
     return replace(trees, cover=trees.cover * (np.arange(len(trees.cover)) % 5 < 3))
+
+
+def with_zero_leaves(trees):
+    return replace(trees, value=np.where(np.arange(len(trees.value)) % 3, 0.0, trees.value))
 
 
 def chain():
@@ -43,6 +53,7 @@ SMALL = {
     "categories": random_ensemble(3, 5, n_categorical=2),
     "deep, vector leaves": random_ensemble(2, 14, 3, n_outputs=2, is_vector=True, n_categorical=1),
     "nodes of no cover": with_empty_nodes(random_ensemble(3, 4)),
+    "leaves of nothing": with_zero_leaves(random_ensemble(3, 5)),
     "only leaves": random_ensemble(2, 0),
 }
 
@@ -131,3 +142,51 @@ def test_every_backend_and_form_of_table_gives_the_same_bits(cupy, monkeypatch, 
     with open_backend("cuda", 1, 1) as gpu:
         np.testing.assert_array_equal(explained(gpu, as_sparse(rows), trees, has_pairs), expected)
         np.testing.assert_array_equal(explained(gpu, cupy.asarray(rows), trees, has_pairs).get(), expected)
+
+
+@pytest.mark.parametrize("has_pairs", [False, True])
+def test_tours_that_take_many_launches_give_the_same_bits(cupy, monkeypatch, has_pairs):
+    trees = with_zero_leaves(random_ensemble(3, 6, 12, n_categorical=2))
+    rows = probing_rows(trees, 130)
+    with open_backend("cpu", 1, 1) as cpu:
+        expected = explained(cpu, rows, trees, has_pairs)
+    monkeypatch.setattr(cuda_shap, "_STEPS_PER_TOUR", 9)
+    monkeypatch.setattr(cuda_shap, "_STEPS_PER_MULTIPROCESSOR", 200 if has_pairs else 14)
+    with open_backend("cuda", 1, 1) as gpu:
+        np.testing.assert_array_equal(explained(gpu, rows, trees, has_pairs), expected)
+
+
+@pytest.mark.parametrize(("n_rows", "n_trees", "n_edges"), [(100_000, 6, 510), (40, 6, 1_000_000)])
+def test_a_launch_is_short_and_only_one_is_left_queued(emulator, n_rows, n_trees, n_edges):
+    trees = random_ensemble(n_trees, 3)
+    packed = pack_trees(trees, np.dtype("f4"), range(n_trees))
+    integral = shap._integral(trees, shap.paths_of(trees), packed, range(n_trees), False)
+    with open_backend("cuda", 1, 1) as gpu, mock.patch.object(Gpu, "launch") as launch:
+        table, values = gpu.zeros((n_rows, trees.n_features), np.float32), gpu.zeros((1,), np.float64)
+        emulator.counts.clear()
+        gpu.add_contributions(table, packed, integral._replace(n_edges=n_edges), values)
+    tours = [call.args for call in launch.call_args_list if call.args[0] == "shap.add_contributions"]
+    warps, steps = np.array([(np.prod(args[2].grid), args[6].n_steps) for args in tours]).T
+    assert emulator.counts["syncs"] == len(tours)
+    assert warps @ steps == -(-n_rows // 32) * n_trees * n_edges
+    assert steps.max() <= 2**11
+    assert (warps * steps).max() <= 2**18 * emulator.n_multiprocessors
+
+
+@pytest.mark.parametrize("has_pairs", [False, True])
+def test_explaining_host_rows_compiles_no_expression(emulator, has_pairs):
+    trees = SMALL["three outputs"]
+    with open_backend("cuda", 1, 1) as gpu:
+        emulator.counts.clear()
+        emulator.expressions.clear()
+        explained(gpu, probing_rows(trees, 40), trees, has_pairs)
+    assert not emulator.expressions
+    assert emulator.counts["array operations"] == 2  # clearing the sums and the values
+
+
+def test_a_tour_divides_nothing():
+    cubin, _ = nvrtc.compile_cubin(kernel_source("shap", Variant()), 13, "sm_75")
+    code = nvrtc.disassemble(cubin)["add_contributions"]
+    slow = Counter(name for name in code if name[0] == "D" or "F64" in name or "64H" in name)
+    # In shared memory and spilled: two credits of an edge and two of a pair, a factor, a leaf and a sum.
+    assert slow == {"DMUL": 2 * 24, "DADD": 2 * 16, "F2I.S64.F64": 2 * 4}

@@ -6,11 +6,8 @@ place in the order: last.
 
 from collections.abc import Sequence
 from functools import cache
-from types import ModuleType
 
 import numpy as np
-
-from gpuboost.backends.layout import Array
 
 
 @cache
@@ -27,12 +24,12 @@ def infinity_key(dtype: np.dtype) -> int:
     return np.array(np.inf, f"f{dtype.itemsize}").view(key_dtype(dtype)).item()
 
 
-def to_keys(values: Array, xp: ModuleType = np) -> Array:
+def to_keys(values: np.ndarray) -> np.ndarray:
     """C-ordered keys of float32 or float64 values. Both zeros get key 0."""
-    bits = xp.ascontiguousarray(values.view(key_dtype(values.dtype)))
+    bits = np.ascontiguousarray(values.view(key_dtype(values.dtype)))
     magnitude = bits & missing_key(bits.dtype)
     sign = bits >> (8 * bits.dtype.itemsize - 1)
-    return xp.where(magnitude > infinity_key(bits.dtype), missing_key(bits.dtype), (magnitude ^ sign) - sign)
+    return np.where(magnitude > infinity_key(bits.dtype), missing_key(bits.dtype), (magnitude ^ sign) - sign)
 
 
 def to_values(keys: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ class PackedTrees(NamedTuple):
     n_outputs: int
     n_used_features: int
     value_width: int
+    depth: int  # of the deepest tree
 
 
 class Outputs(NamedTuple):
@@ -70,7 +71,10 @@ def pack_trees(ensemble: Ensemble, value_dtype: np.dtype, rounds: range) -> Pack
         return known.last
     whole = _pack(ensemble, value_dtype) if known is None else known.whole
     trees = slice(rounds.start * ensemble.trees_per_round, rounds.stop * ensemble.trees_per_round)
-    chosen = whole._replace(roots=whole.roots[trees], depths=whole.depths[trees], n_rounds=len(rounds))
+    roots, depths = whole.roots[trees], whole.depths[trees]
+    chosen = whole._replace(
+        roots=roots, depths=depths, n_rounds=len(rounds), depth=int(depths.max(initial=0))
+    )
     by_dtype[value_dtype] = _Packed(whole, rounds, chosen)
     return chosen
 
@@ -106,13 +110,14 @@ def _pack(ensemble: Ensemble, value_dtype: np.dtype) -> PackedTrees:
         category_bits=_route_categories(ensemble, routes),
         values=np.require(ensemble.value.ravel(), np.float64, "W"),
         roots=ensemble.tree_starts[:-1].astype(np.int32),
-        depths=ensemble.depths(),
+        depths=(depths := ensemble.depths()),
         features=features.astype(np.int32),
         base_scores=np.array(ensemble.base_scores, np.float64),
         n_rounds=ensemble.n_rounds,
         n_outputs=ensemble.n_outputs,
         n_used_features=len(features),
         value_width=ensemble.value_width,
+        depth=int(depths.max(initial=0)),
     )
 
 

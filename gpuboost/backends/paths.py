@@ -18,6 +18,7 @@ EDGE = record(
     share="f8",  # of the parent's cover that comes this way
     earlier_share="f8",  # the product of the shares of the edges above that test the same feature
     earlier_depth="i4",  # where the last of those ends, or 0
+    n_nodes="i4",  # of the subtree that it leads to
 )
 
 
@@ -38,7 +39,18 @@ class Integral(NamedTuple):
     scale: float  # turns a contribution into fixed point
     n_passes: int
     n_levels: int  # one more than the depth of the deepest tree
+    n_edges: int  # of the largest tree
     has_pairs: bool
+
+    @property
+    def unit(self) -> float:
+        """What 1 in a sum is worth: a power of two. The sums hold twice the interactions."""
+        return 1 / (self.scale * (1 + self.has_pairs))
+
+
+def count_cells(n_features: int, has_pairs: bool) -> int:
+    """A row's sums for one output. With pairs, they are a lower triangle with SHAP values on its diagonal."""
+    return n_features * (n_features + 1) // 2 if has_pairs else n_features
 
 
 _paths: WeakKeyDictionary[Ensemble, Paths] = WeakKeyDictionary()
@@ -71,12 +83,13 @@ def _trace(trees: Ensemble) -> Paths:
             parents[child], tested[child], products[child] = nodes, features, earlier_shares * shares[child]
             edges["earlier_share"][child], edges["earlier_depth"][child] = earlier_shares, earlier_depths
             n_tested[child] = n_tested[nodes] + (earlier_depths == 0)
-    edges["share"] = shares
+    edges["share"], edges["n_nodes"] = shares, 1
 
     means = trees.value.reshape(n_nodes, trees.value_width).astype(np.float64)
     sizes = abs(means).max(axis=1) * (trees.left == LEAF)
     for nodes, left, _ in reversed(levels):
         means[nodes] = shares[left, None] * means[left] + shares[left + 1, None] * means[left + 1]
+        edges["n_nodes"][nodes] += edges["n_nodes"][left] + edges["n_nodes"][left + 1]
     by_tree = (np.maximum.reduceat(each, trees.tree_starts[:-1]) for each in (sizes, n_tested))
     return Paths(edges, parents, means, *by_tree)
 

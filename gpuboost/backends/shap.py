@@ -6,12 +6,11 @@ value. Interactions have that last axis twice.
 
 import numpy as np
 
-from gpuboost.backends.arrays import device_of, is_on_device, placed_like, to_host
+from gpuboost.backends.arrays import device_of, is_on_device, placed_like
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import PackedTrees, pack_trees
-from gpuboost.backends.paths import N_POINTS, Integral, Paths, paths_of, quadrature
+from gpuboost.backends.paths import N_POINTS, Integral, Paths, count_cells, paths_of, quadrature
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.model import Ensemble
 
@@ -21,22 +20,27 @@ _SUM_BITS = 52  # for the most that the trees can add up to; interactions may be
 
 def shap_values(backend: Backend, table: Array, trees: Ensemble, rounds: range, has_pairs: bool) -> Array:
     """The values of the trees of `rounds`, or with `has_pairs` their interactions. Placed as the table is."""
-    packed, paths = pack_trees(trees, table.dtype, rounds), paths_of(trees)
-    xp, features = backend.xp if is_on_device(table) else np, packed.features
-    result = xp.zeros((len(table), trees.n_outputs, *[trees.n_features + 1] * (1 + has_pairs)), np.float64)
-    integral, n_used = _integral(trees, paths, packed, rounds, has_pairs), len(features)
-    n_cells = n_used * (n_used + 1) // 2 if has_pairs else n_used
-    step = max(1, _CHUNK_CELLS // (n_cells * trees.n_outputs))
+    packed, n_axes = pack_trees(trees, table.dtype, rounds), 1 + has_pairs
+    xp, features, n_used = backend.xp if is_on_device(table) else np, packed.features, packed.n_used_features
+    result = xp.zeros((len(table), trees.n_outputs, *[trees.n_features + 1] * n_axes), np.float64)
+    integral = _integral(trees, paths_of(trees), packed, rounds, has_pairs)
+    step = max(1, _CHUNK_CELLS // (count_cells(n_used, has_pairs) * trees.n_outputs))
+    on_used, uses_all = (
+        packed._replace(features=np.arange(n_used, dtype=np.int32)),
+        n_used == trees.n_features,
+    )
+    places = (slice(n_used),) * n_axes if uses_all else np.ix_(*[features] * n_axes)
     for first in range(0, len(table) if rounds else 0, step):
-        keys = to_keys(backend.upload(dense_columns(table[first : first + step], features)).T, backend.xp)
-        sums = backend.zeros((trees.n_outputs, n_cells, keys.shape[1]), np.int64)
-        backend.add_contributions(keys, packed, integral, sums)
-        for output in range(trees.n_outputs):
-            values = (_doubled_pairs(backend, sums[output], n_used) if has_pairs else sums[output]).T
-            values = values.astype(np.float64) / (integral.scale * (1 + has_pairs))
-            places = np.ix_(*[features] * (1 + has_pairs))
-            result[first : first + step, output][:, *places] = to_host(values) if xp is np else values
-    result[:, :, *[-1] * (1 + has_pairs)] = xp.asarray(expected_values(trees, rounds))
+        rows, values = table[first : first + step], result[first : first + step]
+        if xp is backend.xp:
+            backend.add_contributions(rows, packed, integral, values)
+            continue
+        # Between the host and a GPU, only the features that the trees use travel.
+        rows = rows if uses_all and isinstance(rows, np.ndarray) else dense_columns(rows, features)
+        of_used = backend.zeros((*values.shape[:2], *[n_used] * n_axes), np.float64)
+        backend.add_contributions(backend.upload(rows), on_used, integral, of_used)
+        values[:, :, *places] = backend.download(of_used)
+    result[:, :, *[-1] * n_axes] = xp.asarray(expected_values(trees, rounds))
     return placed_like(result, table)
 
 
@@ -78,14 +82,5 @@ def _integral(trees: Ensemble, paths: Paths, packed: PackedTrees, rounds: range,
     chosen = slice(rounds.start * trees.trees_per_round, rounds.stop * trees.trees_per_round)
     n_passes = -(-int(paths.n_path_features[chosen].max(initial=1)) // (2 * N_POINTS))
     exponent = max(int(np.frexp(paths.largest_values[chosen].sum())[1]), -900)
-    scale, n_levels = 2.0 ** (_SUM_BITS - exponent), int(packed.depths.max(initial=0)) + 1
-    return Integral(paths.edges, *quadrature(n_passes), scale, n_passes, n_levels, has_pairs)
-
-
-def _doubled_pairs(backend: Backend, sums: Array, n_used: int) -> Array:
-    """Twice the interactions, (n_used, n_used, n_rows), from a triangle whose diagonal holds SHAP values."""
-    features = np.arange(n_used)
-    high, low = np.maximum.outer(features, features), np.minimum.outer(features, features)
-    pairs = sums.take(backend.upload(high * (high + 1) // 2 + low), axis=0)
-    pairs[features, features] = 3 * pairs[features, features] - pairs.sum(axis=1)
-    return pairs
+    scale, n_edges = 2.0 ** (_SUM_BITS - exponent), int(np.diff(trees.tree_starts)[chosen].max(initial=1)) - 1
+    return Integral(paths.edges, *quadrature(n_passes), scale, n_passes, packed.depth + 1, n_edges, has_pairs)

@@ -4,12 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cpu.blocks import passes_threshold, takes_right, used_feature
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.stages import aligned_zeros
 from gpuboost.backends.cpu.team import Team, parallel_for
+from gpuboost.backends.keys import to_keys
+from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import PackedTrees
-from gpuboost.backends.paths import FOLLOWS, HAS_STRAYED, N_POINTS, STRAYS, Integral
+from gpuboost.backends.paths import FOLLOWS, HAS_STRAYED, N_POINTS, STRAYS, Integral, count_cells
+from gpuboost.backends.shap import dense_columns
 
 _BLOCK_ROWS, _ROWS_ONE_BY_ONE = 64, 6
 _VISITS_PER_CALL = 2**27  # of a row to a node, per thread: about a tenth of a second, so that Ctrl-C is heard
@@ -30,6 +34,28 @@ class _Tour(NamedTuple):
 
 
 def add_contributions(
+    team: Team, table: Array, trees: PackedTrees, integral: Integral, values: np.ndarray
+) -> None:
+    keys, n_used = to_keys(to_host(dense_columns(table, trees.features)).T), trees.n_used_features
+    sums = aligned_zeros((trees.n_outputs, count_cells(n_used, integral.has_pairs), len(table)), np.int64)
+    _tour_trees(team, keys, trees, integral, sums)
+    places = np.ix_(*[trees.features] * (1 + integral.has_pairs))
+    for output, own in enumerate(sums):
+        values[:, output][:, *places] = (
+            _doubled_pairs(own, n_used) if integral.has_pairs else own
+        ).T * integral.unit
+
+
+def _doubled_pairs(sums: np.ndarray, n_used: int) -> np.ndarray:
+    """Twice the interactions, (n_used, n_used, n_rows), from a triangle whose diagonal holds SHAP values."""
+    features = np.arange(n_used)
+    high, low = np.maximum.outer(features, features), np.minimum.outer(features, features)
+    pairs = sums.take(high * (high + 1) // 2 + low, axis=0)
+    pairs[features, features] = 3 * pairs[features, features] - pairs.sum(axis=1)
+    return pairs
+
+
+def _tour_trees(
     team: Team, keys: np.ndarray, trees: PackedTrees, integral: Integral, sums: np.ndarray
 ) -> None:
     n_rows, levels, size = keys.shape[1], (team.size, integral.n_levels), N_POINTS * _BLOCK_ROWS
