@@ -20,7 +20,7 @@ from benchmarks.machine import describe_machine
 from benchmarks.matrix import MATRIX
 from benchmarks.results import Record, Result, Task, Timing
 from gpuboost import XGBClassifier
-from gpuboost.backends.cuda import launch
+from gpuboost.backends.cuda import launch, runtime
 from gpuboost.backends.cuda.launch import Gpu, Tuning
 from gpuboost.backends.cuda.source import KERNEL_FOLDER, Variant, kernel_parameters, kernel_source
 from tests import nvrtc
@@ -286,9 +286,49 @@ def test_occupancy_follows_the_scarcest_resource():
     assert occupancy(32, 32, 0) == 0.5
 
 
-def test_the_counts_of_a_round_and_of_its_kernels_are_tabled():
-    steps, launches = gpu_counts.count_steps({"round": partial(gpu_counts._boost, 2, max_depth=2)}, "sm_90")
-    assert steps.splitlines()[-1].replace("|", "").split()[:7] == ["round", "16", "1", "1", "0", "0", "0"]
-    histograms = {"histogram.build_histograms": launches["histogram.build_histograms"]}
-    cells = gpu_counts.describe_kernels(histograms, "sm_90").splitlines()[-1].replace("|", "").split()
-    assert (cells[1], cells[3], cells[4], cells[6]) == ("512", "0", "65,536", "50%")
+def test_waits_are_counted_in_the_median_round_and_over_all(gpu):
+    def fit(n_rounds):
+        values = runtime.cupy.ones(8)
+        values.get()
+        for index in range(n_rounds):
+            Gpu(0).launch("gradients.compute_logs", Variant(), launch.Shape((1,), 32), values, values, 8)
+            if index % 4 == 0:
+                (values + 1).get()
+
+    header, _, counts = cells_of(gpu_counts.describe_fits(gpu, {"fit": fit}, 8)).values()
+    assert {name: int(count) for name, count in zip(header, counts, strict=True) if count != "0"} == {
+        "Kernels": 1,
+        "Direct launches": 1,
+        "Waits in 8 rounds": 2,
+        "CuPy operations in 8": 2,
+        "Expressions before": 1,
+        "Waits before": 1,
+    }
+    with pytest.raises(RuntimeError, match="stopped early"):
+        gpu_counts.count_rounds(gpu, lambda _: fit(3), 8)
+
+
+def test_the_tables_of_counts_are_printed(monkeypatch, capsys):
+    monkeypatch.setattr(gpu_counts, "FITS", {"fit": partial(gpu_counts._boost, 2, max_depth=2)})
+    monkeypatch.setattr(gpu_counts, "CALLS", {"call": gpu_counts.CALLS["Prediction of 100 host rows"]})
+    describe = gpu_counts.describe_kernels
+    kernel = "histogram.build_histograms"  # compiling the others would take long
+    monkeypatch.setattr(
+        gpu_counts, "describe_kernels", lambda made, target: describe({kernel: made[kernel]}, target)
+    )
+    gpu_counts.main("--shape 4000 28 --depth 2 --rounds 2".split())
+
+    tables = [cells_of(part) for part in capsys.readouterr().out.split("\n\n") if part.startswith("|")]
+    tree, fit, call, histograms = (
+        dict(zip(next(iter(table.values())), list(table.values())[-1], strict=True)) for table in tables
+    )
+    tree = {name: int(count.replace(",", "")) for name, count in tree.items()}
+    assert tree["Launches"] == int(fit["Kernels"]) > 0
+    assert tree["Floor"] < tree["Sectors loaded"] + tree["Sectors stored"] > tree["Distinct"]
+    assert tree["Their floor"] <= tree["Shared atomics"] < 1.25 * tree["Their floor"]
+    assert (fit["Graph launches"], fit["Waits"], call["Waits"]) == ("1", "0", "1")
+    assert (histograms["Threads"], histograms["Spilled bytes"], histograms["Occupancy"]) == (
+        "512",
+        "0",
+        "50%",
+    )
