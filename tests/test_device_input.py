@@ -47,6 +47,7 @@ def test_a_strided_tensor_is_read_in_place_on_the_current_stream(emulator, famil
     cupy = runtime.cupy
     wide, expected = cupy.asarray(X.repeat(2, axis=1)), classifier(family, device="cpu").fit(X, Y)
     tensor = Tensor(wide[:, ::2], requires_grad=True)
+    runtime.synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         model = classifier(family).fit(tensor, Tensor(cupy.asarray(Y)))
     assert set(tensor.streams) == {stream}

@@ -2,12 +2,13 @@
 
 import gc
 
+import cupy as real_cupy
 import numpy as np
 import pytest
 from scipy import sparse
 
 from gpuboost import DecisionTreeClassifier, DeviceMemoryError, RandomForestRegressor
-from gpuboost.backends import Backend, memory
+from gpuboost.backends import Backend, memory, open_backend
 from gpuboost.backends.cuda import launch, runtime
 from tests.families import assert_same_fit, classifier, every_family
 from tests.support import assert_same_model, make_table
@@ -27,7 +28,7 @@ def _no_collector():
 @pytest.mark.usefixtures("_no_collector")
 def test_fitted_models_hold_no_device_memory(emulator, family):
     models = [classifier(family).fit(X, Y) for _ in range(2)]
-    assert emulator.kept_bytes == 0
+    assert emulator.used_bytes == 0
     models[0].predict(X)
     models.clear()  # only the copy that it predicted with is left, and that goes with the model
     assert emulator.used_bytes == 0
@@ -67,9 +68,67 @@ def test_a_fit_that_ends_midway_keeps_the_model_and_returns_the_memory(
         with pytest.raises(KeyboardInterrupt if is_interrupted else DeviceMemoryError) as caught:
             model.fit(X[:, :3], 5 - Y)
     assert is_interrupted or "needs at least 2.0 GiB" in str(caught.value)
-    assert emulator.kept_bytes == 0
+    assert emulator.kept_bytes == emulator.pooled_bytes == 0
     assert_same_fit(model, expected)
     np.testing.assert_array_equal(model.predict(X), expected.predict(X))
+
+
+@every_family
+def test_another_allocator_s_pool_may_hold_nearly_all_of_the_device(emulator, family):
+    X, y = make_table(1100, 4, n_classes=2)
+    classifier(family).fit(X, y)
+    emulator.launches.clear()
+    classifier(family).fit(X, y)
+    usual = emulator.launches.copy()
+    emulator.launches.clear()
+    emulator.foreign_pool_bytes = emulator.memory_bytes - 1000
+    assert_same_fit(classifier(family).fit(X, y), classifier(family, device="cpu").fit(X, y))
+    assert emulator.launches == usual  # the work is not cut to fit the 1,000 bytes
+
+
+def test_another_allocator_s_error_is_explained(emulator):
+    emulator.foreign_pool_bytes = 2**17
+    with pytest.raises(DeviceMemoryError, match=r"more memory on cuda:0.*allocator.*device='cpu'") as caught:
+        classifier("XGB").fit(*make_table(40000, 16, n_classes=2))
+    assert "pool size exceeded" in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize("method", ["sort", "argsort"])
+def test_a_sort_without_room_for_its_workspace_is_explained(emulator, method):
+    def sort():
+        with open_backend("cuda", None, 10**9) as backend:
+            emulator.memory_bytes = 2**17
+            getattr(backend.zeros((2**17 * 2 // 3 if method == "sort" else 10**4,), np.uint8), method)()
+
+    with pytest.raises(DeviceMemoryError, match=r"more memory on cuda:0, which has 128.0 KiB free") as caught:
+        sort()
+    assert type(caught.value.__cause__) is MemoryError
+
+
+def test_the_host_s_memory_error_is_not_blamed_on_the_device(emulator):
+    with pytest.raises(MemoryError) as caught, open_backend("cuda", None, 10**9):
+        raise MemoryError("std::bad_alloc")  # SciPy's words, and a device sort's
+    assert caught.type is MemoryError
+
+
+def test_the_real_cupy_shows_where_an_error_comes_from():
+    def refuse(*_):
+        raise MemoryError
+
+    class Shape:
+        __iter__ = refuse
+
+    with real_cupy.cuda.using_allocator(refuse):
+        assert not runtime.has_own_allocator()
+        with pytest.raises(MemoryError) as of_allocator:
+            real_cupy.empty(3)
+    with pytest.raises(MemoryError) as of_sort:  # without a GPU, this is as far into a sort as one can get
+        real_cupy.cuda.thrust.sort(np.dtype("f4"), 0, 0, Shape())
+    with pytest.raises(MemoryError) as of_host:
+        real_cupy.asnumpy(np.broadcast_to(0.0, 2**58))
+    found = [runtime.is_out_of_memory(caught.value) for caught in (of_allocator, of_sort, of_host)]
+    assert found == [True, True, False]
+    assert runtime.has_own_allocator()
 
 
 def test_many_classes_take_room_only_for_the_nodes_that_exist(emulator):

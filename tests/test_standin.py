@@ -12,7 +12,7 @@ COUNTS = ("array operations", "syncs", "uploads", "allocations")
     ("code", "counts", "kernels"),
     [
         ("cupy.empty(4); a[1]; a[1:].reshape(3, 1).T", [0, 0, 0, 1], []),
-        ("cupy.zeros(4); a[1:] = 0; a[:2] = a[2:]; a.sort()", [4, 0, 0, 1], []),
+        ("cupy.zeros(4); a[1:] = 0; a[:2] = a[2:]; a.sort()", [4, 0, 0, 2], []),
         ("a[...] = 1; a.fill(2); a[::2] = 0", [3, 0, 0, 0], ["fill"]),
         ("a[1:] += 1; 1 + a", [2, 0, 0, 1], ["add"]),
         ("a[::2] = a[:2]; a.astype(np.int32)", [2, 0, 0, 1], ["copy", "copy"]),

@@ -62,7 +62,7 @@ def placed_like(result: Array, source: Any) -> Array:
         return result
     if not is_on_device(source) or np.dtype(result.dtype).kind not in "biuf":
         return to_host(result)
-    from gpuboost.backends.cuda.runtime import on_current_device
+    from gpuboost.backends.cuda.chunks import upload
 
     with device_of(source):
-        return on_current_device(result)
+        return upload(result)

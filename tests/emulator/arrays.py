@@ -1,11 +1,12 @@
 """Device arrays: NumPy underneath, but never mixing with host arrays, and rounding as a device may."""
 
 import operator
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.emulator.device import DeviceFault
+from tests.emulator.device import DeviceFault, raise_inside
 
 _DTYPES = set(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))
 
@@ -43,21 +44,34 @@ def expression(name, *operands):
     return (name, *(x.dtype.name for x in operands if hasattr(x, "dtype")))
 
 
-def holding(device, values, keeps_order=False):
-    """Unlike NumPy's, CuPy's results are in C order, except for conversions."""
-    values = np.asarray(values)
-    order = "F" if keeps_order and values.flags.fnc else "C"
-    array = empty(device, values.shape, values.dtype, order)
-    array._host[...] = values
-    return array
-
-
 def new_array(device, values, kernel=None, keeps_order=False):
-    """The result of an array operation, which runs the `kernel` of that `expression` if it needs one."""
-    array = holding(device, values, keeps_order)
+    """The result of an array operation, which runs the `kernel` of that `expression` if it needs one.
+
+    Unlike NumPy's, CuPy's results are in C order, except for conversions.
+    """
+    values = np.asarray(values)
+    array = empty(device, values.shape, values.dtype, "F" if keeps_order and values.flags.fnc else "C")
+    array._host[...] = values
     if array.size:
         device.note_operation(kernel)
     return array
+
+
+def uploaded(device, values):
+    """CuPy copies a host array to a buffer of its pinned pool, and queues a copy from there."""
+    order = "F" if values.flags.fnc else "C"
+    array = empty(device, values.shape, values.dtype, order)
+    staging = device.pinned.allocate(values.nbytes)
+    device.start_copy(array._memory, values.tobytes(order), device.queue, staging=staging)
+    return array
+
+
+def _allocate_workspace(device, n_bytes):
+    """Thrust's, for a sort. Whatever the allocator raises comes out as a plain MemoryError."""
+    with suppress(MemoryError):
+        device.allocate(n_bytes)
+        return
+    raise_inside("cupy.cuda.thrust", MemoryError, "std::bad_alloc")
 
 
 def _index(device, key):
@@ -91,6 +105,7 @@ class ndarray:
         """The values, for an operation. Only some pairs of real GPUs can read each other's memory."""
         if self._ordinal != self._device.current:
             raise DeviceFault(f"an array of GPU {self._ordinal} is used on GPU {self._device.current}")
+        self._device.deliver()
         return self._memory
 
     shape = property(lambda self: self._memory.shape)
@@ -118,17 +133,17 @@ class ndarray:
         with self.device:
             return ndarray(self._device, memory)
 
-    def _view_or_copy(self, result, kernel):
+    def _view_or_copy(self, select, kernel):
+        result = select(self._memory)
         if isinstance(result, np.ndarray) and np.may_share_memory(result, self._memory):
             return self._view(result)
-        unwrap(self)
-        return new_array(self._device, result, kernel)
+        return new_array(self._device, select(self._host), kernel)
 
     def __getitem__(self, key):
         index, has_arrays = _index(self._device, key)
         if not has_arrays and not any(part is ... for part in index):
             index = (*index, ...)  # in CuPy, a single item is a view too
-        return self._view_or_copy(self._memory[index], expression("take", self))
+        return self._view_or_copy(lambda values: values[index], expression("take", self))
 
     def __setitem__(self, key, value):
         index, has_arrays = _index(self._device, key)
@@ -152,7 +167,7 @@ class ndarray:
         return ndarray(self._device, self._host.view(dtype))
 
     def reshape(self, *shape):
-        return self._view_or_copy(self._memory.reshape(*shape), expression("copy", self, self))
+        return self._view_or_copy(lambda values: values.reshape(*shape), expression("copy", self, self))
 
     def swapaxes(self, axis1, axis2):
         return ndarray(self._device, self._host.swapaxes(axis1, axis2))
@@ -164,7 +179,7 @@ class ndarray:
         return new_array(self._device, self._host.copy(), _copy_kernel(self, self))
 
     def ravel(self):
-        return self._view_or_copy(self._memory.ravel(), expression("copy", self, self))
+        return self._view_or_copy(np.ravel, expression("copy", self, self))
 
     def astype(self, dtype, *, copy=True):
         if dtype == self.dtype and not copy:
@@ -175,11 +190,14 @@ class ndarray:
     def sort(self, axis=-1):
         if not self.flags.c_contiguous:
             raise NotImplementedError("Sorting non-contiguous array is not supported.")
+        _allocate_workspace(self._device, self.nbytes)
         self._device.note_operation()
         self._host.sort(axis)
 
     def argsort(self):
-        return new_array(self._device, flushed(self._host).argsort(kind="stable"))
+        order = new_array(self._device, flushed(self._host).argsort(kind="stable"))
+        _allocate_workspace(self._device, self.nbytes + order.nbytes)
+        return order
 
     def sum(self, axis=None):
         return new_array(self._device, inexact(self._host.sum(axis)), expression("sum", self))
@@ -187,23 +205,25 @@ class ndarray:
     def argmax(self, axis=None):
         return new_array(self._device, flushed(self._host).argmax(axis), expression("argmax", self))
 
-    def get(self):
+    def get(self, *, out=None):
         if not self.flags.forc:
             self._device.note_operation(expression("copy", self, self))
         self._device.synchronize()
         self._device.counts["bytes to host"] += self.nbytes
-        return self._memory.copy(order="C")
+        if out is None:
+            return self._memory.copy(order="C")
+        if (out.dtype, out.shape) != (self.dtype, self.shape):
+            raise TypeError("get needs an array of the same shape and type")
+        out[...] = self._memory
+        return out
 
     def set(self, arr, stream=None):
         if (arr.dtype, arr.shape) != (self.dtype, self.shape) or not self.flags.c_contiguous:
             raise ValueError("set needs a contiguous array of the same shape and type")
-        self._device.note_upload(self.nbytes)
-        if stream is not None and stream.ptr and stream is not self._device.stream:
-            stream._copy_aside(self._host, arr)
+        if stream is None:
+            self._device.start_copy(self._host, arr.tobytes(), self._device.queue)
         else:
-            self._host[...] = arr
-        if stream is not None:
-            self._device.start_copy(arr)
+            stream._start_copy(self._host, np.ascontiguousarray(arr))
 
 
 def operation(function, rounds=lambda result: result):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.emulator import arrays
-from tests.emulator.arrays import expression, holding, inexact, ndarray, new_array, operation, unwrap
+from tests.emulator.arrays import expression, inexact, ndarray, new_array, operation, unwrap, uploaded
 from tests.emulator.device import DeviceFault, OutOfMemoryError
 from tests.emulator.kernels import RawModule
 from tests.emulator.streams import Stream
@@ -32,8 +32,7 @@ def make_cupy(device):
             return a if a._ordinal == device.current else new_array(device, a._memory, keeps_order=True)
         if hasattr(a, "__cuda_array_interface__"):
             return asarray(a.array)  # of the tests' stand-ins for other libraries
-        device.note_upload(np.asarray(a).nbytes)
-        return holding(device, a, keeps_order=True)
+        return uploaded(device, np.asarray(a))
 
     def from_dlpack(array):
         return array.__dlpack__(stream=device.stream)
@@ -68,17 +67,20 @@ def make_cupy(device):
     def searchsorted(a, v, side="left"):
         return operation(np.searchsorted)(a, v, side)
 
+    pool = SimpleNamespace(
+        malloc=lambda size: device.allocate(size),
+        free_bytes=lambda: device.pooled_bytes,
+        used_bytes=lambda: 0 if device.foreign_pool_bytes else device.used_bytes,
+        get_limit=lambda: 0,
+        free_all_blocks=device.free_all_blocks,
+    )
     return SimpleNamespace(
         __version__="emulated",
         ndarray=ndarray,
         RawModule=partial(RawModule, device),
-        get_default_memory_pool=lambda: SimpleNamespace(
-            free_bytes=lambda: 0,
-            used_bytes=lambda: device.used_bytes,
-            get_limit=lambda: 0,
-            free_all_blocks=lambda: setattr(device, "kept_bytes", device.used_bytes),
-        ),
-        cuda=_make_cuda(device),
+        get_default_memory_pool=lambda: pool,
+        get_default_pinned_memory_pool=lambda: SimpleNamespace(free_all_blocks=device.pinned.free_all_blocks),
+        cuda=_make_cuda(device, pool),
         **{
             f.__name__: f
             for f in (
@@ -101,7 +103,7 @@ def make_cupy(device):
     )
 
 
-def _make_cuda(gpu):
+def _make_cuda(gpu, pool):
     def getDeviceProperties(device):
         if not 0 <= device < gpu.n_gpus:
             raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
@@ -121,14 +123,16 @@ def _make_cuda(gpu):
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         Stream=partial(Stream, gpu),
         get_current_stream=lambda: gpu.stream or Stream(gpu, null=True),
-        alloc_pinned_memory=lambda size: bytearray(size),
+        get_allocator=lambda: gpu.allocate if gpu.foreign_pool_bytes else pool.malloc,
+        alloc_pinned_memory=gpu.pinned.allocate,
         PinnedMemory=lambda size: bytearray(size),
         PinnedMemoryPointer=lambda mem, offset: memoryview(mem)[offset:],
         nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         runtime=SimpleNamespace(
             getDeviceCount=lambda: gpu.n_gpus,
             getDevice=lambda: gpu.current,
+            setDevice=lambda device: setattr(gpu, "current", device),
             getDeviceProperties=getDeviceProperties,
-            memGetInfo=lambda: (gpu.memory_bytes - gpu.used_bytes, gpu.memory_bytes),
+            memGetInfo=lambda: (max(gpu.driver_free_bytes, 0), gpu.memory_bytes),
         ),
     )

@@ -1,8 +1,6 @@
 """The stand-in's streams, events and graphs, with the rules that CUDA and CuPy have for them."""
 
-import numpy as np
-
-from tests.emulator.device import POISON, DeviceFault
+from tests.emulator.device import DeviceFault
 
 
 class Graph:
@@ -17,19 +15,19 @@ class Graph:
 
 
 class Event:
-    def __init__(self, device, arrivals):
-        self._device, self._copy = device, device.last_copy()
-        self.n_launches, self.arrivals = device.n_launches, arrivals
+    def __init__(self, device, queue):
+        self._device, self._copies, self._n_launches = device, device.copies_before(queue), device.n_launches
 
     def synchronize(self):
-        self._device.synchronize(self._copy)
+        self._device.wait_for(self._copies, self._n_launches)
 
 
 class Stream:
     def __init__(self, device, null=False, non_blocking=False):
-        self._device, self._can_capture, self.captured = device, non_blocking and not null, None
+        # The default stream and all blocking ones wait for each other, so they are one queue.
+        self._queue = object() if non_blocking and not null else None
+        self._device, self.captured, self._n_launches_awaited = device, None, 0
         self.ptr = 0 if null else id(self)
-        self._arrivals, self._n_launches_awaited = [], 0
 
     def __enter__(self):
         self._outer, self._device.stream = self._device.stream, self
@@ -39,30 +37,32 @@ class Stream:
         self._device.stream = self._outer
 
     def begin_capture(self):
-        if not self._can_capture:
+        if self._queue is None:
             raise DeviceFault("capture needs a non-blocking stream")
         self.captured = []
 
     def end_capture(self):
         launches, self.captured = self.captured, None
+        self._device.counts["graph captures"] += 1
         return Graph(self._device, launches)
 
     def synchronize(self):
-        self._device.synchronize()
-        self._device.busy_gpus.discard(self._device.current)
+        device = self._device
+        device.wait_for(device.copies_before(self._queue), device.n_launches * (self._queue is device.queue))
+        device.busy_gpus.discard(device.current)
 
     def record(self):
-        arrivals, self._arrivals = self._arrivals, []
-        return Event(self._device, arrivals)
+        return Event(self._device, self._queue)
 
     def wait_event(self, event):
-        self._n_launches_awaited = max(self._n_launches_awaited, event.n_launches)
-        for target, values in event.arrivals:
-            target[...] = values
+        self._n_launches_awaited = max(self._n_launches_awaited, event._n_launches)
+        for copy in event._copies:
+            copy.queues.add(self._queue)
 
-    def _copy_aside(self, target, source):
-        """A copy that runs beside the kernels: it may begin at once, and end only when they wait for it."""
-        if self._device.last_uses.get(target.base.ctypes.data, 0) > self._n_launches_awaited:
+    def _start_copy(self, target, source):
+        """On another stream than the kernels', it may begin at once."""
+        device = self._device
+        n_awaited = max(self._n_launches_awaited, device.n_finished_launches)
+        if self._queue is not device.queue and device.last_uses.get(target.base.ctypes.data, 0) > n_awaited:
             raise DeviceFault("a copy on another stream does not wait for a kernel that uses its target")
-        target.view(np.uint8)[...] = POISON
-        self._arrivals.append((target, source.copy()))
+        device.start_copy(target, source.tobytes(), self._queue, device.pinned.without_claim(source))

@@ -1,18 +1,20 @@
-"""A table, a run of rows at a time, on the device."""
+"""Host arrays reach the device a chunk at a time, so that little host memory is ever pinned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.arrays import is_on_device
-from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.launch import Strided
+from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.cuda import pools, runtime
+from gpuboost.backends.cuda.arguments import Strided
 from gpuboost.backends.keys import key_dtype
 from gpuboost.backends.layout import Array
 
 _COPY_THREADS = 4  # one core cannot fill pinned memory as fast as the bus empties it
+_UPLOAD_BYTES = 2**25  # per copy; CuPy alone would pin a whole array, rounded up to a power of two
 
 
 class Chunk(NamedTuple):
@@ -33,10 +35,8 @@ def as_chunk(rows: Array, first_row: int) -> Chunk:
 def device_chunks(table: Array, chunk_bytes: int) -> Iterator[Chunk]:
     """Each chunk is valid for the kernels that are queued before the next one is asked for.
 
-    A large host table is never whole on the device. While one chunk travels and is worked on, the host
-    fills the other of two pinned buffers.
+    A large host table is never whole on the device.
     """
-    xp = runtime.array_module()
     if is_on_device(table) or table.nbytes <= chunk_bytes:
         yield as_chunk(runtime.on_current_device(table), 0)
         return
@@ -44,21 +44,62 @@ def device_chunks(table: Array, chunk_bytes: int) -> Iterator[Chunk]:
     n_features = table.shape[1]
     chunk_rows = max(1, chunk_bytes // (n_features * table.itemsize))
     by_column = abs(table.strides[0]) < abs(table.strides[1])  # keep the order: transposing is slow
-    on_device = xp.empty(chunk_rows * n_features, table.dtype)
-    buffers = [runtime.pinned_array(on_device.size, table.dtype) for _ in range(2)]
+    on_device = runtime.array_module().empty(chunk_rows * n_features, table.dtype)
+    firsts = range(0, len(table), chunk_rows)
+    runs = (table[first : first + chunk_rows] for first in firsts)
+    sources = (rows.T if by_column else rows for rows in runs)
+    pairs = ((source, on_device[: source.size].reshape(source.shape)) for source in sources)
+    for first, target in zip(firsts, _copy_each(pairs, on_device.size, table.dtype), strict=True):
+        yield as_chunk(target.T if by_column else target, first)
+
+
+def upload(array: Array) -> Array:
+    """A host or CuPy array of any size on the current device, copied only if it must be."""
+    if is_on_device(array) or array.nbytes <= _UPLOAD_BYTES:
+        return runtime.on_current_device(array)
+    by_column = isinstance(array, ColumnTable) or array.flags.fnc
+    dtype = array.dtype.newbyteorder("=")
+    target = runtime.array_module().empty(array.shape[::-1] if by_column else array.shape, dtype)
+    size = _UPLOAD_BYTES // dtype.itemsize
+    if isinstance(array, ColumnTable):
+        pairs = _pieces_of_each(array.columns, target, size)
+    else:
+        pairs = _pieces(array.T if by_column else array, target, size)
+    for _ in _copy_each(pairs, size, dtype):
+        pass
+    return target.T if by_column else target
+
+
+def _pieces(source: np.ndarray, target: Array, size: int) -> Iterator[tuple[np.ndarray, Array]]:
+    """Matching parts of at most `size` values, each with a row or more for every thread."""
+    step = size // source[:1].size
+    if step < _COPY_THREADS and source.ndim > 1:
+        return _pieces_of_each(source, target, size)
+    return ((source[i : i + step], target[i : i + step]) for i in range(0, len(source), step))
+
+
+def _pieces_of_each(sources: Iterable[np.ndarray], target: Array, size: int) -> Iterator[Any]:
+    for index, source in enumerate(sources):
+        yield from _pieces(source, target[index], size)
+
+
+def _copy_each(pairs: Iterable[tuple[np.ndarray, Array]], size: int, dtype: np.dtype) -> Iterator[Array]:
+    """Each target, once the copy from its source is queued. No source has more than `size` values.
+
+    While one piece travels and is worked on, the host fills the other of two pinned buffers.
+    """
+    pools.POOLS.note_pinned_buffers()
+    buffers = [runtime.pinned_array(size, dtype) for _ in range(2)]
     copies: list[Any] = []
     try:
         with ThreadPoolExecutor(_COPY_THREADS) as pool:
-            for index, first_row in enumerate(range(0, len(table), chunk_rows)):
-                rows = table[first_row : first_row + chunk_rows]
-                source = rows.T if by_column else rows
-                staged = buffers[index % 2][: rows.size].reshape(source.shape)
+            for index, (source, target) in enumerate(pairs):
+                staged = buffers[index % 2][: source.size].reshape(source.shape)
                 if index >= 2:
                     copies[index - 2].synchronize()
                 list(pool.map(np.copyto, *(np.array_split(part, _COPY_THREADS) for part in (staged, source))))
-                target = on_device[: rows.size].reshape(source.shape)
                 copies.append(runtime.start_copy(target, staged))
-                yield as_chunk(target.T if by_column else target, first_row)
+                yield target
     finally:
         if copies:  # the buffers go back to a pool, where others would overwrite them
             copies[-1].synchronize()

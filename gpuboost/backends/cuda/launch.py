@@ -1,14 +1,13 @@
-"""Launching kernels. CuPy checks no argument, so each is checked here against its C declaration."""
+"""Launching kernels, and the shapes of the launches."""
 
 import operator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.source import Declaration, Variant, kernel_parameters, kernel_source
-from gpuboost.backends.layout import Array
+from gpuboost.backends.cuda import graphs, runtime
+from gpuboost.backends.cuda.arguments import packer
+from gpuboost.backends.cuda.source import Variant, kernel_parameters, kernel_source
 
 WARP = 32
 MAX_GRID_Y = 65535
@@ -41,12 +40,6 @@ class Shape(NamedTuple):
     shared_bytes: int = 0
 
 
-class Strided(NamedTuple):
-    """An array that need not be contiguous, because the kernel is also told its strides."""
-
-    array: Array
-
-
 class Gpu:
     """Launches kernels on one device, which must be the current one."""
 
@@ -64,47 +57,22 @@ class Gpu:
 
     def launch(self, kernel: str, variant: Variant, shape: Shape, *arguments: Any) -> None:
         """Queue `kernel`, named as "file.function", on the current stream."""
-        function, parameters = _load(kernel, variant, self.ordinal, shape.shared_bytes > 0)
-        packed: list[Any] = []
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            value = _pack(parameter, argument)
-            if parameter.is_pointer:
-                packed.append(np.uintp(value))
-            else:
-                packed.append(
-                    np.array([value], parameter.dtype) if parameter.fields else parameter.dtype.type(value)
-                )
-        function(shape.grid, (shape.threads,), tuple(packed), shared_mem=shape.shared_bytes)
+        grid, threads, shared_bytes = shape
+        function, packers = _load(kernel, variant, self.ordinal, shared_bytes > 0)
+        if len(arguments) != len(packers):
+            raise TypeError(f"{kernel} takes {len(packers)} arguments, got {len(arguments)}")
+        packed = tuple(map(operator.call, packers, arguments))
+        if (recorded := graphs.recording.launches) is None:
+            function(grid, (threads,), packed, shared_mem=shared_bytes)
+        else:
+            recorded.append(graphs.Launch(function, *shape, packed))
 
 
 @cache
 def _load(
     kernel: str, variant: Variant, ordinal: int, uses_shared_memory: bool
-) -> tuple[Any, tuple[Declaration, ...]]:
+) -> tuple[Any, tuple[Callable[[Any], Any], ...]]:
     stage, name = kernel.split(".")
     source = kernel_source(stage, variant)
-    return runtime.load_kernel(source, name, ordinal, uses_shared_memory), kernel_parameters(source)[name]
-
-
-def _pack(declaration: Declaration, value: Any) -> Any:
-    """An address, a number, or a tuple of those. NumPy refuses an integer that its field cannot hold."""
-    if declaration.is_pointer:
-        return _address(declaration, value)
-    if declaration.fields:
-        return tuple(_pack(field, getattr(value, field.name)) for field in declaration.fields)
-    return {"f": float, "b": bool}.get(declaration.dtype.kind, operator.index)(value)
-
-
-def _address(declaration: Declaration, value: Any) -> int:
-    array = value.array if isinstance(value, Strided) else value
-    if not runtime.is_cupy_array(array):
-        raise TypeError(f"Kernel argument {declaration.name} must be a device array, got {type(array)}")
-    if declaration.fields:  # CuPy has no records, so each is a row of bytes
-        has_right_type = array.dtype == np.uint8 and array.shape[-1] == declaration.dtype.itemsize
-    else:
-        has_right_type = array.dtype == declaration.dtype
-    if not has_right_type or not (array.flags.c_contiguous or isinstance(value, Strided)):
-        raise TypeError(
-            f"Kernel argument {declaration.name} must be a contiguous array of {declaration.dtype}"
-        )
-    return array.data.ptr if array.size else 0
+    packers = tuple(map(packer, kernel_parameters(source)[name]))
+    return runtime.load_kernel(source, name, ordinal, uses_shared_memory), packers

@@ -9,9 +9,7 @@ from gpuboost.backends.layout import Array, Page
 
 
 def pinned_copy(array: Array) -> np.ndarray:
-    copy = runtime.unpooled_pinned_array(array.size, array.dtype).reshape(array.shape)
-    copy[...] = array.get()
-    return copy
+    return array.get(out=runtime.unpooled_pinned_array(array.size, array.dtype).reshape(array.shape))
 
 
 def stream_pages(

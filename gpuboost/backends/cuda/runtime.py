@@ -1,6 +1,7 @@
 """Every call into CuPy: devices, memory, copies, compiling and graphs."""
 
 import threading
+import traceback
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -9,10 +10,12 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from gpuboost.backends.cuda.graphs import Replay
 from gpuboost.backends.cuda.source import COMPILE_OPTIONS
 from gpuboost.backends.layout import Array
 
 _PER_THREAD_STREAM = 2  # the one handle that means a different stream in each thread
+_ALLOCATING_MODULES = ("cupy.cuda.memory", "cupy.cuda.thrust")  # of every array, and of a sort's workspace
 
 
 class Properties(NamedTuple):
@@ -60,6 +63,10 @@ def using_device(ordinal: int) -> Any:
     return cupy.cuda.Device(ordinal)
 
 
+def set_device(ordinal: int) -> None:
+    cupy.cuda.runtime.setDevice(ordinal)
+
+
 @cache
 def properties(ordinal: int) -> Properties:
     found = cupy.cuda.runtime.getDeviceProperties(ordinal)
@@ -78,6 +85,11 @@ def versions() -> dict[str, str]:
     return {"CuPy": cupy.__version__, "NVRTC": "{}.{}".format(*cupy.cuda.nvrtc.getVersion())}
 
 
+def has_own_allocator() -> bool:
+    """Whether arrays come from CuPy's default pool. Nothing tells what another, such as RMM's, has left."""
+    return cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+
+
 def free_bytes() -> int:
     pool = cupy.get_default_memory_pool()
     free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
@@ -89,8 +101,17 @@ def used_bytes() -> int:
     return cupy.get_default_memory_pool().used_bytes()
 
 
+def unused_bytes() -> int:
+    return cupy.get_default_memory_pool().free_bytes()
+
+
 def return_unused_memory() -> None:
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+def return_pinned_memory() -> None:
+    cupy.cuda.alloc_pinned_memory(0)  # only a request makes CuPy let go of the buffers of finished uploads
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 def is_cupy_array(array: Any) -> bool:
@@ -105,7 +126,7 @@ def as_cupy(array: Any, by_dlpack: bool = False) -> Array:
 
 
 def on_current_device(array: Array) -> Array:
-    """A host or CuPy array on the current device, copied only if it must be."""
+    """A small host array or any CuPy array on the current device, copied only if it must be."""
     if not is_cupy_array(array) or array.data.device_id == current_device():
         return cupy.asarray(array)
     # CuPy queues the copy on this device's stream, which knows nothing of the other's.
@@ -117,8 +138,16 @@ def on_current_device(array: Array) -> Array:
     return copy
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """A sort and other allocators raise a plain MemoryError, so only its origin tells it from the host's."""
+    return isinstance(error, MemoryError) and any(
+        frame.f_globals.get("__name__") in _ALLOCATING_MODULES
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+
+
 def refused_bytes(error: BaseException | None) -> int | None:
-    """The size of the allocation that failed, if that is what `error` reports."""
+    """The size of the allocation that failed, if `error` tells it."""
     return error.__reduce__()[1][0] if isinstance(error, cupy.cuda.memory.OutOfMemoryError) else None
 
 
@@ -128,7 +157,7 @@ def pinned_array(size: int, dtype: np.dtype) -> np.ndarray:
 
 
 def unpooled_pinned_array(size: int, dtype: np.dtype) -> np.ndarray:
-    """For much memory: CuPy's pool rounds a size up to a power of two, and never hands memory back."""
+    """For much memory: CuPy's pool rounds a size up to a power of two, and keeps the block."""
     memory = cupy.cuda.PinnedMemory(size * dtype.itemsize)
     return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), dtype, size)
 
@@ -156,7 +185,14 @@ def load_kernel(source: str, name: str, ordinal: int, uses_shared_memory: bool) 
 
 
 def record_graph(launch_all: Callable[[], None]) -> Callable[[], None]:
-    """Capture the launches of `launch_all` unrun. The result replays them on the current stream."""
+    """Note the launches of `launch_all` unrun. The result replays them on the current stream.
+
+    It must queue nothing but `Gpu.launch` calls, and their arrays must outlive the result's last use.
+    """
+    return Replay(launch_all, _capture)
+
+
+def _capture(launch_all: Callable[[], None]) -> Callable[[], None]:
     with new_stream() as stream:
         stream.begin_capture()
         try:

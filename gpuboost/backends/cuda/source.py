@@ -81,6 +81,7 @@ def kernel_source(stage: str, variant: Variant) -> str:
     return f"{variant.preamble()}\n{expand(f'{stage}.cu')}"
 
 
+@cache
 def kernel_parameters(source: str) -> dict[str, tuple[Declaration, ...]]:
     """The parameters of each kernel in `source`."""
     pattern = r'extern "C" __global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(([^)]*)\)'
