@@ -133,9 +133,17 @@ struct Sorted {
     int n_rows, n_left_missing;
 };
 
-// The first of the best among this thread's places.
+// At least the score of a split of one sum, in float32, which most cards run 32 to 64 times as fast. The sums are
+// whole numbers below 2^52 and no term is negative, so nothing overflows or cancels, and the six roundings on the
+// way to a term and their sum lose less than the margin of 16.
+__device__ inline float score_bound(i64 left, i64 right, i64 left_weight, i64 right_weight) {
+    const auto term = [](float sum, float weight) { return sum * sum / weight; };
+    return (term(left, left_weight) + term(right, right_weight)) * (1.0f + 0x1p-20f);
+}
+
+// The first of the best among this thread's places, if that scores above `to_beat`.
 __device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twig, const Totals& totals, int direction,
-                                           const Bench& bench, const TwigRules& rules) {
+                                           double to_beat, const Bench& bench, const TwigRules& rules) {
     const int n = sorted.n_rows, n_places = n - rules.min_leaf_rows, last = rules.n_values - 1;
     const auto row_at = [&](int step) {
         return i64(sorted.order[step - sorted.n_left_missing + (step < sorted.n_left_missing ? n : 0)]);
@@ -164,17 +172,20 @@ __device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twi
 
     Threshold best = {-infinity(), 0, 0.0};
     i64 carried = 0, carried_weight = 0;
+    const i64 all_weight = i64(totals.weight);
+    float least = rules.n_values == 1 ? float(to_beat) : -1.0f;
     for (int step = threadIdx.x; step - int(threadIdx.x) < n_places; step += blockDim.x) {
         const i64 row = row_at(min(step, n_places - 1));
         const int place = step - sorted.n_left_missing;
         const i64 left = advance(carried, amount_of(row, last, twig, bench, rules));
-        const double left_weight = double(advance(carried_weight, bench.weights[twig.begin + row]));
+        const i64 weight_up_to = advance(carried_weight, bench.weights[twig.begin + row]);
         if (step >= n_places || place < 0 || step + 1 < rules.min_leaf_rows) continue;
-        const double right_weight = totals.weight - left_weight;
         if (sorted.keys[place] == sorted.keys[place + 1]) continue;
-        if (fmin(left_weight, right_weight) < fmax(totals.min_weight, 1.0)) continue;  // merged rows can be empty
-
         const i64 right = value_totals[last] - left;
+        if (least > 0.0f && score_bound(left, right, weight_up_to, all_weight - weight_up_to) < least) continue;
+
+        const double left_weight = double(weight_up_to), right_weight = totals.weight - left_weight;
+        if (fmin(left_weight, right_weight) < fmax(totals.min_weight, 1.0)) continue;  // merged rows can be empty
         const double a = (has_parts ? on_left[step] : 0.0) + score_part(left, rules);
         const double b = (has_parts ? on_right[step] : 0.0) + score_part(right, rules);
         const double score =
@@ -191,6 +202,7 @@ __device__ inline Threshold best_threshold(const Sorted& sorted, const Twig& twi
             between = left_mean / 2.0 + right_mean / 2.0;
         }
         best = {score, place, between};
+        if (rules.n_values == 1) least = fmaxf(least, float(score));
     }
     return best;
 }

@@ -103,7 +103,7 @@ __device__ inline void try_feature(int feature, bool by_bins, const Twig& twig, 
     for (int side = 0; lineup.n_rows > 0 && side <= (lineup.n_missing > 0); ++side) {
         const Sorted sorted = {bench.keys + first, bench.order + first, lineup.n_rows, side * lineup.n_missing};
         const double to_beat = work.best.score;
-        const Threshold own = best_threshold(sorted, twig, work.totals, direction, bench, rules);
+        const Threshold own = best_threshold(sorted, twig, work.totals, direction, to_beat, bench, rules);
         const double score = block_max(own.score);
         if (score <= to_beat) continue;
         const int place = -block_max(own.score == score ? -own.place : -lineup.n_rows);

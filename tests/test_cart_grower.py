@@ -33,10 +33,10 @@ def make_rows(n_rows):
     return X, y
 
 
-def start(backend, X, y, least_weight=1, **params):
+def start(backend, X, y, least_weight=1, is_weighted=True, **params):
     """A grower, and a function that queues its next tree."""
     grower = CartGrower(backend, X, read_settings(params, X.shape, 1, ()))
-    weights = np.random.default_rng(1).integers(least_weight, 4, (1, len(X))).astype(np.float64)
+    weights = np.random.default_rng(1).integers(least_weight, 4 if is_weighted else 2, (1, len(X))) * 1.0
     labels = Labels(backend.upload(y), backend.zeros((1,), np.float64))
     arguments = labels, backend.upload(weights), backend.upload(np.ones(1, np.uint64))
     return grower, lambda: grower.grow(*arguments)
@@ -82,15 +82,23 @@ def test_a_tree_of_limited_depth_is_one_graph(emulator, params):
         assert grower.take_trees().equals(Ensemble.joined([expected] * 2))
 
 
-def test_a_large_node_that_the_level_loop_cannot_split_is_grown_to_the_end(backend):
-    """Beside one huge weight, the histograms round the weights of a whole side to zero."""
-    X = np.arange(1200.0)[:, None]
-    grower = CartGrower(backend, X, read_settings({"max_depth": 3}, X.shape, 1, ()))
-    y, weights = np.floor(X / 300), np.where(X.T < 600, 1.0, 1e-40)
-    arrays = map(backend.upload, (y, np.zeros(1), weights, np.ones(1, np.uint64)))
-    grower.grow(Labels(next(arrays), next(arrays)), *arrays)
-    tree = grower.take_trees()
-    assert sorted(tree.threshold[tree.left != LEAF]) == [299.5, 599.5, 899.5]
+@pytest.mark.parametrize("n_waves", [1, 2, None])
+def test_the_last_wave_grows_what_is_left_to_the_end(cuda, monkeypatch, n_waves):
+    monkeypatch.setattr(CartGrower, "_count_waves", lambda _: n_waves)
+    trees = []
+    for device in ("cpu", "cuda"):
+        with open_backend(device, None, n_cells=10**9) as backend:
+            trees.append(grow(backend, *make_rows(1200), max_depth=5, max_bins=None))
+    assert trees[0].equals(trees[1])
+    assert trees[0].depths() == [5]
+
+
+def test_splits_that_float32_cannot_tell_apart_are_scored_in_full(backend):
+    """Each feature swaps another row across the step in y, and the later its row, the less that costs."""
+    y = np.r_[np.arange(20) * 1e-9, np.ones(20)][:, None]
+    X = np.repeat((y > 0.5) * 1.0, 20, axis=1)
+    X[np.arange(20), np.arange(20)] = 1.0
+    assert grow(backend, X, y, max_depth=1, is_weighted=False).feature[0] == 19
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
