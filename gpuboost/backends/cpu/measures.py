@@ -104,7 +104,20 @@ def _total_block(
 
 @compiled
 def total_blocks(
-    board: np.ndarray, measure: int, parameter: float, targets: Targets, out: np.ndarray, room: np.ndarray
+    board: np.ndarray,
+    measure: int,
+    parameter: float,
+    targets: Targets,
+    totals: np.ndarray,
+    room: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """`room` is (n_workers, BLOCK_ROWS)."""
-    parallel_for(board, len(out), _total_block, (measure, parameter, targets, out, room))
+    """`room` is (n_workers, BLOCK_ROWS). Unless `out` is empty, the `totals` are added up into it."""
+    n = -(-len(targets.labels) // BLOCK_ROWS)
+    parallel_for(board, n, _total_block, (measure, parameter, targets, totals, room))
+    if len(out):
+        while n > 1:
+            of_blocks, n = Targets(totals[:n], totals[:0], totals), -(-n // BLOCK_ROWS)
+            for block in range(n):
+                _total_block(block, 0, Measure.PREDICTION.value, 0.0, of_blocks, totals, room)
+        out[0] = totals[0]

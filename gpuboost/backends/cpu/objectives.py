@@ -1,6 +1,7 @@
 """Gradients, links and metrics, on the CPU."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -26,14 +27,13 @@ class CpuObjectives(Objectives):
 
     def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> np.ndarray:
         out, room = np.empty(-(-len(targets.labels) // BLOCK_ROWS)), np.empty((self._team.size, BLOCK_ROWS))
-        self._team.run(measures.total_blocks, measure.value, parameter, targets, out, room)
+        self._team.run(measures.total_blocks, measure.value, parameter, targets, out, room, out[:0])
         return out
 
     def summer(self, measure: Measure, parameter: float, n_rows: int) -> Summer:
-        def add_up(targets: Targets, out: np.ndarray) -> None:
-            out[0] = self.total_error(measure, parameter, targets)[0]
-
-        return add_up
+        room = np.empty(-(-n_rows // BLOCK_ROWS)), np.empty((self._team.size, BLOCK_ROWS))
+        run = partial(self._team.run, measures.total_blocks, measure.value, parameter)
+        return lambda targets, out: run(targets, *room, out)
 
     def linker(
         self,
