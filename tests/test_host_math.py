@@ -1,8 +1,12 @@
 """NumPy gives the bits of the backends' own functions."""
 
 import numpy as np
+import pytest
 
+import gpuboost
+from gpuboost.backends.cpu import CpuBackend
 from gpuboost.backends.host_math import host_exp, host_log
+from tests.support import make_table
 
 
 def test_log_and_exp_have_the_bits_of_the_backend(backend):
@@ -11,3 +15,20 @@ def test_log_and_exp_have_the_bits_of_the_backend(backend):
     assert powers.tobytes() == backend.download(backend.exp(backend.upload(exponents))).tobytes()
     assert host_log(powers).tobytes() == backend.download(backend.log(backend.upload(powers))).tobytes()
     np.testing.assert_allclose(host_log(powers), exponents.clip(-700, 700), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "binary:logistic"},
+        {"objective": "multi:softprob", "num_class": 2},
+        {"objective": "reg:squaredlogerror"},
+        {"objective": "reg:tweedie"},
+        {"objective": "rank:ndcg"},
+    ],
+)
+def test_a_fit_on_a_gpu_never_opens_the_cpu_backend(emulator, monkeypatch, params):
+    monkeypatch.setattr(CpuBackend, "__init__", lambda *_: pytest.fail("Numba would compile its loops"))
+    matrix = gpuboost.DMatrix(*make_table(50, 2, n_classes=2))
+    booster = gpuboost.train(params | {"max_depth": 1}, matrix, 1, [(matrix, "all")], verbose_eval=False)
+    assert booster.num_boosted_rounds() == 1
