@@ -83,8 +83,9 @@ class _StructPacker:
 
 def _flat_fields(struct: Declaration, prefix: str, start: int) -> Iterator[tuple[Declaration, int]]:
     """Each pointer and number with its offset. Those of an inner struct have dotted names."""
+    places: Any = struct.dtype.fields
     for field in struct.fields:
-        name, offset = prefix + field.name, start + (struct.dtype.fields or {})[field.name][1]
+        name, offset = prefix + field.name, start + places[field.name][1]
         if field.fields and not field.is_pointer:
             yield from _flat_fields(field, f"{name}.", offset)
         else:
