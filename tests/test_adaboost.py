@@ -22,6 +22,7 @@ from gpuboost.backends import open_backend
 from gpuboost.estimators import weighted_median
 from gpuboost.training.randomness import keys_of
 from gpuboost.training.sums import to_fixed_point
+from tests.rounds import ONE_GRAPH, cost_of_a_round
 from tests.support import REPOSITORY, assert_same_model, make_table
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-7, atol=1e-9)
@@ -177,6 +178,26 @@ def test_both_backends_give_the_same_bits(cuda, n_rows, n_classes, params):
 
 
 @each_task
+@pytest.mark.parametrize("n_rows", [200, 1100])
+def test_a_later_round_is_one_graph(emulator, n_classes, n_rows):
+    X, y = make_table(n_rows, 2, n_classes)
+    assert cost_of_a_round(emulator, lambda n: booster(n_classes, n_estimators=n).fit(X, y)) == ONE_GRAPH
+
+
+@pytest.mark.parametrize(("n_classes", "seed", "n_kept", "n_run"), [(2, 10, 4, 6), (None, 21, 10, 12)])
+def test_rounds_past_a_stop_are_dropped(emulator, n_classes, seed, n_kept, n_run, monkeypatch):
+    monkeypatch.setattr("gpuboost.training.cart.grower._MAX_UNREAD_ROUNDS", 3)
+    X, y = make_table(12, 3, n_classes, seed)
+    given = (DecisionTreeClassifier if n_classes else DecisionTreeRegressor)(max_depth=2)
+    batched, unbatched = (
+        booster(n_classes, estimator=given, n_estimators=50, device=name).fit(X, y)
+        for name in ("cuda", "cpu")
+    )
+    assert (len(batched), emulator.launches["weigh_tree"]) == (n_kept, n_run)
+    assert_same_fit(batched, unbatched)
+
+
+@each_task
 def test_device_input_gives_device_results(cupy, n_classes):
     X, y = make_table(120, n_classes=n_classes)
     weights = np.arange(120.0) % 3
@@ -237,7 +258,7 @@ def test_labels_and_frames(labels):
 
 
 @pytest.mark.parametrize("kind", [AdaBoostClassifier, AdaBoostRegressor])
-def test_a_perfect_tree_ends_the_fit(kind):
+def test_a_perfect_tree_ends_the_fit(device, kind):
     X, y = np.tile([0, 1, np.inf, np.nan, np.nan], 20)[:, None], np.tile([0, 0, 0, 1, 1], 20)
     model = kind(n_estimators=3, random_state=0).fit(X, y)
     assert len(model.estimators_) == len(list(model.staged_predict(X))) == 1
@@ -245,7 +266,7 @@ def test_a_perfect_tree_ends_the_fit(kind):
     assert_equal(model.predict(X), y)
 
 
-def test_a_tree_no_better_than_chance_ends_the_fit():
+def test_a_tree_no_better_than_chance_ends_the_fit(device):
     X = np.zeros((10, 1))
     assert len(AdaBoostClassifier().fit(X, np.arange(10) < 3)) == 1
     with pytest.raises(ValueError, match="no better than random"):

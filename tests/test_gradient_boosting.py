@@ -19,9 +19,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import DecisionTreeRegressor, GradientBoostingClassifier, GradientBoostingRegressor
-from gpuboost.training.gbdt.groups import Groups
-from gpuboost.training.gbdt.rows import LabelledRows, Subsampler
-from gpuboost.training.randomness import keys_of
+from gpuboost.backends.cuda.source import Variant, kernel_parameters, kernel_source
+from gpuboost.training.cart import CartGrower
+from gpuboost.training.gbdt.rows import LabelledRows
+from tests.rounds import ONE_GRAPH, cost_of_a_round
 from tests.support import REPOSITORY, assert_same_model, make_table
 
 LOSSES = {
@@ -116,14 +117,26 @@ def test_default_parameters_are_those_of_scikit_learn():
         assert getattr(ensemble, type(model).__name__)().get_params().items() <= model.get_params().items()
 
 
+@pytest.fixture
+def grown_on(monkeypatch):
+    """The gradients and the weights of each tree that the CPU grows."""
+    seen, grow = [], CartGrower.grow
+
+    def note_and_grow(grower, labels, weights, keys):
+        seen.append((labels.values[:, 0].copy(), weights[0].copy()))
+        grow(grower, labels, weights, keys)
+
+    monkeypatch.setattr(CartGrower, "grow", note_and_grow)
+    return seen
+
+
 @every_loss
-def test_subsampled_rounds_match_scikit_learn_given_the_same_rows(case, monkeypatch):
-    masks, draw = [], Subsampler.draw
-    monkeypatch.setattr(Subsampler, "draw", lambda *args: masks.append(draw(*args)) or masks[-1])
+def test_subsampled_rounds_match_scikit_learn_given_the_same_rows(case, grown_on, monkeypatch):
     model, X, y = make(case, subsample=0.6, min_samples_leaf=15, max_depth=2)
     ours = model.fit(X, y, make_weights(len(y)))
+    masks = [weights > 0 for _, weights in grown_on[:: ours.n_trees_per_iteration_]]
     assert [mask.sum() for mask in masks] == [180] * 10
-    monkeypatch.setattr("sklearn.ensemble._gb._random_sample_mask", lambda *_: masks.pop(0) > 0)
+    monkeypatch.setattr("sklearn.ensemble._gb._random_sample_mask", lambda *_: masks.pop(0))
     theirs = counterpart(model).fit(X, y, make_weights(len(y)))
     assert_close(raw(ours, X), raw(theirs, X))
     for name in ("train_score_", "oob_scores_", "oob_score_"):
@@ -133,9 +146,10 @@ def test_subsampled_rounds_match_scikit_learn_given_the_same_rows(case, monkeypa
     assert not hasattr(ours.set_params(subsample=1.0).fit(X, y), "oob_score_")
 
 
-def test_rounds_draw_rows_independently(backend):
-    sampler = Subsampler(backend, 5, 1000, 0.5)
-    masks = np.array([backend.download(sampler.draw(key)) for key in keys_of(7, range(100))])
+def test_rounds_draw_rows_independently(grown_on):
+    model, X, y = make("squared_error", 1000, n_estimators=100, max_depth=1, subsample=0.5)
+    model.fit(X, y)
+    masks = np.array([weights for _, weights in grown_on])
     assert abs(masks @ masks.T - 250)[np.triu_indices(100, 1)].max() < 45
     assert masks.sum(axis=0).std() == pytest.approx(5, rel=0.1)
 
@@ -156,16 +170,61 @@ def test_early_stopping_matches_scikit_learn_given_the_same_rows(case, monkeypat
 
 
 @every_loss
-@pytest.mark.parametrize(("n_rows", "is_varied"), [(120, True), (1100, False), (1300, True)])
-def test_cuda_and_the_cpu_agree_to_the_bit(cuda, case, n_rows, is_varied):
+@pytest.mark.parametrize(
+    ("n_rows", "is_varied", "is_weighted"), [(120, True, False), (1100, False, False), (1300, True, True)]
+)
+def test_cuda_and_the_cpu_agree_to_the_bit(cuda, case, n_rows, is_varied, is_weighted):
     varied = {"subsample": 0.7, "n_iter_no_change": 2, "max_features": 3} if is_varied else {}
-    model, X, y = make(case, n_rows, missing=0.1, n_estimators=2, max_depth=2, **varied)
-    weights = make_weights(n_rows) if is_varied else None
+    model, X, y = make(case, n_rows, missing=0.1, n_estimators=3, max_depth=2, **varied)
+    weights = make_weights(n_rows) if is_weighted else None
     on_cuda, on_cpu = (clone(model).set_params(device=name).fit(X, y, weights) for name in ("cuda", "cpu"))
     assert on_cuda.device_.startswith("cuda")
     assert_same_model(on_cuda, on_cpu)
     for name in ["train_score_"] + ["oob_scores_", "oob_improvement_"] * is_varied:
         np.testing.assert_array_equal(getattr(on_cuda, name), getattr(on_cpu, name))
+
+
+@every_loss
+@pytest.mark.parametrize("is_varied", [False, True])
+def test_a_later_round_is_one_graph(emulator, case, is_varied):
+    varied = {"subsample": 0.7, "n_iter_no_change": 9} if is_varied else {}
+    model, X, y = make(case, 1200 if case == "binomial" else 70, max_depth=1, **varied)
+    weights = make_weights(len(y)) if is_varied else None
+    assert (
+        cost_of_a_round(emulator, lambda n: model.set_params(n_estimators=n).fit(X, y, weights)) == ONE_GRAPH
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "n_launches"),
+    [("squared_error", 2), ("binomial", 4), ("multinomial", 10), ("quantile", 10), ("huber", 20)],
+)
+def test_the_launches_between_trees(emulator, case, n_launches):
+    model, X, y = make(case, 70, n_estimators=1)
+    model.fit(X, y)
+    kernels = {
+        name
+        for stage in ("gbdt", "line_search")
+        for name in kernel_parameters(kernel_source(stage, Variant()))
+    }
+    n_at_start = 3  # the scores, the weights and the first gradients
+    assert sum(emulator.launches[name] for name in kernels) == n_at_start + n_launches
+
+
+@pytest.mark.parametrize("case", ["multinomial", "absolute_error"])
+def test_rounds_past_a_stop_are_dropped(emulator, case, monkeypatch):
+    monkeypatch.setattr("gpuboost.training.cart.grower._MAX_UNREAD_ROUNDS", 5)
+    model, X, y = make(case, 100, n_estimators=50, max_depth=1, n_iter_no_change=6, tol=9.0, subsample=0.8)
+    batched, unbatched = (clone(model).set_params(device=name).fit(X, y) for name in ("cuda", "cpu"))
+    assert (batched.n_estimators_, emulator.launches["begin_gbdt_round"]) == (7, 10)
+    assert_same_model(batched, unbatched)
+    assert_same_model(batched.estimators_[-1, -1], unbatched.estimators_[-1, -1])
+    np.testing.assert_array_equal(batched.oob_improvement_, unbatched.oob_improvement_)
+
+
+def test_trees_of_any_depth_agree_to_the_bit(cuda):
+    model, X, y = make("huber", 400, n_estimators=2, max_depth=None)
+    assert_same_model(*(clone(model).set_params(device=name).fit(X, y) for name in ("cuda", "cpu")))
 
 
 def test_device_input_gives_device_results(cupy):
@@ -180,13 +239,6 @@ def test_device_input_gives_device_results(cupy):
     assert_close(model.predict_log_proba(on_device).get(), on_cpu.predict_log_proba(X))
     *_, last = model.staged_predict_proba(on_device)
     np.testing.assert_array_equal(last.get(), on_cpu.predict_proba(X))
-
-
-def test_sums_keep_tiny_groups_beside_large_ones(backend):
-    values = make_weights(300) * np.repeat([1e9, 1.0, 1e-40], 100)
-    groups = Groups(backend, backend.upload(np.arange(300) // 100), None, np.array([100, 100, 100, 0]))
-    expected = [*map(math.fsum, values.reshape(3, 100)), 0]
-    np.testing.assert_allclose(groups.sums(backend.upload(values)), expected, rtol=1e-7)
 
 
 @every_loss
@@ -337,6 +389,22 @@ def test_divergence_is_an_error_that_leaves_the_earlier_model(n_rows):
     with pytest.raises(OverflowError, match="Lower learning_rate"):
         model.set_params(learning_rate=1e30).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("case", ["squared_error", "huber", "exponential"])
+def test_trees_get_finite_gradients_after_a_divergence(case, grown_on):
+    model, X, y = make(case, 100, learning_rate=1e150, subsample=0.9)
+    with pytest.raises(OverflowError, match="Lower learning_rate"):
+        model.fit(X, y, 1e20 * make_weights(len(y)))
+    assert len(grown_on) == 10
+    assert np.isfinite(grown_on).all()
+
+
+@pytest.mark.parametrize("case", ["squared_error", "huber"])
+def test_divergence_is_an_error_on_a_gpu(cuda, case):
+    model, X, y = make(case, 1100, learning_rate=1e150, n_estimators=5, max_depth=2)
+    with pytest.raises(OverflowError, match="Lower learning_rate"):
+        model.fit(X, y)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 """scikit-learn's AdaBoost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, Decis
 from gpuboost.estimators.weighted_median import weighted_medians
 from gpuboost.model import Ensemble
 from gpuboost.native.prediction import Finish
-from gpuboost.training.adaboost import LOSSES, Round, Task, r2_rounds, samme_rounds
+from gpuboost.training.adaboost import R2_LOSSES, Task
 from gpuboost.training.params import check_choice
 
 _PARAMETERS_DOC = """n_estimators : int, default=50
@@ -91,7 +90,7 @@ class AdaBoostClassifier(Classifier, AdaBoost):
         """`predict_proba` after each tree."""
         return self._from_staged_votes(X, self._probabilities_of)
 
-    def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
+    def _completed(self, task: Task, tree: DecisionTree) -> Task:
         if self.algorithm != "SAMME":
             raise ValueError(
                 f"algorithm must be 'SAMME', got {self.algorithm!r}. "
@@ -102,7 +101,7 @@ class AdaBoostClassifier(Classifier, AdaBoost):
             # "balanced" counts rows. Balancing each round's weights would undo part of the boosting.
             y = task.supervision.classes[0][task.supervision.labels[:, 0].astype(np.intp)]
             class_weights = read_supervision(y, None, len(y), True, rule).weights
-        return partial(samme_rounds, task=task, class_weights=class_weights)
+        return task._replace(class_weights=class_weights)
 
     def _adopt(self, trees: Ensemble) -> None:
         """Turn each node's class shares into its tree's vote, so that prediction is a plain sum."""
@@ -193,8 +192,8 @@ class AdaBoostRegressor(Regressor, AdaBoost):
         table = self._read_like_fitted(X)
         return (self._medians(table, index + 1) for index in range(self.ensemble_.n_trees))
 
-    def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
-        return partial(r2_rounds, task=task, loss=check_choice("loss", self.loss, list(LOSSES)))
+    def _completed(self, task: Task, tree: DecisionTree) -> Task:
+        return task._replace(loss=R2_LOSSES[check_choice("loss", self.loss, list(R2_LOSSES))])
 
     def _summed_trees(self) -> tuple[Ensemble, float]:
         raise TypeError(

@@ -1,7 +1,7 @@
 """What AdaBoost's classifier and regressor share: the tree to boost, the fit and the fitted attributes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from types import SimpleNamespace
@@ -21,11 +21,11 @@ from gpuboost.estimators.tree import DecisionTree
 from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
-from gpuboost.training.adaboost import Round, Task
+from gpuboost.training.adaboost import Task, boost
 from gpuboost.training.cart import read_settings
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar
-from gpuboost.training.randomness import keys_of, read_fresh_seed
+from gpuboost.training.randomness import read_fresh_seed
 
 # Both the ensemble and its tree have these. The ensemble's value counts, unless it is this default.
 _SHARED_DEFAULTS = {"random_state": None, "max_bins": 255, "n_jobs": None, "device": "auto"}
@@ -58,15 +58,15 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         values, supervision = without_weightless_rows(table.values, supervision)
         supervision = _without_absent_classes(supervision)
         settings = read_settings(vars(tree), values.shape, 1, supervision.n_classes)
-        keys = keys_of(read_fresh_seed(tree.random_state), range(n_rounds))
-        boost = self._plan(Task(values, supervision, settings, keys, learning_rate), tree)
+        seed = read_fresh_seed(tree.random_state)
+        task = self._completed(Task(values, supervision, settings, seed, n_rounds, learning_rate), tree)
 
         rounds = []
         with (
             tree._training_backend(values.size) as backend,
             progress_bar(n_rounds, "tree", self.verbose) as advance,
         ):
-            for finished in boost(backend):
+            for finished in boost(backend, task):
                 rounds.append(finished)
                 advance(1, error=finished.error)
 
@@ -114,8 +114,8 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         return np.average(by_tree, axis=0, weights=weights if weights.any() else None)
 
     @abstractmethod
-    def _plan(self, task: Task, tree: DecisionTree) -> Callable[[Backend], Iterator[Round]]:
-        """Check the remaining parameters, and return what runs the rounds."""
+    def _completed(self, task: Task, tree: DecisionTree) -> Task:
+        """Check the remaining parameters, and add them to the task."""
 
     def _adopt(self, trees: Ensemble) -> None:
         self.ensemble_ = trees

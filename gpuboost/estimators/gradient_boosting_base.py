@@ -94,7 +94,7 @@ class GradientBoosting(HasMembers, Estimator):
         # A function, so that its device memory is let go before the backend returns what is free.
         def boost(backend: Backend, advance: Callable[..., None]) -> Progress:
             booster = Booster(backend, loss, (settings, schedule), parts, seed, earlier)
-            for number in booster.rounds():
+            for number in booster.rounds(monitor is not None, bool(self.verbose)):
                 advance(1, loss=booster.last_loss)
                 if monitor is not None:
                     so_far = copy.copy(self)._adopt(booster.progress(), schema, backend.name, fitted)

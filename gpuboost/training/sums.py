@@ -5,6 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
+from gpuboost.backends.fixed_point import fixed_point_scale
 from gpuboost.backends.layout import Array
 from gpuboost.backends.peers import ALONE, Peers
 
@@ -17,8 +18,8 @@ def to_fixed_point(values: Array, xp: ModuleType = np, peers: Peers = ALONE) -> 
     largest = max(sizes)
     if not math.isfinite(largest):
         raise OverflowError("Training diverged: a score is no longer finite. Lower learning_rate.")
-    shift = min(62 - sum(counts).bit_length() - math.frexp(largest)[1], 1000)
-    return xp.rint(values * 2.0**shift).astype(np.int64), 2.0**-shift
+    scale = float(fixed_point_scale(largest, sum(counts)))
+    return xp.rint(values * scale).astype(np.int64), 1 / scale
 
 
 def fixed_sum(values: Array, xp: ModuleType = np, peers: Peers = ALONE) -> float:

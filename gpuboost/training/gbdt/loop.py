@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.fixed_point import fixed_point_scale
+from gpuboost.backends.gbdt import N_TOTALS, Gbdt, GbdtLoss, GbdtRules, Ranked, ScoredRows, chunk_rows_of
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.model import LEAF, Ensemble
+from gpuboost.training.batched_rounds import affordable_rounds, run_in_batches
 from gpuboost.training.cart import CartGrower, Labels, TreeSettings
-from gpuboost.training.gbdt.groups import Groups
-from gpuboost.training.gbdt.losses import BoostingLoss
-from gpuboost.training.gbdt.rows import LabelledRows, Subsampler
+from gpuboost.training.gbdt.losses import BoostingLoss, rounded_level
+from gpuboost.training.gbdt.rows import LabelledRows
 from gpuboost.training.gbdt.settings import Schedule
-from gpuboost.training.randomness import key_of, keys_of
-from gpuboost.training.sums import weighted_mean
-
-_CENTRE_ROWS = 128
+from gpuboost.training.randomness import keys_of
+from gpuboost.training.sums import fixed_sum
 
 
 class Progress(NamedTuple):
@@ -31,44 +31,12 @@ class Progress(NamedTuple):
     seed: int
 
 
-class _Scores:
-    """The raw scores of some rows, kept up to date on the backend."""
+class _Part(NamedTuple):
+    """The rows to train on, or those that decide when to stop, on the backend."""
 
-    def __init__(
-        self, backend: Backend, loss: BoostingLoss, rows: LabelledRows, start: Ensemble | np.ndarray
-    ) -> None:
-        self._backend, self._loss = backend, loss
-        self.table, self._targets = backend.upload(rows.table), backend.upload(loss.targets(rows.labels))
-        self.weights = None if rows.weights is None else backend.upload(rows.weights)
-        if isinstance(start, Ensemble):
-            self.values = backend.predict(
-                self.table, pack_trees(start, self.table.dtype, range(start.n_rounds))
-            )
-        else:
-            self.values = backend.zeros((len(start), len(self.table)), np.float64)
-            self.values += backend.upload(start)[:, None]
-        self.compare()
-
-    def leaves(self, tree: Ensemble) -> Array:
-        return self._backend.apply(self.table, pack_trees(tree, self.table.dtype, range(1)))[0]
-
-    def add(self, output: int, values: np.ndarray, leaves: Array) -> None:
-        scores = self.values[output]
-        scores += self._backend.upload(values).take(leaves)
-
-    def compare(self) -> None:
-        """Bring `errors` up to date. They stay as they are while a round adds its trees."""
-        self.errors = self._loss.errors(self._backend, self._targets, self.values)
-
-    def mean_losses(self, *weightings: Array | None) -> list[float]:
-        """The loss under each set of weights; NaN where those are all zero."""
-        losses, xp = self._loss.row_losses(self._backend, self.errors), self._backend.xp
-        return [
-            self._loss.reported_factor * weighted_mean(losses, weights, xp)
-            if weights is None or weights.any()
-            else math.nan
-            for weights in weightings
-        ]
+    table: Array
+    rows: ScoredRows
+    total_weight: float
 
 
 class Booster:
@@ -95,34 +63,77 @@ class Booster:
         self._trees = [earlier.ensemble] if earlier else []
         self._steps = [earlier.steps] if earlier else []
         self._history: list[list[float]] = earlier.history.tolist() if earlier else []
+        self._validation_losses: list[float] = []
 
-        self._grower = CartGrower(
+        self._grower = grower = CartGrower(
             backend,
             training.table,
             tree_settings,
             counts_rows=training.weights is None,
             targets=training.labels,
+            n_kept=loss.n_outputs,
         )
-        start = earlier.ensemble if earlier else self._base_scores
-        self._training = _Scores(backend, loss, training._replace(table=self._grower.table), start)
-        self._validation = _Scores(backend, loss, validation, start) if validation else None
-        self._validation_losses: list[float] = []
-        n_rows = len(training.labels)
-        self._ones = backend.xp.ones(n_rows)
-        # Stream 0 of the seed holds rows out, and stream 1 has a key for each round.
-        self._rounds_seed, rows_seed = map(int, keys_of(seed, range(1, 3)))
-        self._subsampler = (
-            Subsampler(backend, rows_seed, n_rows, schedule.subsample) if schedule.subsample < 1 else None
+        self._has_bag = schedule.subsample < 1
+        self._parts = [self._place(training._replace(table=grower.table), self._has_bag)]
+        if validation:
+            self._parts.append(self._place(validation, has_bag=False))
+        own, takes_means = self._parts[0].rows, loss.kind == GbdtLoss.SQUARED
+        self._state = state = Gbdt(
+            _rules(loss, schedule, training, seed),
+            own,
+            grower.trees,
+            steps=grower.trees.values if takes_means else backend.zeros((len(grower.trees.nodes), 1), float),
+            keys=backend.zeros((loss.n_outputs,), np.uint64),
+            centres=backend.zeros((loss.n_outputs,), float),
         )
+        self._stages = backend.gbdt_stages(state, grower.max_nodes, len(self._history))
+        self._stages.compare(own, ends_round=False)
 
-    def rounds(self) -> Iterator[int]:
-        """Run the remaining rounds, and yield the number of each when it is done."""
-        for number in range(len(self._history), self._schedule.n_rounds):
-            with np.errstate(over="ignore", invalid="ignore"):  # the mean loss raises if scores overflow
-                self._run_round(number)
-            yield number
-            if self._has_stalled():
-                return
+        weights = own.bag if self._has_bag else own.weights
+        weights = weights[None] if weights.size else backend.repeat(np.ones(1), own.n_rows)
+        self._growth = [
+            (
+                Labels(own.gradients[k].reshape(-1, 1), state.centres[k : k + 1]),
+                weights,
+                state.keys[k : k + 1],
+            )
+            for k in range(loss.n_outputs)
+        ]
+        # The first improvement is over the last loss out of a bag or, failing that, out of the first bag.
+        self._last_outside = self._history[-1][1] if self._history else math.nan
+        self._must_score_start = self._has_bag and math.isnan(self._last_outside)
+
+    def rounds(self, is_monitored: bool, is_shown: bool) -> Iterator[int]:
+        """Run the remaining rounds, and yield the number of each once `progress` ends with it.
+
+        No round runs ahead of a monitor. A progress bar is kept as current as a rule for stopping is.
+        """
+        backend, grower, n_outputs = self._backend, self._grower, self._loss.n_outputs
+        may_stop = is_shown or self._schedule.patience is not None
+        batch_rounds = 1 if is_monitored else affordable_rounds(backend, grower, n_outputs, may_stop)
+        n_rounds = self._schedule.n_rounds - len(self._history)
+        for trees in run_in_batches(backend, grower, self._run_round, n_rounds, batch_rounds):
+            steps = trees.value[:, 0]
+            if self._loss.kind != GbdtLoss.SQUARED:
+                steps = np.where(
+                    trees.left == LEAF, backend.download(self._state.steps[: len(steps)])[:, 0], steps
+                )
+            with np.errstate(over="ignore", invalid="ignore"):
+                trees = replace(
+                    trees, base_scores=self._base_scores, value=self._schedule.learning_rate * steps
+                )
+            totals = [backend.download(part.rows.totals).tolist() for part in self._parts]
+            if math.isnan(self._last_outside):
+                self._last_outside = self._mean_losses(self._parts[0], totals[0][0])[1]
+            for done in range(1, trees.n_rounds + 1):
+                first, stop = (done - 1) * n_outputs, done * n_outputs
+                self._keep(
+                    trees.trees(first, stop), steps[trees.tree_starts[first] : trees.tree_starts[stop]]
+                )
+                self._note_losses(*(each[done] for each in totals))
+                yield len(self._history) - 1
+                if self._has_stalled():
+                    return
 
     @property
     def last_loss(self) -> float:
@@ -133,59 +144,81 @@ class Booster:
             Ensemble.joined(self._trees), np.concatenate(self._steps), np.array(self._history), self._seed
         )
 
-    def _run_round(self, number: int) -> None:
-        training, validation = self._training, self._validation
-        keys = keys_of(key_of(self._rounds_seed, number), range(self._loss.n_outputs + 1))
-        self._loss.begin_round(self._backend, training.errors, training.weights)
+    def _run_round(self) -> None:
+        stages, grower, loss = self._stages, self._grower, self._loss
+        if loss.kind == GbdtLoss.HUBER:
+            stages.select(Ranked.ERRORS, rounded_level(loss.level))
+        if self._has_bag:
+            stages.select(Ranked.DRAWS, 0.0)
+        stages.begin_round()
+        if self._must_score_start:
+            stages.compare(self._state.rows, ends_round=False)
+            self._must_score_start = False
 
-        in_bag, out_of_bag = training.weights, None
-        if self._subsampler:
-            weights = self._ones if training.weights is None else training.weights
-            in_bag = weights * self._subsampler.draw(keys[-1])
-            out_of_bag = weights - in_bag
-            before = self._history[-1][1] if self._history else math.nan
-            before = training.mean_losses(out_of_bag)[0] if math.isnan(before) else before
+        for output, arguments in enumerate(self._growth):
+            grower.grow(*arguments)
+            for part in self._parts:
+                grower.find_leaves(part.table, part.rows.leaves)
+            if loss.leaf_level is not None:
+                stages.select(Ranked.RESIDUALS, rounded_level(loss.leaf_level))
+            if loss.kind >= GbdtLoss.HUBER:
+                stages.sum_leaves(output)
+            for part in self._parts:
+                if output + 1 < loss.n_outputs:
+                    stages.add_steps(part.rows, output)
+                else:
+                    stages.compare(part.rows, ends_round=True)
 
-        for output in range(self._loss.n_outputs):
-            self._add_tree(output, in_bag, keys[output : output + 1])
-
-        training.compare()
-        if out_of_bag is None:
-            self._history.append([*training.mean_losses(in_bag), math.nan, math.nan])
-        else:
-            inside, outside = training.mean_losses(in_bag, out_of_bag)
-            self._history.append([inside, outside, before - outside])
-        if validation:
-            validation.compare()
-            self._validation_losses += validation.mean_losses(validation.weights)
-
-    def _add_tree(self, output: int, weights: Array | None, key: np.ndarray) -> None:
-        backend, training = self._backend, self._training
-        gradients = self._loss.negative_gradients(backend, training.errors, output)
-        labels = Labels(gradients.reshape(-1, 1), self._centre_of(gradients))
-        tree = self._grower.grow(labels, (self._ones if weights is None else weights).reshape(1, -1), key)
-
-        assert tree.n_rows is not None
-        is_leaf = tree.left == LEAF
-        of_rows = self._grower.look_up(tree, np.arange(len(is_leaf)))
-        leaves = Groups(backend, of_rows, weights, tree.n_rows * is_leaf)
-        steps = np.where(
-            is_leaf, self._loss.steps(training.errors, gradients, tree, leaves), tree.value[:, 0]
+    def _place(self, given: LabelledRows, has_bag: bool) -> _Part:
+        backend, n_outputs, n_rows = self._backend, self._loss.n_outputs, len(given.labels)
+        table, chunk_rows, nothing = (
+            backend.upload(given.table),
+            chunk_rows_of(n_rows),
+            backend.zeros((0,), float),
         )
-        values = self._schedule.learning_rate * steps
-        if not np.isfinite(values).all():
-            raise OverflowError("Training diverged: a leaf is no longer finite. Lower learning_rate.")
+        if self._trees:
+            scores = backend.predict(
+                table, pack_trees(self._trees[0], table.dtype, range(len(self._history)))
+            )
+        else:
+            scores = backend.repeat(self._base_scores, n_rows)
+        rows = ScoredRows(
+            labels=backend.upload(given.labels + 0.0),  # no residual is then -0.0, which has a key of its own
+            weights=nothing if given.weights is None else backend.upload(np.array(given.weights)),
+            bag=backend.zeros((n_rows,), float) if has_bag else nothing,
+            scores=scores,
+            gradients=backend.zeros((n_outputs, n_rows), float),
+            residuals=nothing if self._loss.leaf_level is None else backend.zeros((n_rows,), float),
+            leaves=backend.zeros((n_rows,), np.int32),
+            chunk_totals=backend.zeros((N_TOTALS, -(-n_rows // chunk_rows)), float),
+            totals=backend.zeros((self._grower.capacity // n_outputs + 1, N_TOTALS), float),
+            n_rows=n_rows,
+            chunk_rows=chunk_rows,
+        )
+        return _Part(table, rows, n_rows if given.weights is None else fixed_sum(given.weights))
 
-        training.add(output, values, leaves.of_rows)
-        if self._validation:
-            self._validation.add(output, values, self._validation.leaves(tree))
-        self._trees.append(replace(tree, base_scores=self._base_scores, value=values))
+    def _keep(self, trees: Ensemble, steps: np.ndarray) -> None:
+        if not np.isfinite(trees.value).all():
+            raise OverflowError("Training diverged: a leaf is no longer finite. Lower learning_rate.")
+        self._trees.append(trees)
         self._steps.append(steps)
 
-    def _centre_of(self, gradients: Array) -> float:
-        """The median of a few rows. Outliers would drag a mean away from the rows that need precision."""
-        sample = np.sort(self._backend.download(gradients[:: max(1, len(gradients) // _CENTRE_ROWS)]))
-        return float(sample[len(sample) // 2]) + 0.0
+    def _note_losses(self, of_training: list[float], of_validation: list[float] | None = None) -> None:
+        inside, outside = self._mean_losses(self._parts[0], of_training)
+        self._history.append([inside, outside, self._last_outside - outside])
+        self._last_outside = outside
+        if of_validation:
+            self._validation_losses.append(self._mean_losses(self._parts[1], of_validation)[0])
+
+    def _mean_losses(self, part: _Part, totals: list[float]) -> tuple[float, float]:
+        """In the bag and out of it, which is NaN if no row is."""
+        if not all(map(math.isfinite, totals)):
+            raise OverflowError("Training diverged: a score is no longer finite. Lower learning_rate.")
+        (inside, weight_inside, outside, weight_outside), factor = totals, self._loss.reported_factor
+        return (
+            factor * (inside / (weight_inside or part.total_weight)),
+            factor * (outside / weight_outside) if weight_outside else math.nan,
+        )
 
     def _has_stalled(self) -> bool:
         """Whether the last validation loss beats none of the `patience` before it by more than `tol`."""
@@ -193,3 +226,20 @@ class Booster:
         if patience is None or len(losses) <= patience:
             return False
         return losses[-1] + self._schedule.tol >= max(losses[-patience - 1 : -1])
+
+
+def _rules(loss: BoostingLoss, schedule: Schedule, rows: LabelledRows, seed: int) -> GbdtRules:
+    n_rows, n_outputs = len(rows.labels), loss.n_outputs
+    rounds_seed, rows_seed = keys_of(seed, range(1, 3))  # stream 0 of the seed holds rows out
+    return GbdtRules(
+        loss=loss.kind.value,
+        n_outputs=n_outputs,
+        learning_rate=float(schedule.learning_rate),
+        slope_below=(loss.level - 1) * loss.slope,
+        slope_above=loss.level * loss.slope,
+        damping=(n_outputs - 1) / n_outputs or 1.0,
+        weight_scale=1.0 if rows.weights is None else float(fixed_point_scale(rows.weights.max(), n_rows)),
+        rounds_seed=rounds_seed,
+        rows_seed=rows_seed,
+        n_drawn=max(1, int(schedule.subsample * n_rows)),
+    )
