@@ -148,7 +148,7 @@ __device__ inline bool merge_sums(const Piece& piece, int node_rows, int n_share
     __syncwarp();
     const u64 expected = u64(node_rows) * (blockDim.x / WARP), own = piece.n_rows;
     const bool is_last = lane() == 0 && atomicAdd(shape.n_arrived + piece.owner, own) + own == expected;
-    if (is_last) shape.n_arrived[piece.owner] = 0;
+    if (is_last) atomicAdd(shape.n_arrived + piece.owner, -expected);
     __threadfence();  // later loads see what the other blocks added
     return __syncthreads_count(is_last);
 }
