@@ -2,6 +2,7 @@
 #pragma once
 #include "criterion.cuh"
 #include "random.cuh"
+#include "threads.cuh"
 
 constexpr int NO_SIBLING = -1;
 
@@ -30,6 +31,11 @@ __device__ inline Segment* segments_at(const Rows& rows, int depth) {
 
 __device__ inline u32* list_at(const Rows& rows, int depth) { return rows.lists + depth % 2 * rows.list_length; }
 
+// Roots that have every row need no list: a row's number is its place in the segment.
+__device__ inline bool has_list(int depth, const Rules& rules) {
+    return depth > 0 || rules.is_cart || rules.row_threshold != EVERY_ROW;
+}
+
 __device__ inline Job job_at(int index, const Forest& forest, const Level& level, const Rules& rules) {
     const Node* nodes = forest.nodes + first_node(forest, level.depth);
     Job job = {level.first_slot + index, NO_SIBLING};
@@ -42,6 +48,43 @@ __device__ inline Job job_at(int index, const Forest& forest, const Level& level
     job.is_needed = level.depth == 0 || can_split(nodes[job.slot], criterion, rules) ||
                     (level.subtracts && can_split(nodes[job.sibling_slot], criterion, rules));
     return job;
+}
+
+// The block finds each node's rows from what sampling or the last partition counted, then lays the jobs' work
+// end to end.
+__device__ inline void plan_jobs(const Page& page, const Rows& rows, const Forest& forest, const Level& level,
+                                 const Rules& rules, int job_overhead) {
+    Node* nodes = forest.nodes + first_node(forest, level.depth);
+    Segment* segments = segments_at(rows, level.depth);
+    const int end_slot = level.first_slot + count_slots(forest, level);
+    for (int slot = level.first_slot + threadIdx.x; slot < end_slot; slot += blockDim.x) {
+        if (level.depth == 0) {
+            segments[slot] = {slot * page.n_rows, slot * page.n_rows + rows.n_sampled[slot], 0};
+            rows.n_sampled[slot] = 0;
+        } else {
+            const Segment parent = segments_at(rows, level.depth - 1)[nodes[slot].parent_slot];
+            const int middle = parent.begin + int(u32(parent.moved));
+            segments[slot] = slot % 2 ? Segment{middle, parent.end, 0} : Segment{parent.begin, middle, 0};
+        }
+        nodes[slot].begin = segments[slot].begin;
+        nodes[slot].n_rows = segments[slot].end - segments[slot].begin;
+    }
+    __syncthreads();  // a job reads the nodes of other threads
+
+    const int n_jobs = count_jobs(forest, level);
+    i64 planned = 0;
+    for (int first = 0; first < n_jobs; first += blockDim.x) {
+        const int index = first + threadIdx.x;
+        i64 work = 0;
+        if (index < n_jobs) {
+            const Job job = job_at(index, forest, level, rules);
+            const int n_rows = segments[job.slot].end - segments[job.slot].begin;
+            if (job.is_needed && n_rows > 0) work = i64(n_rows) + job_overhead;
+        }
+        const BlockSum sum = block_running_sum(work);
+        if (index < n_jobs) rows.work_starts[index + 1] = planned + sum.before + work;
+        planned += sum.total;
+    }
 }
 
 // `place` is the feature's among those of the tree.

@@ -1,84 +1,13 @@
-// Sending rows to the children of their nodes. Left rows fill a node's segment from the front and right
-// rows from the back, in whatever order warps arrive: integer sums do not depend on it.
-#include "jobs.cuh"
-#include "threads.cuh"
+// Sending a level's rows to the level below.
+#include "partition.cuh"
 
-constexpr int ROWS_PER_LANE = 8;
-constexpr int STRETCH = ROWS_PER_LANE * WARP;
-
-// CART cuts midway to the next bin that the node occupies, and must know whether it saw missing values.
-__device__ inline void note_bins(const Bin (&bins)[ROWS_PER_LANE], int first_right, Node& node) {
-    int next_bin = NO_BIN, top_bin = 0;
-#pragma unroll
-    for (int i = 0; i < ROWS_PER_LANE; ++i) {
-        if (bins[i] >= first_right) next_bin = min(next_bin, int(bins[i]));
-        top_bin = max(top_bin, int(bins[i]));
-    }
-    next_bin = -warp_reduce(-next_bin, Larger());
-    top_bin = warp_reduce(top_bin, Larger());
-    if (lane() == 0 && next_bin < node.next_bin) atomicMin(&node.next_bin, next_bin);
-    if (lane() == 0 && top_bin > node.top_bin) atomicMax(&node.top_bin, top_bin);
-}
-
-// Moves the rows of one node that lie from `begin` to `end`, at most a stretch apart.
-__device__ inline void move_rows(const u32* source, u32* target, int begin, int end, const Bin* column,
-                                 const Route& route, Segment& segment, const Forest& forest, int index,
-                                 bool is_cart) {
-    Node& node = forest.nodes[index];
-    u32 rows[ROWS_PER_LANE], rightward[ROWS_PER_LANE];
-    Bin bins[ROWS_PER_LANE];
-#pragma unroll
-    for (int i = 0; i < ROWS_PER_LANE; ++i) rows[i] = source[min(begin + i * WARP + lane(), end - 1)];
-#pragma unroll
-    for (int i = 0; i < ROWS_PER_LANE; ++i) bins[i] = column[rows[i]];
-    if (is_cart) note_bins(bins, route.first_right, node);
-    int n_right = 0;
-#pragma unroll
-    for (int i = 0; i < ROWS_PER_LANE; ++i) {
-        const bool is_right = begin + i * WARP + lane() < end && goes_right(bins[i], route, index, forest);
-        rightward[i] = __ballot_sync(ALL_LANES, is_right);
-        n_right += __popc(rightward[i]);
-    }
-
-    const int n_left = end - begin - n_right;
-    u64 moved = 0;
-    if (lane() == 0) {
-        moved = atomicAdd(&segment.moved, u64(n_left) | u64(n_right) << 32);
-        atomicAdd(&node.left_surplus, n_left - n_right);
-    }
-    moved = __shfl_sync(ALL_LANES, moved, 0);
-    const int first_left = segment.begin + int(u32(moved)), first_right = segment.end - int(moved >> 32) - n_right;
-
-    int rights_before = 0;
-#pragma unroll
-    for (int i = 0; i < ROWS_PER_LANE; ++i) {
-        const int place = i * WARP + lane(), rights = rights_before + __popc(rightward[i] & lanes_below());
-        if (begin + place < end) {
-            target[rightward[i] >> lane() & 1 ? first_right + rights : first_left + place - rights] = rows[i];
-        }
-        rights_before += __popc(rightward[i]);
-    }
-}
-
-// A warp owns a stretch of the row list, and visits each node that has rows there.
-extern "C" __global__ void partition(Page page, Rows rows, Forest forest, Level level, bool is_cart) {
-    const int n_slots = count_slots(forest, level), first = first_node(forest, level.depth);
-    if (n_slots == 0) return;
-    Segment* segments = segments_at(rows, level.depth);
-    const int list_end = segments[n_slots - 1].end;
-    for (i64 at = grid_thread() / WARP * STRETCH; at < list_end; at += grid_threads() / WARP * STRETCH) {
-        const int stretch = at;
-        int slot = 0;
-        for (int length = n_slots; length > 1; length -= length / 2) {
-            if (segments[slot + length / 2 - 1].end <= stretch) slot += length / 2;
-        }
-        for (; slot < n_slots && segments[slot].begin < stretch + STRETCH; ++slot) {
-            const int begin = max(stretch, segments[slot].begin), end = min(stretch + STRETCH, segments[slot].end);
-            const Route route = forest.routes[first + slot];
-            if (route.span == 0 || begin >= end) continue;
-            move_rows(list_at(rows, level.depth), list_at(rows, level.depth + 1), begin, end,
-                      page.columns + i64(route.feature) * page.n_rows, route, segments[slot], forest, first + slot,
-                      is_cart);
-        }
+// A warp owns a stretch of the row list. Where the level below will be built in one go from these rows alone, the
+// last block plans it.
+extern "C" __global__ void partition(Page page, Rows rows, Forest forest, Level level, Rules rules, int job_overhead,
+                                     int* arrivals) {
+    if (count_slots(forest, level) == 0) return;
+    move_stretches(grid_thread() / WARP, grid_threads() / WARP, page, rows, forest, level, rules);
+    if (level.keeps && level.has_all_rows && is_last_to_arrive(arrivals, gridDim.x)) {
+        plan_jobs(page, rows, forest, level_below(level), rules, job_overhead);
     }
 }

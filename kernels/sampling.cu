@@ -1,20 +1,20 @@
 // Which rows a tree sees.
-#include "random.cuh"
-#include "threads.cuh"
+#include "nodes.cuh"
+#include "scales.cuh"
 
 constexpr int ROWS_PER_LANE = 8;
 
 // A warp owns a stretch of rows of one tree. It claims room for those it keeps with a single atomic.
-extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Level level, Rules rules) {
+__device__ inline void list_sampled(u64 tree_key, const Page& page, const Rows& rows, const Level& level,
+                                    const Rules& rules) {
     const int slot = blockIdx.y;
     u32* list = rows.lists + i64(slot) * page.n_rows;
-    if (rules.row_threshold == EVERY_ROW) {
-        for (i64 row = grid_thread(); row < page.n_rows; row += grid_threads()) list[row] = row;
+    if (!has_list(0, rules)) {
         if (grid_thread() == 0) rows.n_sampled[slot] = page.n_rows;
         return;
     }
 
-    const u64 key = mix(forest.trees[level.first_tree + slot].key, ROW_STREAM);
+    const u64 key = mix(tree_key, ROW_STREAM);
     const Stats* stats = (const Stats*)rows.stats + i64(level.first_tree + slot) * page.n_rows;
     const i64 first_stretch = (grid_thread() - lane()) * ROWS_PER_LANE;
     for (i64 stretch = first_stretch; stretch < page.n_rows; stretch += grid_threads() * ROWS_PER_LANE) {
@@ -35,6 +35,29 @@ extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Leve
             place += __popc(kept[i]);
         }
     }
+}
+
+// A block owns some rows of one tree.
+extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Level level, Rules rules) {
+    list_sampled(forest.trees[level.first_tree + blockIdx.y].key, page, rows, level, rules);
+}
+
+// Everything before the first histograms, for a page that has all the rows. A block owns some rows of one tree: it
+// counts their magnitudes and samples them. The last block chooses the scales, appends the roots and plans them.
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    start_trees(Page page, Rows rows, Forest forest, Level roots, Rules rules, int job_overhead, int* arrivals) {
+    const int tree = roots.first_tree + blockIdx.y, round = forest.cursor->n_rounds - (roots.first_tree > 0);
+    count_exponents(tree, page.n_rows, rows, forest);
+    list_sampled(key_of_tree(round, tree, forest, rules), page, rows, roots, rules);
+    if (!is_last_to_arrive(arrivals, gridDim.x * gridDim.y)) return;
+
+    for (int i = threadIdx.x / WARP; i < roots.n_slots * N_STATS; i += blockDim.x / WARP) {
+        choose_scale(roots.first_tree + i / N_STATS, i % N_STATS, forest, rules);
+    }
+    append_roots(round, forest, roots, rules);
+    if (threadIdx.x == 0) forest.cursor->n_rounds = round + 1;
+    __syncthreads();  // the cursor is at the roots
+    plan_jobs(page, rows, forest, roots, rules, job_overhead);
 }
 
 // A thread makes one draw for one key. `ends` is the running total of the rows' chances, or null if all are equal.

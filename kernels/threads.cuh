@@ -40,6 +40,7 @@ __device__ inline BlockSum block_running_sum(i64 value) {
     if (lane() == WARP - 1) warp_totals[warp] = in_warp;
     __syncthreads();
     BlockSum sum = {in_warp - value, 0};
+#pragma unroll 1
     for (int other = 0; other < int(blockDim.x) / WARP; ++other) {
         if (other < warp) sum.before += warp_totals[other];
         sum.total += warp_totals[other];
@@ -85,4 +86,20 @@ __device__ inline T block_max(T value) { return block_reduce(value, Larger()); }
 
 __device__ inline i64 block_sum(i64 value) {
     return block_reduce(value, [](i64 a, i64 b) { return a + b; });
+}
+
+// Whether this is the last of `n_blocks` blocks to get here. If so, it sees all that the others wrote before, and
+// can do the small step that follows without another launch. `arrivals` is zero before and after.
+__device__ inline bool is_last_to_arrive(int* arrivals, int n_blocks) {
+    __syncthreads();  // the block has written everything
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        is_last = atomicAdd(arrivals, 1) == n_blocks - 1;
+        if (is_last) {
+            atomicExch(arrivals, 0);
+            __threadfence();
+        }
+    }
+    return __syncthreads_count(is_last);
 }

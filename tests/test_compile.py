@@ -33,6 +33,9 @@ def test_no_kernel_spills(stage, target, major):
         assert usage.keys() == kernel_parameters(source).keys()
         for name in usage.keys() & {"build_histograms", "predict_chunk"}:  # these may ask for all there is
             assert usage[name].shared_bytes == 0
+        if "find_splits" in usage:  # four blocks fit a multiprocessor of any card
+            assert usage["find_splits"].registers <= 64
+            assert usage["find_splits"].shared_bytes <= 2**14
         assert all(kernel.stack_bytes == kernel.spilled_bytes == 0 for kernel in usage.values()), (
             variant,
             usage,
@@ -59,7 +62,7 @@ def test_machine_code(target):
     assert count("build_histograms", "LDG", ".64") >= 4
     assert count("build_histograms", "LDG", "U8") == count("build_histograms", "DMUL") == 0
     for kernel in ("find_splits", "update_scores", "predict_chunk"):
-        assert count(kernel, "LDG", ".128") > 0, f"{kernel} does not load 16 bytes at once"
+        assert count(kernel, ("LDG", "LD."), ".128") > 0, f"{kernel} does not load 16 bytes at once"
 
 
 @pytest.mark.parametrize("n_stats", [2, 3])

@@ -9,7 +9,7 @@ from gpuboost import XGBClassifier, XGBRegressor
 from tests.support import make_table
 
 
-@pytest.mark.parametrize(("n_classes", "depth", "n_launches"), [(2, 8, 46), (7, 6, 36)])
+@pytest.mark.parametrize(("n_classes", "depth", "n_launches"), [(2, 8, 26), (7, 6, 20)])
 def test_a_round_is_the_gradients_one_graph_launch_and_no_sync(emulator, n_classes, depth, n_launches):
     X, y = make_table(100, 3, n_classes)
 

@@ -79,16 +79,12 @@ class Grower:
 
     def _round(self) -> None:
         loop, problem = self._loop, self._problem
-        stages, n_outputs, trees_at_once = loop.stages, loop.sizes.n_outputs, loop.sizes.trees_at_once
+        n_outputs, trees_at_once = loop.sizes.n_outputs, loop.sizes.trees_at_once
         for span, rows in zip(problem.pages.spans, loop.rows, strict=True):
             if rows.stats is not self.stats:
                 rows.stats[...] = self.stats[:, span]
-        loop.choose_scales()
         for first_tree in range(0, n_outputs, trees_at_once):
-            roots = loop.open_roots(first_tree, min(trees_at_once, n_outputs - first_tree))
-            for page, rows in zip(problem.pages.outlines, loop.rows, strict=True):
-                stages.sample_rows(page, rows, loop.forest, roots)
-            loop.grow(roots)
+            loop.grow(loop.start_trees(first_tree, min(trees_at_once, n_outputs - first_tree)))
         features = loop.features_of() if self._has_stored else None
         for pages, scores in problem.scored:
             self._update_scores(pages, scores, features)

@@ -70,10 +70,20 @@ class LevelLoop:
 
     def open_roots(self, first_tree: int, n_trees: int) -> Level:
         """The roots of CART trees start again at node 0. Others follow the nodes that have not been taken."""
-        roots = Level(
-            0, first_tree, 0, n_trees, subtracts=False, keeps=False, has_all_rows=self._pages.has_all_rows
-        )
+        roots = self._roots(first_tree, n_trees)
         self.stages.open_roots(self.forest, roots)
+        return roots
+
+    def start_trees(self, first_tree: int, n_trees: int) -> Level:
+        """Open roots, and sample their rows. The first tree begins a round, as `choose_scales` does."""
+        roots, pages = self._roots(first_tree, n_trees), self._pages.outlines
+        if roots.has_all_rows and self.stages.start_trees(pages[0], self.rows[0], self.forest, roots):
+            return roots
+        if first_tree == 0:
+            self.choose_scales()
+        self.stages.open_roots(self.forest, roots)
+        for page, rows in zip(pages, self.rows, strict=True):
+            self.stages.sample_rows(page, rows, self.forest, roots)
         return roots
 
     def grow(self, roots: Level) -> None:
@@ -117,6 +127,10 @@ class LevelLoop:
         backend = self._backend
         nodes = nodes or slice(backend.download(self.forest.cursor, CURSOR)["n_nodes"].item())
         return np.unique(backend.download(self.forest.routes[nodes], route_record())["feature"])
+
+    def _roots(self, first_tree: int, n_trees: int) -> Level:
+        has_all_rows = self._pages.has_all_rows
+        return Level(0, first_tree, 0, n_trees, subtracts=False, keeps=False, has_all_rows=has_all_rows)
 
     def _split(self, level: Level) -> None:
         pages, search = self._pages, self._search
@@ -169,7 +183,7 @@ class LevelLoop:
         n_slots = self._level_nodes.stop - self._level_nodes.start
         needed = n_nodes + 2 * n_slots + self.sizes.n_outputs
         self.forest = workspace.with_node_capacity(backend, self.forest, needed, N_STATS)
-        self.rows = [workspace.with_level_capacity(backend, rows, n_slots) for rows in self.rows]
+        self.rows = [workspace.with_level_capacity(backend, rows, 2 * n_slots) for rows in self.rows]
         self._search = workspace.with_job_capacity(backend, self._search, n_slots, self.sizes, above)
         if self._restriction and n_slots:
             self._restrict(self._restriction, depth, level_start, level_end)

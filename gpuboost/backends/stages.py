@@ -41,6 +41,10 @@ class Stages(ABC):
     def sample_rows(self, page: Any, rows: Rows, forest: Forest, level: Level) -> None:
         """List the rows that each root starts with."""
 
+    def start_trees(self, page: Any, rows: Rows, forest: Forest, roots: Level) -> bool:
+        """Take the four steps above as one, for a page that has all the rows. False if that is no quicker."""
+        return False
+
     def build_histograms(self, page: Any, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         """Add the page's rows to `search.built`. A `SparsePage` needs none."""
         return

@@ -196,6 +196,7 @@ def with_level_capacity(backend: Backend, rows: Rows, n_slots: int) -> Rows:
     """`rows`, with a larger array of segments if it has no room for a level of `n_slots`."""
     if n_slots <= rows.level_capacity:
         return rows
-    segments = backend.zeros((2, 2 * n_slots), SEGMENT)
+    n_slots = max(n_slots, 2 * rows.level_capacity)
+    segments = backend.zeros((2, n_slots), SEGMENT)
     segments[:, : rows.level_capacity] = rows.segments
-    return rows._replace(segments=segments, level_capacity=2 * n_slots)
+    return rows._replace(segments=segments, level_capacity=n_slots)

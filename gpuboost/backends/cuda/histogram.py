@@ -56,5 +56,8 @@ class HistogramBuilder:
         self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level, rules: Rules
     ) -> None:
         gpu, variant, settings = self._gpu, self._variant, (level, rules, self._limits)
-        gpu.launch("histogram.plan_level", variant, gpu.shape_for(1), page, rows, forest, *settings)
+        # With one page, the last block of `start_trees` or of `partition` may have done this.
+        is_planned = level.has_all_rows and (level.subtracts if level.depth else not rules.is_cart)
+        if not is_planned:
+            gpu.launch("histogram.plan_level", variant, gpu.shape_for(1), page, rows, forest, *settings)
         gpu.launch("histogram.build_histograms", variant, self._shape, page, rows, forest, search, *settings)

@@ -10,7 +10,6 @@ from gpuboost.backends.cuda.histogram import HistogramBuilder
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import (
-    N_EXPONENTS,
     N_STATS,
     AnyPage,
     Array,
@@ -26,7 +25,7 @@ from gpuboost.backends.layout import (
 from gpuboost.backends.stages import Stages
 
 _ROWS_PER_THREAD = 8  # where a kernel's threads each take several; only the grid's size depends on it
-_FEATURES_PER_GROUP = 8  # as in kernels/split.cu
+_FEATURES_PER_GROUP = 8  # as in kernels/split.cuh
 _SWEEP_PHASES = 3
 
 
@@ -36,6 +35,8 @@ class CudaStages(Stages):
     def __init__(self, gpu: Gpu, rules: Rules, variant: Variant) -> None:
         self._gpu, self.rules, self._variant = gpu, rules, variant
         self._one_block = gpu.shape_for(1)
+        # Counters by which the last block of a launch, or of a job, knows itself. Kernels leave them zero.
+        self._arrivals = runtime.array_module().zeros(1 + gpu.tuning.max_jobs, np.int32)
 
     def _launch(self, kernel: str, shape: Shape, *arguments: Any) -> None:
         self._gpu.launch(kernel, self._variant, shape, *arguments)
@@ -45,11 +46,16 @@ class CudaStages(Stages):
         self._launch("scales.count_magnitudes", shape, rows, forest, page.n_rows)
 
     def choose_scales(self, forest: Forest) -> None:
-        shape = Shape((forest.n_outputs * self._variant.n_stats,), N_EXPONENTS)
+        shape = self._gpu.shape_for(forest.n_outputs * self._variant.n_stats * WARP)
         self._launch("scales.choose_scales", shape, forest, self.rules)
 
     def open_roots(self, forest: Forest, level: Level) -> None:
         self._launch("nodes.open_roots", self._one_block, forest, level, self.rules)
+
+    def partition(self, page: Any, rows: Rows, forest: Forest, level: Level) -> None:
+        shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
+        planning = (self.rules, self._gpu.tuning.job_overhead, self._arrivals)
+        self._launch("partition.partition", shape, page, rows, forest, level, *planning)
 
     def trim_trees(self, forest: Forest, roots: Level, by_gain: bool) -> None:
         shape = self._one_block._replace(grid=(roots.n_slots,))
@@ -74,34 +80,38 @@ class CudaHistogramStages(CudaStages):
         super().__init__(gpu, rules, Variant(bin_bytes=page.tiles.dtype.itemsize, n_stats=n_stats))
         self._histograms = HistogramBuilder(gpu, page, n_stats, columns.max_bins)
         self._categorical, self._is_unseen = map(runtime.as_cupy, (columns.categorical, columns.is_unseen))
+        self._no_arrivals = self._arrivals[:0]
         self.n_groups = -(-len(columns.features) // _FEATURES_PER_GROUP) + len(self._categorical)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, level.n_slots)
         self._launch("sampling.sample_rows", shape, page, rows, forest, level, self.rules)
 
+    def start_trees(self, page: Page, rows: Rows, forest: Forest, roots: Level) -> bool:
+        shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, roots.n_slots)
+        planning = (self.rules, self._gpu.tuning.job_overhead, self._arrivals)
+        self._launch("sampling.start_trees", shape, page, rows, forest, roots, *planning)
+        return True
+
     def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         self._histograms.build(page, rows, forest, search, level, self.rules)
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
         arguments, n_categorical = (forest, search, level, self.rules), len(self._categorical)
-        if level.depth == 0:
-            self._launch("nodes.total_roots", self._one_block._replace(grid=(level.n_slots,)), *arguments)
+        appends_children = not n_categorical and level.n_jobs < len(self._arrivals)
         shape = Shape((search.n_groups - n_categorical, level.n_jobs), _FEATURES_PER_GROUP * WARP)
-        self._launch("split.find_splits", shape, *arguments)
+        arrivals = self._arrivals if appends_children else self._no_arrivals
+        self._launch("split.find_splits", shape, *arguments, arrivals)
         if n_categorical:
             shape = self._gpu.shape_for(level.n_slots * n_categorical * WARP)
             self._launch(
                 "categories.find_category_splits", shape, self._categorical, n_categorical, *arguments
             )
-        self._launch("nodes.apply_splits", self._one_block, *arguments)
+        if not appends_children:
+            self._launch("nodes.apply_splits", self._one_block, *arguments)
         if n_categorical:
             shape = self._gpu.shape_for(level.n_slots * WARP)
             self._launch("categories.note_sets", shape, self._is_unseen, forest, search, level)
-
-    def partition(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
-        shape = self._gpu.shape_for(rows.list_length // _ROWS_PER_THREAD + 1)
-        self._launch("partition.partition", shape, page, rows, forest, level, self.rules.is_cart)
 
 
 class Sweep(NamedTuple):
