@@ -84,9 +84,8 @@ class CudaClassStages(CudaHistogramStages):
         )
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        arguments = (forest, search, level, self.rules)
-        if level.depth < self.rules.max_depth:
-            self._launch(
-                "classes.find_class_splits", self._class_shape, page, rows, *arguments, self._class_histograms
-            )
+        if level.depth == self.rules.max_depth:  # the leaves only needed their rows found
+            return
+        arguments, histograms = (forest, search, level, self.rules), self._class_histograms
+        self._launch("classes.find_class_splits", self._class_shape, page, rows, *arguments, histograms)
         self._launch("nodes.apply_splits", self._one_block, *arguments)
