@@ -11,8 +11,8 @@
 #include "twigs.cuh"
 
 struct ClassHistograms {
-    i64* sums;       // a group's histograms, twice for each block; zero between launches
-    u64* n_arrived;  // for each of those, the rows added so far, once for each warp
+    i64* sums;      // a group's histograms, twice for each block; zero between launches
+    int* arrivals;  // a counter for each of those
     int n_classes;
     int max_bins;  // the cells of a class, the one for missing values included
     int group_cells;
@@ -48,6 +48,7 @@ struct Piece {
     double unit, noise;  // what a score of 1 is worth, and the highest that is only rounding
     int node;
     int owner;        // of the global sums
+    int n_blocks;     // that share the node's rows
     int begin;        // in the row list
     int n_rows;       // 0 when the block has finished
     int first_place;  // in the order of drawing
@@ -105,9 +106,10 @@ __device__ inline void take_next(Piece& piece, const Page& page, const Rows& row
     piece.first_place = i64(group) * rules.features_per_node / search.n_groups;
     piece.n_features = i64(group + 1) * rules.features_per_node / search.n_groups - piece.first_place;
     piece.row_stride = node.n_rows < page.n_rows / SPARSE_NODE ? shape.tile_width : 1;
+    piece.n_blocks = (job_end - 1) / share - first_row / share + 1;
     // A block has sums for the nodes that it has to itself, and others for the node that it begins and later
     // blocks go on with.
-    piece.owner = 2 * int(first_row / share) + (piece.n_rows < node.n_rows);
+    piece.owner = 2 * int(first_row / share) + (piece.n_blocks > 1);
     piece.done = job_end - begin;
 }
 
@@ -140,17 +142,11 @@ __device__ inline void add_rows(const Piece& piece, const u32* list, const Stats
 }
 
 // Adds the shared sums to the global ones, and returns whether those are now complete.
-__device__ inline bool merge_sums(const Piece& piece, int node_rows, int n_shared, const ClassHistograms& shape) {
+__device__ inline bool merge_sums(const Piece& piece, int n_shared, const ClassHistograms& shape) {
     for (int cell = threadIdx.x; cell < n_shared; cell += blockDim.x) {
         if (low_sums[cell]) add_atomically(global_sums(piece, shape) + cell, low_sums[cell]);
     }
-    __threadfence();
-    __syncwarp();
-    const u64 expected = u64(node_rows) * (blockDim.x / WARP), own = piece.n_rows;
-    const bool is_last = lane() == 0 && atomicAdd(shape.n_arrived + piece.owner, own) + own == expected;
-    if (is_last) atomicAdd(shape.n_arrived + piece.owner, -expected);
-    __threadfence();  // later loads see what the other blocks added
-    return __syncthreads_count(is_last);
+    return is_last_to_arrive(shape.arrivals + piece.owner, piece.n_blocks);
 }
 
 // Turns the sums into running sums over the bins, the missing last. A warp owns a class of a feature, and a
@@ -348,9 +344,9 @@ extern "C" __global__ void __launch_bounds__(768, 1)
         __syncthreads();
 
         i64* used = nullptr;
-        if (n_shared && piece.n_rows == node.n_rows && level.depth > 0 && node.sums[WEIGHT] >> 32 == 0) {
+        if (n_shared && piece.n_blocks == 1 && level.depth > 0 && node.sums[WEIGHT] >> 32 == 0) {
             scan_features(low_sums, piece, shape, forest, search, rules);
-        } else if (merge_sums(piece, node.n_rows, n_shared, shape)) {
+        } else if (merge_sums(piece, n_shared, shape)) {
             scan_features(global_sums(piece, shape), piece, shape, forest, search, rules);
             used = global_sums(piece, shape);
         }

@@ -47,7 +47,7 @@ class Case:
         kind, device = (CpuClassStages, "_team") if backend.name == "cpu" else (CudaClassStages, "_gpu")
         stages = kind(getattr(backend, device), self.rules, self.page, columns, n_classes, impurity)
         sizes = workspace.choose_sizes(
-            backend, (n_trees, len(X), N_STATS), None, count_levels(self.rules), True, asks_host
+            backend, (n_trees, len(X), N_STATS), columns, count_levels(self.rules), True, asks_host
         )
         self.loop = LevelLoop(backend, Pages([self.page]), columns, self.rules, sizes, stages=stages)
 
@@ -213,7 +213,7 @@ def test_a_batch_replays_as_a_graph_with_one_search_a_level():
         n_syncs = gpu.counts["syncs"]
         replay()
         assert (gpu.launches["find_class_splits"], gpu.counts["syncs"]) == (3, n_syncs)
-        assert gpu.launches.total() <= 5 + 4 * 3  # to start and end, and for each level
+        assert gpu.launches.total() <= 6 + 4 * 3  # to start and end, and for each level
         np.testing.assert_array_equal(case.loop.take_nodes().routes, routes)
 
 

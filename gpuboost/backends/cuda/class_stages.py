@@ -25,7 +25,7 @@ class ClassHistograms(NamedTuple):
     """The struct of that name in kernels/classes.cu."""
 
     sums: Array
-    n_arrived: Array
+    arrivals: Array
     n_classes: int
     max_bins: int
     group_cells: int
@@ -66,7 +66,7 @@ class CudaClassStages(CudaHistogramStages):
         self._plan = HistogramShape(0, overhead, 0, 0)
         self._class_histograms = ClassHistograms(
             sums=xp.zeros((2 * n_blocks, group_cells), np.int64),
-            n_arrived=xp.zeros(2 * n_blocks, np.uint64),
+            arrivals=xp.zeros(2 * n_blocks, np.int32),
             n_classes=n_classes,
             max_bins=columns.max_bins,
             group_cells=group_cells,
