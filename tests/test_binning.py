@@ -5,10 +5,12 @@ import pickle
 import numpy as np
 import pytest
 
+import gpuboost
 from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.backends import open_backend
 from gpuboost.backends.cpu import cuts as cpu_cuts
 from gpuboost.backends.cuda import keys as cuda_keys
+from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuts import Sample
 from gpuboost.backends.keys import to_keys
 from gpuboost.data import binning
@@ -215,3 +217,25 @@ def test_binning_a_device_table_takes_two_waits_and_no_expression(
         fit_bins(backend, table, Wishes(32), singled_out)
         assert (emulator.counts["syncs"], emulator.expressions) == (2, set())
     assert emulator.launches["move_by_digit"] == 4 * -(-n_features // 10)  # each byte of a key, once
+
+
+@pytest.mark.parametrize("family", ["XGB", "DecisionTree", "RandomForest", "AdaBoost", "GradientBoosting"])
+def test_a_default_fit_compiles_and_waits_little_before_its_first_histogram(emulator, monkeypatch, family):
+    class Reached(Exception):
+        pass
+
+    def stop_at_a_histogram(gpu, kernel, *arguments):
+        if kernel.startswith("histogram."):
+            raise Reached(emulator.counts["syncs"], len(emulator.expressions))
+        launch(gpu, kernel, *arguments)
+
+    (X, y), launch = make_table(1100, 1, n_classes=2), Gpu.launch
+    XGBClassifier(n_estimators=1, max_depth=1).fit(X[:9], np.arange(9) % 2)  # checks the device
+    monkeypatch.setattr(Gpu, "launch", stop_at_a_histogram)
+    emulator.counts.clear()
+    emulator.expressions.clear()
+    with pytest.raises(Reached) as reached:
+        getattr(gpuboost, f"{family}Classifier")().fit(X.astype(np.float32), y)
+    n_waits, n_expressions = reached.value.args
+    assert n_waits <= 3
+    assert n_expressions <= 10
