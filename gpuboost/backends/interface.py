@@ -23,7 +23,7 @@ from gpuboost.backends.objectives import Objectives
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.paths import Integral
 from gpuboost.backends.stages import Stages
-from gpuboost.backends.twigs import Grove, Sample, Trunk, TwigRules
+from gpuboost.backends.twigs import Grove, Impurity, Sample, Trunk, TwigRules
 
 
 class Budget(NamedTuple):
@@ -139,6 +139,12 @@ class Backend(Binning, Objectives, CartRounds, AbstractContextManager["Backend"]
     @abstractmethod
     def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
         """The steps of growing trees on pages like `page`."""
+
+    @abstractmethod
+    def class_stages(
+        self, rules: Rules, page: Page, columns: Columns, n_classes: int, impurity: Impurity
+    ) -> Stages:
+        """The same for CART trees of one page, by the impurity of any number of classes."""
 
 
 class Finder(ABC):

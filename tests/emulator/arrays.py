@@ -135,7 +135,7 @@ class ndarray:
 
     def _view_or_copy(self, select, kernel):
         result = select(self._memory)
-        if isinstance(result, np.ndarray) and np.may_share_memory(result, self._memory):
+        if isinstance(result, np.ndarray) and (not self.size or np.may_share_memory(result, self._memory)):
             return self._view(result)
         return new_array(self._device, select(self._host), kernel)
 

@@ -15,17 +15,18 @@ from gpuboost.backends.cpu import (
 )
 from gpuboost.backends.cpu.binner import CpuBinning
 from gpuboost.backends.cpu.cart_rounds import CpuCartRounds
+from gpuboost.backends.cpu.class_stages import CpuClassStages
 from gpuboost.backends.cpu.finder import CpuFinder
 from gpuboost.backends.cpu.objectives import CpuObjectives
 from gpuboost.backends.cpu.stages import CpuHistogramStages, CpuSweepStages, aligned_zeros
 from gpuboost.backends.cpu.team import Team, count_threads
 from gpuboost.backends.interface import Backend, Budget, Finder
-from gpuboost.backends.layout import AnyPage, Array, Columns, Rules, SparsePage
+from gpuboost.backends.layout import AnyPage, Array, Columns, Page, Rules, SparsePage
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.paths import Integral
 from gpuboost.backends.stages import Stages
-from gpuboost.backends.twigs import TwigRules
+from gpuboost.backends.twigs import Impurity, TwigRules
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
 
@@ -103,6 +104,11 @@ class CpuBackend(CpuBinning, CpuObjectives, CpuCartRounds, Backend):
 
     def finder(self, table: np.ndarray, rules: TwigRules, list_length: int) -> Finder:
         return CpuFinder(self._team, table, rules, list_length)
+
+    def class_stages(
+        self, rules: Rules, page: Page, columns: Columns, n_classes: int, impurity: Impurity
+    ) -> Stages:
+        return CpuClassStages(self._team, rules, page, columns, n_classes, impurity)
 
     def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
         if isinstance(page, SparsePage):

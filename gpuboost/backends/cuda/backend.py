@@ -14,17 +14,18 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.binner import CudaBinning
 from gpuboost.backends.cuda.cart_rounds import CudaCartRounds
+from gpuboost.backends.cuda.class_stages import CudaClassStages
 from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.memory import CudaMemory
 from gpuboost.backends.cuda.objectives import CudaObjectives
 from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
 from gpuboost.backends.interface import Finder
-from gpuboost.backends.layout import AnyPage, Array, Columns, Rules, SparsePage
+from gpuboost.backends.layout import AnyPage, Array, Columns, Page, Rules, SparsePage
 from gpuboost.backends.linear import Descent, Lines
 from gpuboost.backends.packing import Outputs, PackedTrees
 from gpuboost.backends.paths import Integral
 from gpuboost.backends.stages import Stages
-from gpuboost.backends.twigs import TwigRules
+from gpuboost.backends.twigs import Impurity, TwigRules
 
 
 class CudaBackend(CudaBinning, CudaObjectives, CudaCartRounds, CudaMemory):
@@ -68,6 +69,11 @@ class CudaBackend(CudaBinning, CudaObjectives, CudaCartRounds, CudaMemory):
 
     def finder(self, table: Array, rules: TwigRules, list_length: int) -> Finder:
         return CudaFinder(self._gpu, table, rules, list_length)
+
+    def class_stages(
+        self, rules: Rules, page: Page, columns: Columns, n_classes: int, impurity: Impurity
+    ) -> Stages:
+        return CudaClassStages(self._gpu, rules, page, columns, n_classes, impurity)
 
     def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
         if isinstance(page, SparsePage):

@@ -5,13 +5,12 @@ finder over sorted rows grows the twigs that this leaves. It also grows whole tr
 exact or need more than the two statistics that the histograms hold.
 """
 
-import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends import workspace
+from gpuboost.backends import classes, workspace
 from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.cart_trees import CART_NODE, Listing, TreeBuffer
 from gpuboost.backends.interface import Backend, Budget
@@ -89,7 +88,7 @@ class CartGrower:
         if settings.max_bins is not None and is_binned:
             bins, page = fit_bins(backend, self.table, Wishes(settings.max_bins), _outliers(targets))
             columns, offsets = page.columns, bins.offsets
-            if _suits_histograms(settings, rules, counts_rows):
+            if _suits_histograms(settings, rules, counts_rows, n_rows, bins.columns().max_bins):
                 self._loop, ranges = self._new_loop(settings, bins, Pages([page]), budget), bins.ranges
         directions = np.zeros(n_features) if settings.monotonic_cst is None else settings.monotonic_cst
         directions, offsets = backend.upload(directions.astype(np.int32)), backend.upload(offsets)
@@ -173,18 +172,24 @@ class CartGrower:
         )
 
     def _new_loop(self, settings: TreeSettings, bins: Bins, pages: Pages, budget: Budget) -> LevelLoop:
-        layout, rules = bins.columns(), _trunk_rules(settings, self._rules)
-        n_affordable = workspace.affordable_jobs(budget, int(bins.offsets[-1]), N_STATS)
-        self.trees_at_once = min(self.trees_at_once, n_affordable)
+        layout, rules, stages = bins.columns(), _trunk_rules(settings, self._rules), None
+        if (n_classes := self._rules.n_values) > 1:
+            rules = rules._replace(min_rows=max(rules.min_rows, classes.min_rows(n_classes, layout.max_bins)))
+            stages = self._backend.class_stages(
+                rules, pages.outlines[0], layout, n_classes, settings.impurity
+            )
+        else:
+            n_affordable = workspace.affordable_jobs(budget, int(bins.offsets[-1]), N_STATS)
+            self.trees_at_once = min(self.trees_at_once, n_affordable)
         sizes = workspace.choose_sizes(
             self._backend,
             (self.trees_at_once, pages.n_rows, N_STATS),
-            layout,
+            None if stages else layout,  # the stages for classes hold their own histograms
             count_levels(rules),
             all_at_once=True,
             max_width=2 * (pages.n_rows // rules.min_rows),
         )
-        return LevelLoop(self._backend, pages, layout, rules, sizes)
+        return LevelLoop(self._backend, pages, layout, rules, sizes, stages=stages)
 
     def _count_waves(self) -> int | None:
         """How many to launch without asking which nodes there are, or None to ask."""
@@ -267,10 +272,13 @@ def _outliers(targets: np.ndarray | None) -> np.ndarray:
     return rows[np.argsort(-excess[rows], kind="stable")[:_MAX_OUTLIERS]]
 
 
-def _suits_histograms(settings: TreeSettings, rules: TwigRules, counts_rows: bool) -> bool:
-    """Whether a weighted label and a weight are all that it takes to judge a split."""
+def _suits_histograms(
+    settings: TreeSettings, rules: TwigRules, counts_rows: bool, n_rows: int, max_bins: int
+) -> bool:
+    """Whether a label and a weight are all that it takes to judge a split."""
+    fits = rules.n_values == 1 or (rules.n_targets == 1 and classes.suits(n_rows, rules.n_values, max_bins))
     is_free = settings.monotonic_cst is None and rules.min_leaf_share == 0
-    return rules.n_values == 1 and is_free and (rules.min_leaf_rows == 1 or counts_rows)
+    return fits and is_free and (rules.min_leaf_rows == 1 or counts_rows)
 
 
 def _twig_rules(settings: TreeSettings, shape: tuple[int, int], max_exact_rows: int) -> TwigRules:
@@ -291,9 +299,7 @@ def _twig_rules(settings: TreeSettings, shape: tuple[int, int], max_exact_rows: 
         max_exact_rows=max_exact_rows,
         n_features=n_features,
         features_per_node=settings.max_features,
-        draw_modulus=next(
-            n for n in itertools.count(max(n_features, 2)) if all(n % d for d in range(2, math.isqrt(n) + 1))
-        ),
+        draw_modulus=classes.draw_modulus(n_features),
     )
 
 
