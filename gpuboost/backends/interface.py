@@ -109,11 +109,10 @@ class Backend(Binning, Objectives, CartRounds, AbstractContextManager["Backend"]
         return out.leaves
 
     @abstractmethod
-    def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
-        """Add the SHAP values of `keys`, (n_used_features, n_rows), to int64 `sums` in fixed point.
+    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
+        """Write the SHAP values of the trees' features into zeroed `values`, (n_rows, n_outputs, width).
 
-        `sums` is (n_outputs, n_cells, n_rows). A cell is a used feature or, with pairs, a place in the lower
-        triangle: SHAP values on its diagonal, and twice the interactions below.
+        With pairs, the last axis comes twice. On a GPU the table is a dense device array.
         """
 
     @abstractmethod

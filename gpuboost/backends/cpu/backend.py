@@ -87,8 +87,8 @@ class CpuBackend(CpuBinning, CpuObjectives, CpuCartRounds, Backend):
             return predict.predict_few(table, trees)
         return super().predict(table, trees, start)
 
-    def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
-        shap.add_contributions(self._team, keys, trees, integral, sums)
+    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
+        shap.add_contributions(self._team, table, trees, integral, values)
 
     def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
         sums = np.empty((len(descent.moves) // linear.PIECE + 1, 2))

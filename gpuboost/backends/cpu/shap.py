@@ -39,7 +39,7 @@ def add_contributions(
     keys, n_used = to_keys(to_host(dense_columns(table, trees.features)).T), trees.n_used_features
     sums = aligned_zeros((trees.n_outputs, count_cells(n_used, integral.has_pairs), len(table)), np.int64)
     _tour_trees(team, keys, trees, integral, sums)
-    places = np.ix_(*[trees.features] * (1 + integral.has_pairs))
+    places: Any = np.ix_(*[trees.features] * (1 + integral.has_pairs))
     for output, own in enumerate(sums):
         values[:, output][:, *places] = (
             _doubled_pairs(own, n_used) if integral.has_pairs else own

@@ -38,9 +38,9 @@ class CudaBackend(CudaBinning, CudaObjectives, CudaCartRounds, CudaMemory):
     def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
         predict.walk(self._gpu, table, self._with_model_arrays(trees), out)
 
-    def add_contributions(self, keys: Array, trees: PackedTrees, integral: Integral, sums: Array) -> None:
+    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
         trees, integral = self._with_model_arrays(trees), self._with_model_arrays(integral)
-        shap.add_contributions(self._gpu, keys, trees, integral, sums)
+        shap.add_contributions(self._gpu, table, trees, integral, values)
 
     def _with_model_arrays(self, fields: Any) -> Any:
         """A named tuple with its host arrays on the device."""

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.chunks import upload
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.ranking import CudaRanker
 from gpuboost.backends.cuda.source import Variant
@@ -55,7 +55,7 @@ class CudaObjectives(Objectives):
         takes_classes, grid = link >= Link.OWN_CLASS, self._gpu.shape_for(n_rows)
         out = self.xp.empty((1 if takes_classes else n_outputs, n_rows), np.float64)
         by_row = [
-            self.xp.empty(0, np.int64) if each is None else runtime.on_current_device(each.astype(np.int64))
+            self.xp.empty(0, np.int64) if each is None else upload(each.astype(np.int64))
             for each in (rows, classes if takes_classes else None)
         ]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda import pools, runtime
 from gpuboost.backends.cuda.chunks import Chunk, as_chunk, device_chunks
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array
@@ -33,6 +33,7 @@ def device_sources(table: Array, chunk_bytes: int) -> Iterator[Source]:
     matrix, absent = table.matrix, missing_key(table.dtype) if np.isnan(table.absent) else 0
     starts = matrix.indptr.astype(np.int64)
     bytes_before = starts * (table.dtype.itemsize + 4) + np.arange(len(starts)) * 8
+    pools.POOLS.note_pinned_buffers()
     first = 0
     while first < len(table):
         stop = max(first + 1, int(bytes_before.searchsorted(bytes_before[first] + chunk_bytes, "right")) - 1)
