@@ -66,7 +66,7 @@ extern "C" __global__ void add_gbdt_steps(Gbdt state, ScoredRows rows, int outpu
 }
 
 // Writes the gradients of all classes, and returns the probability of the row's own.
-__device__ inline double compare_classes(const ScoredRows& rows, i64 row, int n_classes) {
+__device__ inline double compare_classes(const ScoredRows& rows, i64 row, int label, int n_classes) {
     const double* scores = rows.scores + row;
     double* gradients = rows.gradients + row;
     u64 top_bits = 0;
@@ -76,7 +76,6 @@ __device__ inline double compare_classes(const ScoredRows& rows, i64 row, int n_
     for (int k = 0; k < n_classes; ++k) {
         total += gradients[k * rows.n_rows] = portable_exp(scores[k * rows.n_rows] - top);
     }
-    const int label = rows.labels[row];
     for (int k = 0; k < n_classes; ++k) {
         const double probability = gradients[k * rows.n_rows] / total;
         gradients[k * rows.n_rows] = (k == label ? 1.0 : 0.0) - probability;
@@ -87,9 +86,8 @@ __device__ inline double compare_classes(const ScoredRows& rows, i64 row, int n_
 
 // Writes the row's gradient and residual. Returns its weighted loss or, for a log loss, what that is the log of.
 __device__ inline double compare_row(const GbdtRules& rules, const ScoredRows& rows, i64 row, double score,
-                                     double weight, double delta) {
-    if (rules.loss == MULTINOMIAL) return compare_classes(rows, row, rules.n_outputs);
-    const double label = rows.labels[row];
+                                     double label, double weight, double delta) {
+    if (rules.loss == MULTINOMIAL) return compare_classes(rows, row, label, rules.n_outputs);
     double gradient, loss, residual = 0.0;
     if (rules.loss >= EXPONENTIAL) {
         const double odds = portable_exp(is_zero(label) ? score : -score);  // against the row's class
@@ -152,11 +150,11 @@ extern "C" __global__ void compare_scores(Gbdt state, ScoredRows rows, GbdtRound
         double weight_inside = 0.0, weight_outside = 0.0;
         const i64 first = i64(chunk) * rows.chunk_rows, end = min(first + rows.chunk_rows, rows.n_rows);
         for (i64 row = first + lane(); row < end; row += WARP) {
-            const double weight = rows.weights ? rows.weights[row] : 1.0;
+            const double label = rows.labels[row], weight = rows.weights ? rows.weights[row] : 1.0;
             const bool is_outside = rows.bag && is_zero(rows.bag[row]);
             const double score =
                 steps ? add_step(last_scores[row], steps[rows.leaves[row]], rules.learning_rate) : last_scores[row];
-            double term = compare_row(rules, rows, row, score, weight, delta);
+            double term = compare_row(rules, rows, row, score, label, weight, delta);
             if (is_log && !is_product) term = portable_log(term) * weight;
             if (is_outside) {
                 outside.take(term, is_product);

@@ -170,33 +170,42 @@ __device__ inline void choose_digits(const Gbdt& state, GbdtRound* round, const 
     }
 }
 
-// A warp skips 32 rows at once if none is still a candidate, as is true of most after two digits.
-extern "C" __global__ void count_digits(Gbdt state, GbdtRound* round, Selection pass, bool also_chooses) {
+// Adds the row to its group's histogram if its key has the group's prefix, and says whether it has.
+__device__ inline bool count_row(const Gbdt& state, const Selection& pass, const SharedTotals& totals, i64 row,
+                                 u64 factor) {
     const ScoredRows& rows = state.rows;
     const bool is_by_leaf = pass.ranked == RESIDUALS, is_first = pass.settled_shift == 64;
+    if (is_first && is_by_leaf && rows.bag && is_zero(rows.bag[row])) return false;
+    const int group = is_by_leaf ? rows.leaves[row] : 0;
+    const u64 key = pass.ranked == DRAWS ? mix(state.rules.rows_seed, row) * factor
+                    : is_by_leaf         ? ordered_bits(rows.residuals[row])
+                                         : u64(__double_as_longlong(rows.residuals[row])) | 1ull << 63;
+    if (!is_first && (key ^ pass.prefixes[group]) >> pass.settled_shift) return false;
     const bool is_weighted = rows.weights && pass.ranked != DRAWS;
-    const u64 factor = mix(mix(state.rules.rounds_seed, round->number), state.rules.n_outputs) | 1;
-    const SharedTotals totals(pass.histograms, i64(is_by_leaf ? latest_size(state.trees) : 1) << pass.digit_bits);
+    const i64 weight = is_weighted ? max(__double2ll_rn(rows.weights[row] * state.rules.weight_scale), 1ll) : 1;
+    totals.add(i64(group) << pass.digit_bits | (key >> pass.shift & ((1 << pass.digit_bits) - 1)), weight);
+    return true;
+}
 
-    for (i64 row = grid_thread(); row - lane() < rows.n_rows; row += grid_threads()) {
-        const u32 were_candidates = is_first ? ALL_LANES : pass.candidates[row / WARP];
-        if (!were_candidates) continue;
-        bool is_candidate = row < rows.n_rows && were_candidates >> lane() & 1;
-        if (is_candidate && is_first && is_by_leaf && rows.bag) is_candidate = !is_zero(rows.bag[row]);
-        if (is_candidate) {
-            const int group = is_by_leaf ? rows.leaves[row] : 0;
-            const u64 key = pass.ranked == DRAWS ? mix(state.rules.rows_seed, row) * factor
-                            : is_by_leaf         ? ordered_bits(rows.residuals[row])
-                                                 : u64(__double_as_longlong(rows.residuals[row])) | 1ull << 63;
-            is_candidate = is_first || (key ^ pass.prefixes[group]) >> pass.settled_shift == 0;
-            if (is_candidate) {
-                const i64 weight =
-                    is_weighted ? max(__double2ll_rn(rows.weights[row] * state.rules.weight_scale), 1ll) : 1;
-                totals.add(i64(group) << pass.digit_bits | (key >> pass.shift & ((1 << pass.digit_bits) - 1)), weight);
-            }
+// A warp reads the words of candidates for its next 32 turns at once, and skips those that are empty. After two
+// digits most are.
+extern "C" __global__ void count_digits(Gbdt state, GbdtRound* round, Selection pass, bool also_chooses) {
+    const i64 n_rows = state.rows.n_rows, n_warps = grid_threads() / WARP;
+    const i64 n_groups = pass.ranked == RESIDUALS ? latest_size(state.trees) : 1;
+    const u64 factor = mix(mix(state.rules.rounds_seed, round->number), state.rules.n_outputs) | 1;
+    const SharedTotals totals(pass.histograms, n_groups << pass.digit_bits);
+
+    for (i64 first_word = grid_thread() / WARP; first_word * WARP < n_rows; first_word += WARP * n_warps) {
+        const i64 own_word = first_word + lane() * n_warps;
+        const u32 own =
+            own_word * WARP >= n_rows ? 0 : pass.settled_shift == 64 ? ALL_LANES : pass.candidates[own_word];
+        for (u32 turns = __ballot_sync(ALL_LANES, own); turns; turns &= turns - 1) {
+            const int turn = __ffs(turns) - 1;
+            const i64 row = (first_word + turn * n_warps) * WARP + lane();
+            const bool was_candidate = __shfl_sync(ALL_LANES, own, turn) >> lane() & 1 && row < n_rows;
+            const u32 kept = __ballot_sync(ALL_LANES, was_candidate && count_row(state, pass, totals, row, factor));
+            if (lane() == turn) pass.candidates[own_word] = kept;
         }
-        const u32 candidates = __ballot_sync(ALL_LANES, is_candidate);
-        if (lane() == 0) pass.candidates[row / WARP] = candidates;
     }
     totals.flush();
     if (also_chooses && is_last_block(&round->n_finished)) {

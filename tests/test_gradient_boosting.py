@@ -222,6 +222,14 @@ def test_rounds_past_a_stop_are_dropped(emulator, case, monkeypatch):
     np.testing.assert_array_equal(batched.oob_improvement_, unbatched.oob_improvement_)
 
 
+@pytest.mark.parametrize(("case", "chunk_rows"), [("binomial", 64), ("multinomial", 512)])
+def test_losses_agree_to_the_bit_over_many_chunks_or_long_ones(cuda, case, chunk_rows, monkeypatch):
+    monkeypatch.setattr("gpuboost.training.gbdt.loop.chunk_rows_of", lambda n_rows: chunk_rows)
+    model, X, y = make(case, 2500, n_estimators=1, max_depth=1, subsample=0.5)
+    on_cuda, on_cpu = (clone(model).set_params(device=name).fit(X, y) for name in ("cuda", "cpu"))
+    assert (on_cuda.train_score_, on_cuda.oob_score_) == (on_cpu.train_score_, on_cpu.oob_score_)
+
+
 def test_trees_of_any_depth_agree_to_the_bit(cuda):
     model, X, y = make("huber", 400, n_estimators=2, max_depth=None)
     assert_same_model(*(clone(model).set_params(device=name).fit(X, y) for name in ("cuda", "cpu")))

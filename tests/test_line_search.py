@@ -43,7 +43,7 @@ def open_stages(backend, loss, values, leaves, weights, bag, max_nodes):
 )
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_quantiles_are_those_of_a_sort(backend, n_nodes, max_nodes, is_weighted):
-    random, n_rows = np.random.default_rng(n_nodes), 700
+    random, n_rows = np.random.default_rng(n_nodes), 4500 if n_nodes == 15 else 700
     leaves = random.choice(np.arange(n_nodes)[:: -6 if n_nodes > 63 else -2], n_rows)
     # Ties, neighbouring floats, both signs and all sizes.
     values = random.choice([0.0, 1.0, -1.0, 1e-310, 1e300, -3.5], n_rows) * (

@@ -61,21 +61,21 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         seed = read_fresh_seed(tree.random_state)
         task = self._completed(Task(values, supervision, settings, seed, n_rounds, learning_rate), tree)
 
-        rounds = []
+        batches = []
         with (
             tree._training_backend(values.size) as backend,
             progress_bar(n_rounds, "tree", self.verbose) as advance,
         ):
-            for finished in boost(backend, task):
-                rounds.append(finished)
-                advance(1, error=finished.error)
+            for batch in boost(backend, task):
+                batches.append(batch)
+                advance(len(batch.errors), error=batch.errors[-1])
 
-        trees, weights, errors = zip(*rounds, strict=True)
-        unused = (0, n_rounds - len(rounds))
+        trees, weights, errors = zip(*batches, strict=True)
+        unused = (0, n_rounds - sum(map(len, weights)))
         self._mark_fitted(self._schema_of(table), backend.name)
         self.estimator_, self._classes = tree, supervision.classes
-        self.estimator_weights_ = np.pad(weights, unused)
-        self.estimator_errors_ = np.pad(errors, unused, constant_values=1.0)
+        self.estimator_weights_ = np.pad(np.concatenate(weights), unused)
+        self.estimator_errors_ = np.pad(np.concatenate(errors), unused, constant_values=1.0)
         self._max_features, self._members = settings.max_features, None
         self._adopt(Ensemble.joined(trees))
         return self

@@ -94,11 +94,11 @@ class GradientBoosting(HasMembers, Estimator):
         # A function, so that its device memory is let go before the backend returns what is free.
         def boost(backend: Backend, advance: Callable[..., None]) -> Progress:
             booster = Booster(backend, loss, (settings, schedule), parts, seed, earlier)
-            for number in booster.rounds(monitor is not None, bool(self.verbose)):
-                advance(1, loss=booster.last_loss)
+            for n_added in booster.batches(monitor is not None, bool(self.verbose)):
+                advance(n_added, loss=booster.last_loss)
                 if monitor is not None:
                     so_far = copy.copy(self)._adopt(booster.progress(), schema, backend.name, fitted)
-                    if monitor(number, so_far, {}):
+                    if monitor(so_far.n_estimators_ - 1, so_far, {}):
                         break
             return booster.progress()
 

@@ -34,14 +34,14 @@ class Task(NamedTuple):
     class_weights: np.ndarray | None = None  # of each row; only the trees see them
 
 
-class Round(NamedTuple):
-    tree: Ensemble
-    weight: float
-    error: float
+class Rounds(NamedTuple):
+    trees: Ensemble
+    weights: np.ndarray
+    errors: np.ndarray
 
 
-def boost(backend: Backend, task: Task) -> Iterator[Round]:
-    """Rounds until a tree is perfect or too poor to help. Each of R2's sees a weighted bootstrap."""
+def boost(backend: Backend, task: Task) -> Iterator[Rounds]:
+    """Batches of rounds, until a tree is perfect or too poor to help."""
     is_samme, values, centre = task.loss == RowLoss.MISCLASSIFIED, task.supervision.labels, 0.0
     if is_samme:
         grower = CartGrower(backend, task.table, task.settings)
@@ -57,24 +57,26 @@ def boost(backend: Backend, task: Task) -> Iterator[Round]:
         grower.find_leaves(grower.table, state.leaves)
         stages.weigh_tree(grower.trees)
 
-    is_first, batch_rounds = True, affordable_rounds(backend, grower, 1, may_stop=True)
-    for trees in run_in_batches(backend, grower, run_round, task.n_rounds, batch_rounds):
-        for index, (error, weight) in enumerate(backend.download(state.history)[: trees.n_trees].tolist()):
-            tree = trees.trees(index, index + 1)
-            if error == 0:
-                yield Round(tree, 1.0, 0.0)
-                return
-            if error >= state.rules.useless_error:
-                if is_first and is_samme:
-                    raise ValueError(
-                        f"The first tree is no better than random (its weighted error is {error:.3g} on "
-                        f"{tree.n_outputs} classes), so there is nothing to boost. Try a deeper estimator."
-                    )
-                if is_first:  # a model needs one tree, and scikit-learn reports it in this way
-                    yield Round(tree, 0.0, 1.0)
-                return
-            yield Round(tree, weight, error)
-            is_first = False
+    batch_rounds = affordable_rounds(backend, grower, 1, is_watched=True)
+    for batch, trees in enumerate(run_in_batches(backend, grower, run_round, task.n_rounds, batch_rounds)):
+        errors, weights = backend.download(state.history[: trees.n_trees]).T
+        is_stop = (errors == 0) | (errors >= state.rules.useless_error)
+        if not is_stop.any():
+            yield Rounds(trees, weights, errors)
+            continue
+        n_kept = int(is_stop.argmax())
+        if errors[n_kept] == 0:
+            weights[n_kept], n_kept = 1.0, n_kept + 1
+        elif batch == n_kept == 0:
+            if is_samme:
+                raise ValueError(
+                    f"The first tree is no better than random (its weighted error is {errors[0]:.3g} on "
+                    f"{trees.n_outputs} classes), so there is nothing to boost. Try a deeper estimator."
+                )
+            errors[0], n_kept = 1.0, 1  # a model needs one tree, and scikit-learn reports it in this way
+        if n_kept:
+            yield Rounds(trees.trees(0, n_kept), weights[:n_kept], errors[:n_kept])
+        return
 
 
 def _first_state(backend: Backend, task: Task, most_trees: int) -> AdaBoost:
@@ -93,9 +95,7 @@ def _first_state(backend: Backend, task: Task, most_trees: int) -> AdaBoost:
         ),
         labels=backend.upload(np.array(task.supervision.labels, order="C")),
         weights=weights,
-        class_weights=backend.zeros((0,), float)
-        if by_class is None
-        else backend.upload(by_class / by_class.max()),
+        class_weights=backend.upload(np.empty(0) if by_class is None else by_class / by_class.max()),
         tree_weights=weights[None] if are_shared else backend.zeros((1, n_rows), float),
         losses=backend.zeros((n_rows,), float),
         leaves=backend.zeros((n_rows,), np.int32),

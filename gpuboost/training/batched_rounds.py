@@ -7,10 +7,10 @@ from gpuboost.model import Ensemble
 from gpuboost.training.cart import CartGrower
 
 
-def affordable_rounds(backend: Backend, grower: CartGrower, trees_per_round: int, may_stop: bool) -> int:
-    """The rounds in a batch. Running past a stop pays only if it spares the host a wait."""
+def affordable_rounds(backend: Backend, grower: CartGrower, trees_per_round: int, is_watched: bool) -> int:
+    """The rounds in a batch. Running ahead of a stop rule or a progress bar pays only if it spares waits."""
     spares_waits = backend.is_asynchronous and grower.is_fixed
-    return grower.capacity // trees_per_round if spares_waits or not may_stop else 1
+    return grower.capacity // trees_per_round if spares_waits or not is_watched else 1
 
 
 def run_in_batches(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu import line_search
-from gpuboost.backends.cpu.arithmetic import exp, log
+from gpuboost.backends.cpu.arithmetic import _LN2_HIGH, _LN2_LOW, _SQRT_HALF_BITS, exp, log
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.gradients import _softmax
 from gpuboost.backends.cpu.sampling import mix
@@ -23,7 +23,6 @@ from gpuboost.backends.gbdt import (
 
 _LANES, _TASK_CHUNKS = 32, 16
 _LEAST_PROBABILITY = 1e-300
-_LN2, _SQRT_HALF_BITS = 0.6931471805599453, 0x3FE6A09E667F3BCD
 _SQUARED, _PINBALL, _HUBER, _EXPONENTIAL, _BINOMIAL, _MULTINOMIAL = map(int, GbdtLoss)
 
 
@@ -56,7 +55,7 @@ class CpuGbdtStages(GbdtStages):
         state, rows = self._state, self._state.rows
         state.keys[:] = self._round_keys()[:-1]
         if state.rules.loss == GbdtLoss.HUBER:
-            np.clip(rows.residuals, -self._delta, self._delta, out=rows.gradients[0])
+            np.clip(rows.residuals, 0.0 - self._delta, self._delta, out=rows.gradients[0])
         sample = np.sort(rows.gradients[:, :: max(1, rows.n_rows // CENTRE_ROWS)])
         state.centres[:] = sample[:, sample.shape[1] // 2] + 0.0
         if len(rows.bag):
@@ -140,7 +139,7 @@ def _total(terms: np.ndarray, is_product: bool, lanes: np.ndarray) -> float:
                 lanes[lane] += terms[at(first + lane)]
     if is_product:
         for lane in range(_LANES):
-            lanes[lane] = log(lanes[lane]) + lanes[_LANES + lane] * _LN2
+            lanes[lane] = log(lanes[lane]) + lanes[_LANES + lane] * (_LN2_HIGH + _LN2_LOW)
     for halving in range(1, 6):
         for lane in range(_LANES >> halving):
             lanes[lane] += lanes[at(lane + (_LANES >> halving))]

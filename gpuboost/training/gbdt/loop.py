@@ -103,37 +103,18 @@ class Booster:
         self._last_outside = self._history[-1][1] if self._history else math.nan
         self._must_score_start = self._has_bag and math.isnan(self._last_outside)
 
-    def rounds(self, is_monitored: bool, is_shown: bool) -> Iterator[int]:
-        """Run the remaining rounds, and yield the number of each once `progress` ends with it.
-
-        No round runs ahead of a monitor. A progress bar is kept as current as a rule for stopping is.
-        """
+    def batches(self, is_monitored: bool, is_shown: bool) -> Iterator[int]:
+        """Run the remaining rounds, and yield how many each batch adds. A monitor needs batches of one."""
         backend, grower, n_outputs = self._backend, self._grower, self._loss.n_outputs
-        may_stop = is_shown or self._schedule.patience is not None
-        batch_rounds = 1 if is_monitored else affordable_rounds(backend, grower, n_outputs, may_stop)
+        is_watched = is_shown or self._schedule.patience is not None
+        batch_rounds = 1 if is_monitored else affordable_rounds(backend, grower, n_outputs, is_watched)
         n_rounds = self._schedule.n_rounds - len(self._history)
         for trees in run_in_batches(backend, grower, self._run_round, n_rounds, batch_rounds):
-            steps = trees.value[:, 0]
-            if self._loss.kind != GbdtLoss.SQUARED:
-                steps = np.where(
-                    trees.left == LEAF, backend.download(self._state.steps[: len(steps)])[:, 0], steps
-                )
-            with np.errstate(over="ignore", invalid="ignore"):
-                trees = replace(
-                    trees, base_scores=self._base_scores, value=self._schedule.learning_rate * steps
-                )
-            totals = [backend.download(part.rows.totals).tolist() for part in self._parts]
-            if math.isnan(self._last_outside):
-                self._last_outside = self._mean_losses(self._parts[0], totals[0][0])[1]
-            for done in range(1, trees.n_rounds + 1):
-                first, stop = (done - 1) * n_outputs, done * n_outputs
-                self._keep(
-                    trees.trees(first, stop), steps[trees.tree_starts[first] : trees.tree_starts[stop]]
-                )
-                self._note_losses(*(each[done] for each in totals))
-                yield len(self._history) - 1
-                if self._has_stalled():
-                    return
+            n_kept = self._read_losses(trees.n_trees // n_outputs)
+            self._keep(trees.trees(0, n_kept * n_outputs))
+            yield n_kept
+            if self._has_stalled():
+                return
 
     @property
     def last_loss(self) -> float:
@@ -176,7 +157,7 @@ class Booster:
             chunk_rows_of(n_rows),
             backend.zeros((0,), float),
         )
-        if self._trees:
+        if self._trees:  # from a warm start
             scores = backend.predict(
                 table, pack_trees(self._trees[0], table.dtype, range(len(self._history)))
             )
@@ -197,18 +178,32 @@ class Booster:
         )
         return _Part(table, rows, n_rows if given.weights is None else fixed_sum(given.weights))
 
-    def _keep(self, trees: Ensemble, steps: np.ndarray) -> None:
-        if not np.isfinite(trees.value).all():
-            raise OverflowError("Training diverged: a leaf is no longer finite. Lower learning_rate.")
-        self._trees.append(trees)
-        self._steps.append(steps)
+    def _read_losses(self, n_rounds: int) -> int:
+        """Note those of a batch up to any stop, and return the number of rounds that they cover."""
+        training, *held_out = self._parts
+        totals = [self._backend.download(part.rows.totals[: n_rounds + 1]).tolist() for part in self._parts]
+        if self._has_bag and math.isnan(self._last_outside):
+            self._last_outside = self._mean_losses(training, totals[0][0])[1]
+        for n_done in range(1, n_rounds + 1):
+            inside, outside = self._mean_losses(training, totals[0][n_done])
+            self._history.append([inside, outside, self._last_outside - outside])
+            self._last_outside = outside
+            self._validation_losses += [self._mean_losses(part, totals[1][n_done])[0] for part in held_out]
+            if self._has_stalled():
+                return n_done
+        return n_rounds
 
-    def _note_losses(self, of_training: list[float], of_validation: list[float] | None = None) -> None:
-        inside, outside = self._mean_losses(self._parts[0], of_training)
-        self._history.append([inside, outside, self._last_outside - outside])
-        self._last_outside = outside
-        if of_validation:
-            self._validation_losses.append(self._mean_losses(self._parts[1], of_validation)[0])
+    def _keep(self, trees: Ensemble) -> None:
+        steps = trees.value[:, 0]
+        if self._loss.kind != GbdtLoss.SQUARED:
+            searched = self._backend.download(self._state.steps[: len(steps)])[:, 0]
+            steps = np.where(trees.left == LEAF, searched, steps)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self._schedule.learning_rate * steps
+        if not np.isfinite(values).all():
+            raise OverflowError("Training diverged: a leaf is no longer finite. Lower learning_rate.")
+        self._trees.append(replace(trees, base_scores=self._base_scores, value=values))
+        self._steps.append(steps)
 
     def _mean_losses(self, part: _Part, totals: list[float]) -> tuple[float, float]:
         """In the bag and out of it, which is NaN if no row is."""
