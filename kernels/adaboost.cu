@@ -2,8 +2,8 @@
 // gpuboost/backends/adaboost.py declares the first two structs too, and explains each field.
 #include "cart_trees.cuh"
 #include "fixed_point.cuh"
-#include "last_block.cuh"
 #include "random.cuh"
+#include "threads.cuh"
 
 constexpr double LEAST_WEIGHT = 0x1p-52;
 
@@ -41,7 +41,7 @@ struct AdaBoostRound {
     double wrong_factor;  // and this much more of a wrong row's is added
     double total_weight;  // R2: of the rows, before they are normalised
     double chance_scale;  // from a normalised weight to a whole number of chances
-    int n_finished;       // blocks of the running kernel
+    int arrivals;         // blocks that have finished the running kernel
 };
 
 // Calls `value_of(row)`, which is never negative, for every row, and leaves the largest in `bits`.
@@ -65,7 +65,7 @@ __device__ inline bool add_up(AdaBoostRound* round, i64 n_rows, double& sum, Ter
     }
     own = block_sum(own);
     if (threadIdx.x == 0) add_atomically(&round->sum, own);
-    if (!is_last_block(&round->n_finished) || threadIdx.x > 0) return false;
+    if (!is_last_to_arrive(&round->arrivals, gridDim.x) || threadIdx.x > 0) return false;
     sum = double(__ldcg(&round->sum)) * power_of_two(-shift);
     round->sum = 0;
     return true;

@@ -1,6 +1,5 @@
 // Gradient boosting's passes over the rows. The twin of backends/cpu/gbdt.py.
 #include "gbdt.cuh"
-#include "last_block.cuh"
 #include "random.cuh"
 
 constexpr int CENTRE_ROWS = 128, N_TOTALS = 4;
@@ -175,7 +174,7 @@ extern "C" __global__ void compare_scores(Gbdt state, ScoredRows rows, GbdtRound
         store(3, weight_outside);
     }
 
-    if (!is_last_block(&round->n_finished)) return;
+    if (!is_last_to_arrive(&round->arrivals, gridDim.x)) return;
     double* totals = rows.totals + *state.trees.n_trees / rules.n_outputs * N_TOTALS;
     for (int total = threadIdx.x / WARP; total < (rows.bag ? N_TOTALS : 1); total += blockDim.x / WARP) {
         const double* of_chunks = rows.chunk_totals + total * n_chunks;

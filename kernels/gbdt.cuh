@@ -47,7 +47,7 @@ struct GbdtRound {
     u64 last_draw;  // the highest key in the bag
     double delta;   // where Huber's loss turns from squared to linear
     i64 number;
-    int n_finished;  // blocks of the running kernel
+    int arrivals;  // blocks that have finished the running kernel
 };
 
 // These tests use no float64 unit, of which most cards have few.

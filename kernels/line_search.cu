@@ -1,7 +1,6 @@
 // Sums and quantiles over the leaves of the latest tree, or over all rows. The twin of backends/cpu/line_search.py.
 // In each kernel a thread owns a row, and a block gathers its rows in shared memory.
 #include "gbdt.cuh"
-#include "last_block.cuh"
 #include "random.cuh"
 
 constexpr int SHARED_CELLS = 4096;
@@ -65,6 +64,7 @@ __device__ inline double leaf_term(const Gbdt& state, int output, i64 row, const
     return bag_weights(rows) ? term * bag_weights(rows)[row] : term;
 }
 
+// Only a row that beats all that its block has seen of its leaf goes to global memory.
 extern "C" __global__ void scale_leaves(Gbdt state, const GbdtRound* round, LeafSums leaves, int output) {
     __shared__ int largest[SHARED_CELLS];
     const int n_shared = min(latest_size(state.trees), SHARED_CELLS);
@@ -73,20 +73,12 @@ extern "C" __global__ void scale_leaves(Gbdt state, const GbdtRound* round, Leaf
 
     const double* steps = state.steps + latest_root(state.trees);
     const double delta = round->delta;
-    const auto offer = [&](int leaf, int exponent) {
-        if (exponent > __ldcg(leaves.exponents + leaf)) atomicMax(leaves.exponents + leaf, exponent);
-    };
     for (i64 row = grid_thread(); row < state.rows.n_rows; row += grid_threads()) {
         const int leaf = state.rows.leaves[row];
         const int exponent = exponent_of(leaf_term(state, output, row, steps + leaf, delta));
-        if (leaf >= n_shared) {
-            offer(leaf, exponent);
-        } else if (exponent > largest[leaf]) {
-            atomicMax(largest + leaf, exponent);
-        }
+        if (leaf < n_shared && (exponent <= largest[leaf] || exponent <= atomicMax(largest + leaf, exponent))) continue;
+        if (exponent > __ldcg(leaves.exponents + leaf)) atomicMax(leaves.exponents + leaf, exponent);
     }
-    __syncthreads();
-    for (int leaf = threadIdx.x; leaf < n_shared; leaf += blockDim.x) offer(leaf, largest[leaf]);
 }
 
 // The last block to finish turns the sums into steps, with a thread for each node.
@@ -103,7 +95,7 @@ extern "C" __global__ void sum_leaves(Gbdt state, GbdtRound* round, LeafSums lea
     }
     totals.flush();
 
-    if (!is_last_block(&round->n_finished)) return;
+    if (!is_last_to_arrive(&round->arrivals, gridDim.x)) return;
     for (int node = threadIdx.x; node < n_nodes; node += blockDim.x) {
         if (state.trees.nodes[root + node].left != LEAF) continue;
         const double unit = power_of_two(-fixed_point_shift(leaves.exponents[node], n_rows));
@@ -208,7 +200,7 @@ extern "C" __global__ void count_digits(Gbdt state, GbdtRound* round, Selection 
         }
     }
     totals.flush();
-    if (also_chooses && is_last_block(&round->n_finished)) {
+    if (also_chooses && is_last_to_arrive(&round->arrivals, gridDim.x)) {
         choose_digits(state, round, pass, threadIdx.x / WARP, blockDim.x / WARP);
     }
 }

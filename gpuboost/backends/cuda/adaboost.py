@@ -21,7 +21,7 @@ ADABOOST_ROUND = record(
     wrong_factor="f8",
     total_weight="f8",
     chance_scale="f8",
-    n_finished="i4",
+    arrivals="i4",
 )
 _ROWS_PER_THREAD = 4  # at least, since each block ends with a reduction and an atomic
 

@@ -10,10 +10,11 @@ from gpuboost.backends.gbdt import Gbdt, GbdtLoss, GbdtStages, Ranked, ScoredRow
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array, record
 
-GBDT_ROUND = record(last_draw="u8", delta="f8", number="i8", n_finished="i4")
+GBDT_ROUND = record(last_draw="u8", delta="f8", number="i8", arrivals="i4")
 
 _ROWS_PER_THREAD = 8  # at least, where each block clears and flushes shared memory
-_SHARED_BYTES = 33 * 1024  # of a block in kernels/line_search.cu, with what the driver reserves
+_SHARED_BYTES = 2**15  # of such a block
+_MOST_RESIDENT = 4  # blocks that the registers of a multiprocessor hold
 _MOST_NODES_FOR_ONE_BLOCK = 64
 # The bits of a radix select's digit, for up to this many nodes. At the first three limits the histograms fill
 # shared memory, and at the last they take 8 MiB.
@@ -41,10 +42,10 @@ class Selection(NamedTuple):
 class CudaGbdtStages(GbdtStages):
     def __init__(self, backend: Backend, gpu: Gpu, state: Gbdt, max_nodes: int, first_round: int) -> None:
         self._gpu, self._state, self._max_nodes, rows = gpu, state, max_nodes, state.rows
-        # More blocks than shared memory holds at once would leave part of the card idle in a last wave.
+        # More blocks than fit at once would leave part of the card idle in a last wave.
         shape, device = gpu.shape_for(rows.n_rows // _ROWS_PER_THREAD), gpu.properties
-        n_resident = device.n_multiprocessors * max(device.shared_bytes_per_multiprocessor // _SHARED_BYTES, 1)
-        self._gathering = shape._replace(grid=(min(shape.grid[0], n_resident),))
+        n_resident = min(max(device.shared_bytes_per_multiprocessor // _SHARED_BYTES, 1), _MOST_RESIDENT)
+        self._gathering = shape._replace(grid=(min(shape.grid[0], device.n_multiprocessors * n_resident),))
         first = np.zeros(1, GBDT_ROUND)
         first["number"] = first_round
         self._round = backend.upload(first)
