@@ -12,13 +12,18 @@ __device__ inline int bit_length(i64 n) { return 64 - __clzll(n); }
 
 __device__ inline double power_of_two(i64 exponent) { return __longlong_as_double(u64(exponent + 1023) << 52); }
 
+// Whether |x| < limit. Most cards compare doubles no faster than they multiply them, and integers much faster.
+__device__ inline bool is_smaller(double x, double limit) {
+    return (__double_as_longlong(x) & 0x7FFFFFFFFFFFFFFFll) < __double_as_longlong(limit);
+}
+
 // For a value below 2^51 in size.
 __device__ inline i64 nearest_integer(double x) {
     return __double_as_longlong(x + ROUNDER) - __double_as_longlong(ROUNDER);
 }
 
 __device__ inline double portable_exp(double x) {
-    x = fmin(fmax(x, -700.0), 700.0);
+    if (!is_smaller(x, 700.0)) x = x > 0.0 ? 700.0 : -700.0;
     const double shifted = x * LOG2_E + ROUNDER;
     const double doublings = shifted - ROUNDER;
     const double r = (x - doublings * LN2_HIGH) - doublings * LN2_LOW;
@@ -52,8 +57,8 @@ __device__ inline SigmoidPair sigmoid_pair(double score) {
 }
 
 constexpr double SMALLEST_STAT = 0x1p-100;  // well above the subnormals, which a GPU flushes and a CPU does not
-constexpr double LARGEST_STAT = 0x1p127;
+constexpr float LARGEST_STAT = 0x1p127f;
 
 __device__ inline float to_stat(double value) {
-    return fabs(value) < SMALLEST_STAT ? 0.0f : float(fmin(fmax(value, -LARGEST_STAT), LARGEST_STAT));
+    return is_smaller(value, SMALLEST_STAT) ? 0.0f : fminf(fmaxf(float(value), -LARGEST_STAT), LARGEST_STAT);
 }

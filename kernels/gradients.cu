@@ -65,30 +65,32 @@ __device__ inline Derivatives of_one_output(int loss, const double* knobs, doubl
     }
 }
 
-struct Softmax {
-    double top, total;
-    __device__ double probability(double score) const { return portable_exp(score - top) / total; }
-};
-
-// `scores` points at the row's first score; the others follow `n_rows` apart.
-__device__ inline Softmax softmax_of(const double* scores, i64 n_rows, int n_classes) {
-    Softmax softmax = {scores[0], 0.0};
-    for (int k = 1; k < n_classes; ++k) softmax.top = fmax(softmax.top, scores[k * n_rows]);
-    for (int k = 0; k < n_classes; ++k) softmax.total += portable_exp(scores[k * n_rows] - softmax.top);
-    return softmax;
+// Writes each class's odds against the likeliest `stride` apart, so that no exp is taken twice, and returns their
+// total. `scores` points at the row's first score; the others follow `n_rows` apart.
+__device__ inline double write_odds(const double* scores, i64 n_rows, int n_classes, double* odds, i64 stride) {
+    double top = scores[0], total = 0.0;
+    for (int k = 1; k < n_classes; ++k) top = fmax(top, scores[k * n_rows]);
+#pragma unroll 1
+    for (int k = 0; k < n_classes; ++k) total += odds[k * stride] = portable_exp(scores[k * n_rows] - top);
+    return total;
 }
 
 extern "C" __global__ void compute_gradients(int loss, Targets targets, const double* knobs, float* stats, i64 n_rows,
                                              int n_outputs) {
+    double* pairs = (double*)stats;  // each holds a class's odds until it gets its gradient and hessian
     for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
         const double label = targets.labels[row];
         const double weight = targets.weights ? targets.weights[row] : 1.0;
-        const Softmax softmax = loss == SOFTMAX ? softmax_of(targets.scores + row, n_rows, n_outputs) : Softmax{};
+        double total = 0.0;
+        if (loss == SOFTMAX) total = write_odds(targets.scores + row, n_rows, n_outputs, pairs + row, n_rows);
+#pragma unroll 1
         for (int k = 0; k < n_outputs; ++k) {
-            const double score = targets.scores[k * n_rows + row];
-            const Derivatives d = loss == SOFTMAX ? cross_entropy(softmax.probability(score), label == k)
-                                                  : of_one_output(loss, knobs, score, label);
-            ((Stats*)stats)[k * n_rows + row] = {{to_stat(d.gradient * weight), to_stat(d.hessian * weight)}};
+            const i64 at = k * n_rows + row;
+            Derivatives d = loss == SOFTMAX ? cross_entropy(pairs[at] / total, label == k)
+                                            : of_one_output(loss, knobs, targets.scores[at], label);
+            if (targets.weights) d = {d.gradient * weight, d.hessian * weight};
+            const u64 gradient = u32(__float_as_int(to_stat(d.gradient)));
+            pairs[at] = __longlong_as_double(gradient | u64(__float_as_int(to_stat(d.hessian))) << 32);
         }
     }
 }
@@ -97,10 +99,9 @@ extern "C" __global__ void compute_probabilities(int loss, const double* scores,
                                                  int n_outputs) {
     for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
         if (loss == SOFTMAX) {
-            const Softmax softmax = softmax_of(scores + row, n_rows, n_outputs);
-            for (int k = 0; k < n_outputs; ++k) {
-                out[row * n_outputs + k] = softmax.probability(scores[k * n_rows + row]);
-            }
+            const double total = write_odds(scores + row, n_rows, n_outputs, out + row * n_outputs, 1);
+#pragma unroll 1
+            for (int k = 0; k < n_outputs; ++k) out[row * n_outputs + k] /= total;
         } else {
             const SigmoidPair p = sigmoid_pair(scores[row]);
             out[2 * row] = p.negative;

@@ -14,6 +14,7 @@ VARIANTS = {
     "binning": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
     "histogram": [Variant(1, tile_width=width) for width in WIDTHS]
     + [Variant(2, tile_width=width, shared_columns=n) for n in WIDTHS for width in WIDTHS if width <= n],
+    "finishing": [Variant(1), Variant(2, tile_width=4)],
     "subtrees": [variant._replace(key_bytes=size) for variant in BY_BIN for size in (4, 8)],
     "predict": [Variant(), Variant(key_bytes=8)],
     "shap": [Variant(), Variant(key_bytes=8)],

@@ -48,8 +48,8 @@ def test_default_launch_shapes(shared_kilobytes, seed):
 
 @pytest.mark.parametrize("tree_method", ["hist", "exact"])
 @pytest.mark.parametrize(("offset", "reg_lambda"), [(0, 0), (1e4, 1), (0, 1e12), (1e15, 1e30)])
-def test_the_cpu_s_screens_pass_the_best_split(cuda, tree_method, offset, reg_lambda):
-    """The kernels score every threshold in full. A far-off base score leaves gains tiny beside scores."""
+def test_the_screens_pass_the_best_split(cuda, tree_method, offset, reg_lambda):
+    """The backends screen in different ways. A far-off base score leaves gains tiny beside scores."""
     X, y = make_table(700, 6, missing=0.1)
     X[:, 3] = X[:, 0]  # a tie for every split
     params = {"tree_method": tree_method, "reg_lambda": reg_lambda, "min_child_weight": 0, "base_score": 0}

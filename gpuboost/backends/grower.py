@@ -33,10 +33,19 @@ class Grower:
         self._has_stored = pages.is_stored or any(each.is_stored for each, _ in problem.scored)
         are_whole = pages.has_all_rows and all(len(each.outlines) == 1 for each, _ in problem.scored)
         asks_host = binned is None or problem.restriction is not None or self._has_stored or not are_whole
+        stages = backend.stages(rules, pages.outlines[0], problem.columns, N_STATS)
+        is_trimmed = rules.max_leaves.bit_length() <= rules.max_depth
+        max_leaves = rules.max_leaves if is_trimmed and stages.can_finish_trees and not asks_host else 0
         sizes = workspace.choose_sizes(
-            backend, stats_shape, binned, rules.max_depth, asks_host=asks_host, peers=pages.peers
+            backend,
+            stats_shape,
+            binned,
+            rules.max_depth,
+            asks_host=asks_host,
+            peers=pages.peers,
+            max_leaves=max_leaves,
         )
-        self._loop = LevelLoop(backend, pages, problem.columns, rules, sizes, problem.restriction)
+        self._loop = LevelLoop(backend, pages, problem.columns, rules, sizes, problem.restriction, stages)
         self._loop.skip_rounds(problem.first_round)
         self._backend, self._problem = backend, problem
         # The gradients and hessians that the next round reads.
@@ -44,7 +53,7 @@ class Grower:
             self._loop.rows[0].stats if len(pages.outlines) == 1 else backend.zeros(stats_shape, np.float32)
         )
         self._replay: Callable[[], None] | None = None
-        self._has_run, self._n_unread = False, 0
+        self._has_run, self._n_unread, self._deepest = False, 0, 0
         self._taken: list[Grown] = []
 
     def set_learning_rate(self, learning_rate: float) -> None:
@@ -75,7 +84,15 @@ class Grower:
 
     def _read_nodes(self) -> None:
         self._taken.append(self._loop.take_nodes())
+        if self._loop.sizes.finishes_trees and self._n_unread:
+            self._expect_depth(int(self._taken[-1].nodes["depth"].max()))
         self._n_unread = 0
+
+    def _expect_depth(self, depth: int) -> None:
+        """Launch the levels of the deepest tree so far: down to its leaves, and to the children they lost."""
+        self._deepest = max(self._deepest, depth)
+        if self._loop.n_expected_levels != self._deepest + 2:
+            self._loop.n_expected_levels, self._replay = self._deepest + 2, None
 
     def _round(self) -> None:
         loop, problem = self._loop, self._problem

@@ -54,6 +54,8 @@ class LevelLoop:
         self._search = workspace.new_search(backend, sizes, columns, self.stages.n_groups)
         # Peers must agree on which histograms they build, whatever their devices.
         self._subtracts = self.stages.subtraction_pays or pages.peers.size > 1
+        # `finish_trees` grows any further levels, more slowly. So this is a guess that cannot change a tree.
+        self.n_expected_levels = guess_levels(rules.max_leaves) if sizes.finishes_trees else self._n_levels
         self._level_nodes = slice(0)  # unless `sizes.is_fixed`
 
     def skip_rounds(self, n_rounds: int) -> None:
@@ -89,7 +91,7 @@ class LevelLoop:
     def grow(self, roots: Level) -> None:
         """Grow the trees of `roots`, whose rows have been listed."""
         level, rules = roots, self.stages.rules
-        for depth in range(self._n_levels):
+        for depth in range(min(self.n_expected_levels, self._n_levels)):
             if self.sizes.is_fixed:
                 n_slots = roots.n_slots * min(1 << depth, self.sizes.max_width)
             else:
@@ -105,6 +107,12 @@ class LevelLoop:
                 self.stages.trim_trees(self.forest, roots, by_gain=False)
             if not is_last:
                 self._partition(level)
+        if self.sizes.finishes_trees:
+            n_slots = roots.n_slots * self.sizes.max_width
+            rest = level._replace(depth=level.depth + 1, n_slots=n_slots, subtracts=True)
+            self.stages.finish_trees(
+                self._pages.outlines[0], self.rows[0], self.forest, self._search, roots, rest
+            )
         if rules.prune_gain:
             self.stages.trim_trees(self.forest, roots, by_gain=True)
 
@@ -202,3 +210,8 @@ class LevelLoop:
 def count_levels(rules: Rules) -> int:
     """The leaves of CART trees get a level of their own, which finds their rows."""
     return rules.max_depth + rules.is_cart
+
+
+def guess_levels(max_leaves: int) -> int:
+    """For the first trees: twice as many as a balanced one has."""
+    return 2 * max_leaves.bit_length()

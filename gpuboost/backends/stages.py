@@ -24,6 +24,7 @@ class Stages(ABC):
     rules: Rules
     n_groups: int  # entries of `Search.candidates` for each node
     subtraction_pays = True
+    can_finish_trees = False
 
     @abstractmethod
     def count_magnitudes(self, page: Any, rows: Rows, forest: Forest) -> None:
@@ -63,6 +64,12 @@ class Stages(ABC):
     @abstractmethod
     def trim_trees(self, forest: Forest, roots: Level, by_gain: bool) -> None:
         """Make leaves of the splits beyond `rules.max_leaves`, or `by_gain` of those that do not pay."""
+
+    def finish_trees(
+        self, page: Any, rows: Rows, forest: Forest, search: Search, roots: Level, level: Level
+    ) -> None:
+        """Grow and trim `level` and all below it, however many, then drop the nodes that were cut."""
+        raise NotImplementedError
 
     @abstractmethod
     def update_scores(self, page: AnyPage, raw_scores: Array, forest: Forest) -> None:

@@ -40,6 +40,7 @@ class Sizes(NamedTuple):
     max_jobs: int  # histograms built at once
     max_width: int  # of one tree's level; even
     is_fixed: bool  # the largest trees fit, so a round can run without asking how many nodes there are
+    finishes_trees: bool  # `Stages.finish_trees` must end each batch of trees
     first_jobs: int  # allocated at the start; unless `is_fixed`, arrays grow with the trees
     first_nodes: int
     unread_rounds: int  # that fit in the node array
@@ -60,12 +61,14 @@ def choose_sizes(
     asks_host: bool = False,
     peers: Peers = ALONE,
     max_width: int = _UNBOUNDED_WIDTH,
+    max_leaves: int = 0,
 ) -> Sizes:
     """Sizes for statistics of `shape` (n_outputs, n_rows, n_stats). All `peers` get the same ones.
 
     Without `columns` there are no histograms, and one tree grows at a time. With `asks_host`, the host has a
     say in each level. With `all_at_once`, the trees are one batch, whose nodes the next batch replaces.
-    `max_width` promises that no tree has more nodes in a level.
+    `max_width` promises that no tree has more nodes in a level. `max_leaves` is the rules' limit, if the
+    stages can finish trees.
     """
     n_outputs, n_rows, n_stats = shape
     budget = Budget._make(map(min, zip(*peers.gather(backend.budget()), strict=True)))
@@ -75,22 +78,26 @@ def choose_sizes(
     bytes_per_job = _BYTES_PER_SUM * cells_per_job * n_stats
     affordable = affordable_jobs(budget, cells_per_job, n_stats)
     affordable_lists = min(budget.row_list_bytes // 8, MAX_LIST_LENGTH) // max(n_rows, 1)
+    max_width = 2 * max_leaves or max(max_width + max_width % 2, 2)  # each leaf may split before trimming
     # With subtraction, the last level has one job for each node of the level above it.
-    max_width = max(max_width + max_width % 2, 2)
     jobs_per_tree = min(2 ** min(max(max_depth - (2 if columns else 1), 0), 32), max_width)
 
     trees_at_once = max(1, min(n_outputs, affordable // min(jobs_per_tree, 256), affordable_lists))
     if all_at_once or not columns:
         trees_at_once = n_outputs if all_at_once else 1
     max_jobs = min(trees_at_once * jobs_per_tree, max(affordable, trees_at_once))
+    set_words = -(-int(category_cells.max(initial=0)) // 32)
+    cut_bytes = 4 * (_WORDS_PER_NODE + set_words) * trees_at_once * 2 * max_leaves * max_depth
     fits_in_advance = (
         max_jobs == trees_at_once * jobs_per_tree
-        and (max_jobs - trees_at_once) * bytes_per_job <= budget.advance_bytes
+        and (max_jobs - trees_at_once) * bytes_per_job + cut_bytes <= budget.advance_bytes
     )
-    is_fixed = fits_in_advance and max_depth <= _MAX_FIXED_LEVELS and not asks_host
-    widths = [min(2**depth, max_width) for depth in range(max_depth + 1 if is_fixed else 1)]
-    nodes_per_round = n_outputs * sum(widths)
-    set_words = -(-int(category_cells.max(initial=0)) // 32)
+    is_fixed = fits_in_advance and (max_depth <= _MAX_FIXED_LEVELS or max_leaves > 0) and not asks_host
+    finishes_trees = is_fixed and max_leaves > 0
+    # A finished tree has given back the nodes that trimming cut.
+    growing_nodes = sum(min(2**depth, max_width) for depth in range(max_depth + 1 if is_fixed else 1))
+    grown_nodes = 2 * max_leaves - 1 if finishes_trees else growing_nodes
+    nodes_per_round = n_outputs * grown_nodes
     unread_nodes = _UNREAD_WORDS // (_WORDS_PER_NODE + set_words)
     most_unread = _MAX_UNREAD_ROUNDS if is_fixed and not all_at_once else 1
     unread_rounds = min(max(unread_nodes // nodes_per_round, 1), most_unread)
@@ -101,8 +108,9 @@ def choose_sizes(
         max_jobs=max_jobs,
         max_width=max_width,
         is_fixed=is_fixed,
+        finishes_trees=finishes_trees,
         first_jobs=max_jobs if is_fixed else min(max(trees_at_once, _FIRST_BYTES // bytes_per_job), max_jobs),
-        first_nodes=nodes_per_round * unread_rounds,
+        first_nodes=nodes_per_round * unread_rounds + trees_at_once * max(growing_nodes - grown_nodes, 0),
         unread_rounds=unread_rounds,
         n_cells=n_cells,
         set_words=set_words,

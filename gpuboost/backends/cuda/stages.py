@@ -73,15 +73,26 @@ class CudaStages(Stages):
         return runtime.record_graph(run_round)
 
 
+class Categorical(NamedTuple):
+    """The struct of that name in kernels/categories.cuh."""
+
+    features: Array
+    is_unseen: Array
+    n_features: int
+
+
 class CudaHistogramStages(CudaStages):
-    """A few launches a step, and no waiting."""
+    """A launch a step, or a few, and no waiting."""
+
+    can_finish_trees = True
 
     def __init__(self, gpu: Gpu, rules: Rules, page: Page, columns: Columns, n_stats: int) -> None:
         super().__init__(gpu, rules, Variant(bin_bytes=page.tiles.dtype.itemsize, n_stats=n_stats))
         self._histograms = HistogramBuilder(gpu, page, n_stats, columns.max_bins)
-        self._categorical, self._is_unseen = map(runtime.as_cupy, (columns.categorical, columns.is_unseen))
+        features, is_unseen = map(runtime.as_cupy, (columns.categorical, columns.is_unseen))
+        self._categorical = Categorical(features, is_unseen, len(features))
         self._no_arrivals = self._arrivals[:0]
-        self.n_groups = -(-len(columns.features) // _FEATURES_PER_GROUP) + len(self._categorical)
+        self.n_groups = -(-len(columns.features) // _FEATURES_PER_GROUP) + len(features)
 
     def sample_rows(self, page: Page, rows: Rows, forest: Forest, level: Level) -> None:
         shape = self._gpu.shape_for(page.n_rows // _ROWS_PER_THREAD, level.n_slots)
@@ -97,21 +108,29 @@ class CudaHistogramStages(CudaStages):
         self._histograms.build(page, rows, forest, search, level, self.rules)
 
     def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        arguments, n_categorical = (forest, search, level, self.rules), len(self._categorical)
+        arguments, n_categorical = (forest, search, level, self.rules), self._categorical.n_features
         appends_children = not n_categorical and level.n_jobs < len(self._arrivals)
         shape = Shape((search.n_groups - n_categorical, level.n_jobs), _FEATURES_PER_GROUP * WARP)
         arrivals = self._arrivals if appends_children else self._no_arrivals
         self._launch("split.find_splits", shape, *arguments, arrivals)
         if n_categorical:
             shape = self._gpu.shape_for(level.n_slots * n_categorical * WARP)
-            self._launch(
-                "categories.find_category_splits", shape, self._categorical, n_categorical, *arguments
-            )
+            self._launch("categories.find_category_splits", shape, self._categorical, *arguments)
         if not appends_children:
             self._launch("nodes.apply_splits", self._one_block, *arguments)
         if n_categorical:
             shape = self._gpu.shape_for(level.n_slots * WARP)
-            self._launch("categories.note_sets", shape, self._is_unseen, forest, search, level)
+            self._launch("categories.note_sets", shape, self._categorical, forest, search, level)
+
+    def finish_trees(
+        self, page: Page, rows: Rows, forest: Forest, search: Search, roots: Level, level: Level
+    ) -> None:
+        gpu, variant = self._gpu, self._variant._replace(tile_width=page.tiles.shape[2])
+        shape = Shape((gpu.properties.n_multiprocessors,), _FEATURES_PER_GROUP * WARP)
+        arguments = (page, rows, forest, search, level, self.rules, roots.n_slots, self._categorical)
+        gpu.launch(
+            "finishing.finish_trees", variant, shape, *arguments, gpu.tuning.job_overhead, self._arrivals
+        )
 
 
 class Sweep(NamedTuple):
