@@ -16,13 +16,13 @@ struct LeafSums {
     i64 weight;
     i64 total;
     i64 squares;
-    int n_finished;
 };
 
 struct Leaves {
     const Twig* twigs;
     const int* n_twigs;
     LeafSums* sums;
+    int* arrivals;
     i64* class_weights;  // n_values for each twig
 };
 
@@ -103,20 +103,16 @@ extern "C" __global__ void total_leaves(Sample sample, TwigRules rules, Leaves l
     }
     all_weight = block_sum(all_weight);  // after which the classes' sums are complete
     moments = {block_sum(moments.total), block_sum(moments.squares)};
-    if (threadIdx.x >= WARP) return;
-    for (int k = lane(); k < n_classes; k += WARP) {
+    for (int k = threadIdx.x; k < n_classes; k += blockDim.x) {
         const u64 weight = u64(u32(class_halves[2 * k + 1])) << 32 | u32(class_halves[2 * k]);
         if (weight) add_atomically(class_weights + k, weight);
     }
-    __threadfence();
-    __syncwarp();
-    if (lane() > 0) return;
-    add_atomically(&sums.weight, all_weight);
-    add_atomically(&sums.total, moments.total);
-    add_atomically(&sums.squares, moments.squares);
-    __threadfence();
-    if (atomicAdd(&sums.n_finished, 1) < n_sharers - 1) return;
-    __threadfence();
+    if (threadIdx.x == 0) {
+        add_atomically(&sums.weight, all_weight);
+        add_atomically(&sums.total, moments.total);
+        add_atomically(&sums.squares, moments.squares);
+    }
+    if (!is_last_to_arrive(leaves.arrivals + blockIdx.y, n_sharers) || threadIdx.x > 0) return;
 
     const double weight = double(__ldcg(&sums.weight)), spread = power_of_two(exponent);
     claim_slot(twig.entry, grove);

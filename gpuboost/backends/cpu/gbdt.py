@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuboost.backends.cpu import line_search
-from gpuboost.backends.cpu.arithmetic import _LN2_HIGH, _LN2_LOW, _SQRT_HALF_BITS, exp, log
+from gpuboost.backends.cpu.arithmetic import LN2_HIGH, LN2_LOW, SQRT_HALF_BITS, exp, log
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
-from gpuboost.backends.cpu.gradients import _softmax
+from gpuboost.backends.cpu.gradients import softmax
 from gpuboost.backends.cpu.sampling import mix
 from gpuboost.backends.cpu.team import Team, parallel_for
 from gpuboost.backends.fixed_point import fixed_point_scale
@@ -131,7 +131,7 @@ def _total(terms: np.ndarray, is_product: bool, lanes: np.ndarray) -> float:
         if is_product:
             for lane in range(min(_LANES, len(terms) - first)):
                 bits = np.float64(lanes[lane] * terms[at(first + lane)]).view(np.int64)
-                more = (bits - _SQRT_HALF_BITS) >> 52
+                more = (bits - SQRT_HALF_BITS) >> 52
                 lanes[lane] = int64(bits - (more << 52)).view(np.float64)
                 lanes[_LANES + lane] += np.int32(more)
         else:
@@ -139,7 +139,7 @@ def _total(terms: np.ndarray, is_product: bool, lanes: np.ndarray) -> float:
                 lanes[lane] += terms[at(first + lane)]
     if is_product:
         for lane in range(_LANES):
-            lanes[lane] = log(lanes[lane]) + lanes[_LANES + lane] * (_LN2_HIGH + _LN2_LOW)
+            lanes[lane] = log(lanes[lane]) + lanes[_LANES + lane] * (LN2_HIGH + LN2_LOW)
     for halving in range(1, 6):
         for lane in range(_LANES >> halving):
             lanes[lane] += lanes[at(lane + (_LANES >> halving))]
@@ -155,7 +155,7 @@ def _compare_chunk(
     labels, scores, gradients = rows.labels[begin:], rows.scores[0, begin:], rows.gradients[0, begin:]
     terms, loss = scratch[-1], rules.loss
     if loss == _MULTINOMIAL:
-        _softmax(rows.scores, begin, n, scratch)
+        softmax(rows.scores, begin, n, scratch)
         for k in range(rules.n_outputs):
             for i in range(n):
                 rows.gradients[k, at(begin + i)] = (labels[i] == k) - scratch[k, i]

@@ -31,7 +31,7 @@ def store_pairs(
 
 
 @internal
-def _softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> None:
+def softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> None:
     """Put the class probabilities of a block of rows in the first rows of `out`, which has two to spare."""
     use_widest_vectors()
     n_classes = len(scores)
@@ -60,7 +60,7 @@ def _gradient_block(
     weights = targets.weights[begin : begin + BLOCK_ROWS]
     n_outputs, n_rows = len(stats), len(labels)
     if loss == _SOFTMAX:
-        _softmax(targets.scores, begin, n_rows, scratch[worker])
+        softmax(targets.scores, begin, n_rows, scratch[worker])
     gradients, hessians = scratch[worker, n_outputs], scratch[worker, n_outputs + 1]
 
     for k in range(n_outputs):
@@ -97,7 +97,7 @@ def _probability_block(
     begin = task * BLOCK_ROWS
     n_rows, block = min(BLOCK_ROWS, len(out) - begin), scratch[worker]
     if loss == _SOFTMAX:
-        _softmax(scores, begin, n_rows, block)
+        softmax(scores, begin, n_rows, block)
     else:
         for i in range(n_rows):
             block[0, i], block[1, i] = sigmoid_pair(scores[0, at(begin + i)])

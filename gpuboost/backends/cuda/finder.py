@@ -15,7 +15,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.twigs import SMALL_NODE_ROWS, TWIG, Grove, Sample, Trunk, TwigRules, Wave
 
 _ROWS_PER_THREAD = 8  # only the grid's size depends on it
-_LEAF_SUMS_BYTES = 56  # of `LeafSums` in kernels/leaves.cu
+_LEAF_SUMS_BYTES = 48  # of `LeafSums` in kernels/leaves.cu
 _FEW_TWIGS = 512  # more would fill the device with a block for each
 
 
@@ -37,6 +37,7 @@ class Leaves(NamedTuple):
     twigs: Array
     n_twigs: Array
     sums: Array
+    arrivals: Array
     class_weights: Array
 
 
@@ -105,7 +106,8 @@ class CudaFinder(Finder):
     def _total_leaves(self, sample: Sample, grove: Grove, twigs: Array, n_twigs: Array) -> None:
         n_values = self._rules.n_values
         sums = self._scratch("leaf sums", len(twigs), np.uint8, _LEAF_SUMS_BYTES)
-        leaves = Leaves(twigs, n_twigs, sums, self._scratch("classes", len(twigs), np.int64, n_values))
+        arrivals = self._scratch("arrivals", len(twigs), np.int32)
+        leaves = Leaves(twigs, n_twigs, sums, arrivals, self._scratch("classes", len(twigs), np.int64, n_values))
         # One leaf may hold most rows, and blocks that are not needed return at once.
         (n_sharers, _), threads, _ = self._gpu.shape_for(sample.n_rows // 4, len(twigs) // 16 + 1)
         shape = Shape((n_sharers, len(twigs)), threads)
