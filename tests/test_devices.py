@@ -5,7 +5,10 @@ import pickle
 import warnings
 from unittest import mock
 
+import numpy as np
+import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 from gpuboost import XGBClassifier, __main__
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
@@ -13,7 +16,7 @@ from gpuboost.backends.cpu import team
 from gpuboost.backends.cuda import check as cuda_check
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.backend import CudaBackend
-from tests.families import FAMILIES, classifier
+from tests.families import FAMILIES, classifier, every_family
 from tests.support import make_table, run_python
 
 X, Y = make_table(100, 3, n_classes=2)
@@ -43,10 +46,49 @@ def test_device_tells_where_the_fit_ran(device):
 
 def test_auto_trains_on_a_gpu_but_keeps_a_few_host_rows_off_it(emulator, monkeypatch):
     monkeypatch.delenv("GPUBOOST_DEVICE")
-    model = XGBClassifier(n_estimators=1).fit(X, Y)
-    model.predict(X)
-    assert model.device_ == "cuda:0"
-    assert emulator.launches["predict_chunk"] == 0
+    model = XGBClassifier(n_estimators=1, max_depth=1).fit(*make_table(1000, 33, n_classes=2))
+    n_launches = emulator.launches.total()
+    model.predict(np.zeros((100, 33)))
+    assert (model.device_, emulator.launches.total()) == ("cuda:0", n_launches)
+
+
+@every_family
+@pytest.mark.parametrize("holder", [np.asarray, pd.DataFrame, csr_array], ids=["array", "frame", "sparse"])
+def test_auto_keeps_a_tiny_table_on_the_cpu(emulator, monkeypatch, family, holder):
+    monkeypatch.delenv("GPUBOOST_DEVICE")
+    table = holder(np.diag(X[:, 0]) if holder is csr_array else X)
+    classifier(family, device="cpu").fit(table, Y)
+    assert classifier(family).fit(table, Y).device_ == "cpu"
+    assert not emulator.launches
+
+
+@every_family
+def test_auto_leaves_a_tiny_table_on_the_gpu_that_holds_it(emulator, monkeypatch, family):
+    monkeypatch.delenv("GPUBOOST_DEVICE")
+    classifier(family, device="cpu").fit(X, Y)
+    assert classifier(family).fit(runtime.as_cupy(X), Y).device_ == "cuda:0"
+
+
+def test_auto_trains_a_linear_model_on_one_device_whatever_its_size(emulator, monkeypatch):
+    monkeypatch.delenv("GPUBOOST_DEVICE")
+    XGBClassifier(n_estimators=1, device="cpu").fit(X, Y)
+    assert XGBClassifier(n_estimators=1, booster="gblinear").fit(X, Y).device_ == "cuda:0"
+
+
+def test_a_new_process_fits_a_tiny_table_without_cupy():
+    """tests/test_without_numba.py has one whose loops are not on disk."""
+    for family in ("XGB", "RandomForest"):
+        classifier(family, device="cpu").fit(X, Y)
+    code = """
+import sys
+from gpuboost.backends import devices
+from tests.families import classifier
+from tests.support import make_table
+devices.driver_version = lambda: (13, 0)
+for family in ("XGB", "RandomForest"):
+    print(classifier(family).fit(*make_table(100, 3, n_classes=2)).device_, "cupy" in sys.modules)
+"""
+    assert run_python(code, env=os.environ | {"GPUBOOST_DEVICE": "auto"}) == "cpu False\n" * 2
 
 
 def test_a_gpu_that_does_not_exist(emulator):
@@ -67,10 +109,11 @@ def test_without_a_driver_auto_is_quietly_the_cpu(driver):
     [((11, 8), "Update it"), ((12, 4), "no device.*cupy-cuda12x"), ((13, 1), "cupy-cuda13x")],
 )
 def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
+    large = make_table(20_000, 3, n_classes=2)
     driver(version)
     monkeypatch.setattr(runtime, "current_device", mock.Mock(side_effect=RuntimeError("no device")))
     with warnings.catch_warnings(record=True, action="always") as caught:
-        assert {XGBClassifier(n_estimators=1).fit(X, Y).device_ for _ in range(2)} == {"cpu"}
+        assert {XGBClassifier(n_estimators=1).fit(*large).device_ for _ in range(2)} == {"cpu"}
     assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(DeviceUnavailableError, match=advice):
         XGBClassifier(device="cuda").fit(X, Y)

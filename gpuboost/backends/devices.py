@@ -6,15 +6,21 @@ import re
 import sys
 from functools import cache
 
-from gpuboost.backends.cpu import CpuBackend, backend_to_predict
+import numpy as np
+
+from gpuboost.backends.cpu import CpuBackend, backend_to_predict, histogram, subtrees, sweep
+from gpuboost.backends.cpu.compiler import is_compiled
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.known_answer import gives_known_answer
+from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.cautions import warn_caller
 
 _DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")
 _TAKEN = re.compile("out of memory|busy or unavailable")  # the runtime's and the driver's words
 # Before 14.2. Nothing enforces the lower bound on a source tree, and 14.0 sorts wrongly when memory is short.
 _OLD_CUPY = re.compile(r"(\d|1[0-3]|14\.[01])\.")
+_TINY_CELLS = 2**15  # docs/devices.md gives the reasons
 
 WRONG_ANSWER = (
     "the GPU got a small fit with a known answer wrong. Please report that, with the output of "
@@ -119,10 +125,24 @@ def _cuda_backend(ordinal: int | None, returns_memory: bool, has_device_input: b
     return CudaBackend(ordinal, returns_memory, has_device_input)
 
 
-def open_backend(device: str | None, n_jobs: int | None, n_cells: int) -> Backend:
-    """The backend to train on a table of `n_cells` values. Only "auto" falls back to the CPU."""
+def _is_quicker_on_cpu(table: Array, is_cart: bool) -> bool:
+    """Whether a fit would be over before a GPU had been started. Compiling its loops takes longer still."""
+    if not isinstance(table, np.ndarray | SparseTable) or table.size > _TINY_CELLS:
+        return False
+    if isinstance(table, SparseTable) and not is_compiled(sweep.find_splits):
+        return False
+    return is_compiled(subtrees.grow_twigs if is_cart else histogram.build_histograms)
+
+
+def open_backend(
+    device: str | None, n_jobs: int | None, n_cells: int, table: Array = None, is_cart: bool = False
+) -> Backend:
+    """The backend for training work on `n_cells` values. Only "auto" falls back to the CPU.
+
+    Give the `table` if the model is the same on both devices, and "auto" keeps a tiny one on the CPU.
+    """
     kind, ordinal = _parse(device)
-    if kind != "cpu":
+    if kind == "cuda" or (kind == "auto" and not _is_quicker_on_cpu(table, is_cart)):
         obstacle = cuda_obstacle(ordinal)
         if obstacle is None:
             return _cuda_backend(ordinal, returns_memory=True)

@@ -63,7 +63,7 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
 
         batches = []
         with (
-            tree._training_backend(values.size) as backend,
+            tree._training_backend(values) as backend,
             progress_bar(n_rounds, "tree", self.verbose) as advance,
         ):
             for batch in boost(backend, task):

@@ -111,8 +111,9 @@ class Estimator(Inspectable, Recorded, BaseEstimator):
     def _schema_of(self, table: Table) -> Schema:
         return table.schema(type(self).__name__)
 
-    def _training_backend(self, n_cells: int) -> Backend:
-        return open_backend(self.device, self._checked_n_jobs(), n_cells)
+    def _training_backend(self, table: Array, n_trees: int = 1) -> Backend:
+        """That of the CART families, of which `n_trees` may grow at once."""
+        return open_backend(self.device, self._checked_n_jobs(), table.size * n_trees, table, is_cart=True)
 
     def _mark_fitted(self, schema: Schema, device: str) -> None:
         """Assign nothing to the estimator before training has ended, so that a failure leaves it whole."""

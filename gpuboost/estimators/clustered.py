@@ -144,7 +144,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         plan = self._plan(settings, Dataset(table.values, codes, weights), table)
 
         n_cells = table.values.size * plan.objective.n_outputs
-        with open_backend(settings.get("device"), n_jobs_of(settings), n_cells) as backend:
+        with open_backend(settings.get("device"), n_jobs_of(settings), n_cells, table.values) as backend:
             members, scores, clusters, chosen = train_clustered(backend, plan, self.verbose)
         if len(chosen) < plan.n_clusters:
             warn_caller(

@@ -93,7 +93,7 @@ class RandomForest(HasMembers, AveragedTrees):
         keys = keys_of(read_fresh_seed(self.random_state), range(n_earlier, n_trees))
         parts, all_keys = ([earlier], np.append(self._keys, keys)) if earlier else ([], keys)
         with (
-            self._training_backend(values.size * n_trees) as backend,
+            self._training_backend(values, n_trees) as backend,
             progress_bar(len(keys), "tree", self.verbose) as advance,
         ):
             if len(keys):

@@ -103,7 +103,7 @@ class GradientBoosting(HasMembers, Estimator):
             return booster.progress()
 
         with (
-            self._training_backend(rows.table.size) as backend,
+            self._training_backend(rows.table) as backend,
             progress_bar(schedule.n_rounds - n_earlier, "round", self.verbose) as advance,
         ):
             progress = boost(backend, advance)

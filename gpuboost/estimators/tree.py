@@ -67,7 +67,7 @@ class DecisionTree(AveragedTrees):
         values, supervision = without_weightless_rows(table.values, supervision)
         settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
         keys = keys_of(read_fresh_seed(self.random_state), range(1))
-        with self._training_backend(values.size) as backend:
+        with self._training_backend(values) as backend:
             tree = grow_trees(backend, values, supervision, settings, keys)
         return self.holding(
             tree, self._schema_of(table), backend.name, supervision.classes, settings.max_features

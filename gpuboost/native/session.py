@@ -28,9 +28,10 @@ from gpuboost.training.setup import BoostingParams, Setup, check_extremes, set_u
 class SharedBackend:
     """A backend that stays open until the outermost `with` block ends. It can then be entered again."""
 
-    def __init__(self, params: Mapping[str, Any], n_cells: int) -> None:
+    def __init__(self, params: Mapping[str, Any], n_cells: int, table: Array) -> None:
         self.settings = (params.get("device"), n_jobs_of(params))
-        self.backend, self._depth = open_backend(*self.settings, n_cells), 0
+        table = None if params.get("booster") == "gblinear" else table  # whose devices agree only to rounding
+        self.backend, self._depth = open_backend(*self.settings, n_cells, table), 0
 
     def __enter__(self) -> Backend:
         if self._depth == 0:

@@ -106,7 +106,7 @@ class State:
 
     def device(self, plan: Plan) -> SharedBackend:
         if self.shared is None or self.shared.settings != (self.params.get("device"), n_jobs_of(self.params)):
-            self.shared = SharedBackend(self.params, plan.n_cells)
+            self.shared = SharedBackend(self.params, plan.n_cells, plan.rows.source.whole)
         return self.shared
 
     def begin(self, plan: Plan, scored: Sequence[DMatrix] = ()) -> Session:

@@ -48,6 +48,12 @@ def compiled(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def is_compiled(function: Any) -> bool:
+    """Whether a `compiled` function has machine code for any types, in this process or on disk."""
+    files = getattr(function._cache, "_cache_file", None)  # there are none if no folder is writable
+    return bool(function.overloads or (files and files._load_index()))
+
+
 def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
     """A compiled function for arguments of just these types, which it no longer checks.
 
