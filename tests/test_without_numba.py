@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 from numba.core.dispatcher import Dispatcher
+from scipy.sparse import csr_array
 
 import gpuboost
 from gpuboost.backends.cuda import runtime
@@ -50,6 +51,7 @@ def _fits():
     for family in FAMILIES:
         yield f"{family}, a frame", _fitting(classifier(family), FRAME, TWO, WEIGHTS)
         yield f"{family}, three classes", _fitting(classifier(family), X[FEW], THREE[FEW])
+        yield f"{family}, sparse", _fitting(classifier(family), csr_array(X[FEW]), TWO[FEW])
     for family in REGRESSION_FAMILIES:
         yield f"{family}, regression", _fitting(regressor(family), X[FEW], VALUES[FEW])
     for loss in ("absolute_error", "huber", "quantile"):
@@ -76,6 +78,7 @@ def _fits():
         yield str(metrics), _xgb(y, FRAME[FEW], gpuboost.XGBClassifier, eval_metric=metrics)
     for params in (
         {"booster": "dart", "rate_drop": 1.0},
+        {"tree_method": "exact"},
         {"tree_method": "approx"},
         {"grow_policy": "lossguide", "max_leaves": 3, "early_stopping_rounds": 1},
         {"sampling_method": "gradient_based", "subsample": 0.5, "colsample_bynode": 0.5},

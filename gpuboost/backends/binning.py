@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from gpuboost.backends.cuts import Picks, Sample
+from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import Array, Page
 
 
@@ -29,3 +30,8 @@ class Binning(ABC):
         Returns the lowest and the highest key in each cell, (2, n_cells). Where a cell is empty, the
         lowest is above the highest.
         """
+
+    def sort_on_host(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted keys of 1-D host values, and their places. Backends order equal keys differently."""
+        order = (keys := to_keys(values)).argsort()
+        return keys[order], order

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cpu.cuts import sort_columns
 from gpuboost.backends.cuts import cut_runs
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key
@@ -54,7 +53,7 @@ def fit_entries(backend: Backend, table: Array, wishes: Wishes | None) -> tuple[
     work = by_column.indptr + np.arange(len(by_column.indptr))
     firsts = np.unique(np.searchsorted(work, np.append(np.arange(0, work[-1], _ENTRIES_AT_ONCE), work[-1])))
     blocks = backend.map(
-        lambda span: _bin_block(by_column[:, slice(*span)], sparse.absent, masses, totals, n_bins),
+        lambda span: _bin_block(backend, by_column[:, slice(*span)], sparse.absent, masses, totals, n_bins),
         list(pairwise(firsts)),
     )
     offsets = np.concatenate([[0], *(block.n_cells for block in blocks)]).cumsum()
@@ -71,14 +70,14 @@ def fit_entries(backend: Backend, table: Array, wishes: Wishes | None) -> tuple[
 
 
 def _bin_block(
-    columns: csc_array, absent: float, masses: np.ndarray, totals: np.ndarray, n_bins: int
+    backend: Backend, columns: csc_array, absent: float, masses: np.ndarray, totals: np.ndarray, n_bins: int
 ) -> _Block:
     # Each column gets one more entry, of row -1, that stands for all its absent ones.
     n_features, counts = columns.shape[1], np.diff(columns.indptr) + 1
     values = np.insert(columns.data, columns.indptr[1:], absent)
     rows = np.insert(columns.indices.astype(np.int32, copy=False), columns.indptr[1:], -1)
     feature = np.arange(n_features, dtype=np.min_scalar_type(n_features)).repeat(counts)
-    (keys,), (order,) = sort_columns(values[:, None], np.zeros(1, np.intp), np.arange(len(values)))
+    keys, order = backend.sort_on_host(values)
     by_feature = feature[order].argsort(kind="stable")
     keys, rows = keys[by_feature], rows[order[by_feature]]
     is_stand_in, column_starts = rows < 0, np.cumsum(counts) - counts

@@ -38,6 +38,10 @@ class CpuBinning(Binning):
         found[:, N_CUTS], found[:, IS_EXACT], most = counts[0], counts[1] < n_bins, counts[0].max()
         found[:, FIRST_CUT : FIRST_CUT + most] = cuts[:, :most]
 
+    def sort_on_host(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (keys,), (order,) = sort_columns(values[:, None], np.zeros(1, np.intp), np.arange(len(values)))
+        return keys, order
+
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         missing = missing_key(cuts.dtype)
         ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
