@@ -107,7 +107,9 @@ class CudaFinder(Finder):
         n_values = self._rules.n_values
         sums = self._scratch("leaf sums", len(twigs), np.uint8, _LEAF_SUMS_BYTES)
         arrivals = self._scratch("arrivals", len(twigs), np.int32)
-        leaves = Leaves(twigs, n_twigs, sums, arrivals, self._scratch("classes", len(twigs), np.int64, n_values))
+        leaves = Leaves(
+            twigs, n_twigs, sums, arrivals, self._scratch("classes", len(twigs), np.int64, n_values)
+        )
         # One leaf may hold most rows, and blocks that are not needed return at once.
         (n_sharers, _), threads, _ = self._gpu.shape_for(sample.n_rows // 4, len(twigs) // 16 + 1)
         shape = Shape((n_sharers, len(twigs)), threads)
