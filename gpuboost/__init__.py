@@ -11,11 +11,11 @@ from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.explanation import explain
-from gpuboost.exports.boosters import to_booster
-from gpuboost.exports.onnx import to_onnx
-from gpuboost.formats.checks import ModelFileError
+from gpuboost.inspection.explanation import explain
 from gpuboost.inspection.rules import export_text
+from gpuboost.io.boosters import to_booster
+from gpuboost.io.checks import ModelFileError
+from gpuboost.io.export import to_onnx
 from gpuboost.native.config import config_context, get_config, set_config
 from gpuboost.native.cross_validation import cv
 from gpuboost.native.training import train

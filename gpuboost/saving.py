@@ -10,12 +10,12 @@ import sklearn.metrics
 import sklearn.tree
 
 from gpuboost.estimators import adaboost, clustered, forest, gradient_boosting, tree, xgb, xgb_ranker
-from gpuboost.formats import archive
-from gpuboost.formats.atomic import AnyPath, replacing
-from gpuboost.formats.checks import reading, require
+from gpuboost.io import archive
+from gpuboost.io.atomic import AnyPath, replacing
+from gpuboost.io.checks import reading, require
+from gpuboost.io.xgboost.files import ModelFile, contents_of
 from gpuboost.native import callbacks
 from gpuboost.native.booster import Booster
-from gpuboost.native.model_files import ModelFile, contents_of
 from gpuboost.training.params import type_name
 
 

@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator
 
 import gpuboost
 from gpuboost import saving
-from gpuboost.formats.archive import VERSION
-from gpuboost.training.gbdt import BoostingLoss
+from gpuboost.io.archive import VERSION
+from gpuboost.training.cart.gbdt import BoostingLoss
 from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
 
 FIXTURES = Path(__file__).parent / "fixtures"

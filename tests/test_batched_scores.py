@@ -11,8 +11,8 @@ import pytest
 import gpuboost
 from gpuboost import ClusteredXGBClassifier, DMatrix, XGBClassifier, XGBRegressor, callback
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.training import evaluation
-from gpuboost.training.evaluation import UnreadTotals, read_in_batches
+from gpuboost.training.xgb import evaluation
+from gpuboost.training.xgb.evaluation import UnreadTotals, read_in_batches
 from tests.support import assert_same_model, make_table
 
 SMALL = {"max_depth": 2, "max_bin": 8, "learning_rate": 0.9, "min_child_weight": 0.1}

@@ -16,9 +16,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import ClusteredXGBClassifier, XGBClassifier, XGBRegressor
-from gpuboost.training import clustered, k_means
 from gpuboost.training.member_draws import draw_member, hold_out
 from gpuboost.training.randomness import keys_of
+from gpuboost.training.xgb import clustered, k_means
 from tests.support import REPOSITORY, assert_same_model, make_table
 
 # BaggingClassifier fails this check too.

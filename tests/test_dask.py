@@ -269,7 +269,7 @@ def test_the_client_predicts_nothing_and_a_matrix_keeps_its_missing_value(client
     X, y = sorted_table(5000)
     model = gb.XGBRegressor(n_estimators=2).fit(X, y)
     expected = model.predict(X)
-    monkeypatch.delattr("gpuboost.native.prediction.open_prediction_backend")
+    monkeypatch.delattr("gpuboost.prediction.open_prediction_backend")
     X_spread = spread(client, np.nan_to_num(X, nan=-9))
     matrix = dgb.DaskQuantileDMatrix(client, X_spread, missing=-9, max_quantile_batches=2)
     found = client.compute(dgb.predict(client, model.get_booster(), matrix)).result()

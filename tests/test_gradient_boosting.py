@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpuboost import DecisionTreeRegressor, GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends.cuda.source import Variant, kernel_parameters, kernel_source
 from gpuboost.training.cart import CartGrower
-from gpuboost.training.gbdt.rows import LabelledRows
+from gpuboost.training.cart.gbdt.rows import LabelledRows
 from tests.rounds import ONE_GRAPH, cost_of_a_round
 from tests.support import REPOSITORY, assert_same_model, make_table
 
@@ -224,7 +224,7 @@ def test_rounds_past_a_stop_are_dropped(emulator, case, monkeypatch):
 
 @pytest.mark.parametrize(("case", "chunk_rows"), [("binomial", 64), ("multinomial", 512)])
 def test_losses_agree_to_the_bit_over_many_chunks_or_long_ones(cuda, case, chunk_rows, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.gbdt.loop.chunk_rows_of", lambda n_rows: chunk_rows)
+    monkeypatch.setattr("gpuboost.training.cart.gbdt.loop.chunk_rows_of", lambda n_rows: chunk_rows)
     model, X, y = make(case, 2500, n_estimators=1, max_depth=1, subsample=0.5)
     on_cuda, on_cpu = (clone(model).set_params(device=name).fit(X, y) for name in ("cuda", "cpu"))
     assert (on_cuda.train_score_, on_cuda.oob_score_) == (on_cpu.train_score_, on_cpu.oob_score_)

@@ -102,7 +102,7 @@ def test_resuming_and_margins(device):
 def test_a_long_table_is_predicted_in_chunks(device, monkeypatch):
     X, y = holey_table(100, n_classes=3)
     model = xgb.XGBClassifier(booster="gblinear", n_estimators=2).fit(X, y)
-    monkeypatch.setattr("gpuboost.training.linear._CHUNK_CELLS", 64)
+    monkeypatch.setattr("gpuboost.training.xgb.gblinear._CHUNK_CELLS", 64)
     for table in (X, sparse.csr_array(X)):
         np.testing.assert_allclose(
             model.predict(table, True), np.nan_to_num(X) @ model.coef_.T + model.intercept_

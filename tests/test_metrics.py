@@ -9,10 +9,10 @@ from sklearn import metrics
 from gpuboost.backends import open_backend
 from gpuboost.backends.layout import Targets
 from gpuboost.backends.measures import Measure
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import Scorer, UnreadTotals
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics import higher_is_better, make_metric
 from gpuboost.training.objectives import _OBJECTIVES, make_objective
+from gpuboost.training.xgb.evaluation import Scorer, UnreadTotals
 from tests.support import on_both
 from tests.test_objectives import make_rows
 

@@ -9,7 +9,7 @@ from scipy.special import expit, log_softmax
 
 import gpuboost
 from gpuboost.backends import open_backend
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import make_objective
 from tests.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of
 from tests.support import on_both, real_table

@@ -11,7 +11,7 @@ from scipy.special import expit
 import gpuboost
 from gpuboost.backends import open_backend
 from gpuboost.backends.ranking import rows_of
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import make_objective
 from gpuboost.training.objectives.queries import Queries
 from tests.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of

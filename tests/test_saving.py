@@ -20,7 +20,7 @@ from sklearn.metrics import mean_absolute_error
 
 import gpuboost
 from gpuboost.data.schema import Schema
-from gpuboost.formats import archive, records
+from gpuboost.io import archive, records
 from gpuboost.model import Ensemble
 from tests.families import assert_same_fit, classifier, every_family, regressor
 from tests.saved import FIXTURES, KINDS, assert_same, fitted, frame, labels_of, outputs_of, values_of

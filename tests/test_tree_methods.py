@@ -12,7 +12,7 @@ from sklearn.metrics import root_mean_squared_error
 import gpuboost
 from gpuboost import DeviceMemoryError, XGBClassifier, XGBRanker, XGBRegressor
 from gpuboost.model import LEAF
-from gpuboost.training.gradient_sampling import sample_by_gradient
+from gpuboost.training.xgb.gradient_sampling import sample_by_gradient
 from tests.boosters import assert_trains_as_xgboost
 from tests.methods import METHODS, count_leaves
 from tests.support import assert_same_model, make_table, real_table

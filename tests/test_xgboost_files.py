@@ -10,7 +10,7 @@ import xgboost
 from scipy import sparse
 
 import gpuboost
-from gpuboost.formats import ubjson
+from gpuboost.io import ubjson
 from tests.families import classifier, regressor
 from tests.interchange import (
     CASES,

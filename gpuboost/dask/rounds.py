@@ -24,8 +24,8 @@ from gpuboost.native.parameters import warn_of_unused
 from gpuboost.native.rounds import AddRound, Functions
 from gpuboost.native.session import with_max_bin
 from gpuboost.native.state import Scores, State
-from gpuboost.training.boosting import check_pageable
-from gpuboost.training.setup import BoostingParams
+from gpuboost.training.xgb.boosting import check_pageable
+from gpuboost.training.xgb.setup import BoostingParams
 
 _SHORT_CALL_SECONDS = 0.25
 

@@ -17,8 +17,8 @@ from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.estimators.weighted_median import weighted_medians
 from gpuboost.model import Ensemble
-from gpuboost.native.prediction import Finish
-from gpuboost.training.adaboost import R2_LOSSES, Task
+from gpuboost.prediction import Finish
+from gpuboost.training.cart.adaboost import R2_LOSSES, Task
 from gpuboost.training.params import check_choice
 
 _PARAMETERS_DOC = """n_estimators : int, default=50

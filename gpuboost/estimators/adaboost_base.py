@@ -14,15 +14,15 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
-from gpuboost.estimators import records
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
 from gpuboost.inspection.view import ModelView
+from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
-from gpuboost.training.adaboost import Task, boost
 from gpuboost.training.cart import read_settings
+from gpuboost.training.cart.adaboost import Task, boost
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed

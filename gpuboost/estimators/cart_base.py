@@ -14,7 +14,7 @@ from gpuboost.data.table import Schema
 from gpuboost.estimators.base import Classifier, Estimator, Regressor, labels_of
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
-from gpuboost.native.prediction import Finish
+from gpuboost.prediction import Finish
 
 
 class AveragedTrees(MultiOutputMixin, Estimator):

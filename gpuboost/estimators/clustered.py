@@ -14,27 +14,27 @@ from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.cautions import warn_caller
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Table
 from gpuboost.data.targets import read_classes, read_weights
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
-from gpuboost.estimators import records
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
 from gpuboost.estimators.xgb_params import functions_in
 from gpuboost.inspection.view import ModelView
+from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.model import BoostedModel, objective_of
 from gpuboost.native.parameters import ALIASES
 from gpuboost.native.training import warn_if_too_light
-from gpuboost.training.clustered import Member, Plan, train_clustered
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import choose_metrics
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number, type_name
 from gpuboost.training.randomness import read_seed
-from gpuboost.training.setup import BoostingParams, set_up
+from gpuboost.training.xgb.clustered import Member, Plan, train_clustered
+from gpuboost.training.xgb.evaluation import choose_metrics
+from gpuboost.training.xgb.setup import BoostingParams, set_up
 
 _BY_FEATURE_OR_DART = (
     "monotone_constraints",

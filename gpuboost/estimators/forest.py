@@ -17,7 +17,6 @@ from gpuboost.cautions import warn_caller
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
-from gpuboost.estimators import records
 from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
@@ -31,6 +30,7 @@ from gpuboost.estimators.tree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
 )
+from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import padded_by_target
 from gpuboost.training.cart import read_settings

@@ -16,15 +16,15 @@ from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
-from gpuboost.estimators import records
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
+from gpuboost.io import estimator_records as records
 from gpuboost.model.structure import as_shares, impurity_decreases
-from gpuboost.native.prediction import Finish
+from gpuboost.prediction import Finish
 from gpuboost.training.cart import read_settings
-from gpuboost.training.gbdt import Booster, Progress, choose_loss, read_schedule
-from gpuboost.training.gbdt.rows import LabelledRows
+from gpuboost.training.cart.gbdt import Booster, Progress, choose_loss, read_schedule
+from gpuboost.training.cart.gbdt.rows import LabelledRows
 from gpuboost.training.params import check_flag, check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed

@@ -12,13 +12,13 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import read_supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
-from gpuboost.estimators import records
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
     AveragingRegressor,
     without_weightless_rows,
 )
+from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.pruning import cost_complexity_path
 from gpuboost.model.structure import TreeStructure

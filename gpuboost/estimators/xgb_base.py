@@ -8,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
+from gpuboost import prediction
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.training import without_weightless_categories
-from gpuboost.estimators import records
-from gpuboost.estimators.xgb_files import XGBFiles
 from gpuboost.estimators.xgb_fit import (
     EvalSets,
     Given,
@@ -30,9 +29,10 @@ from gpuboost.estimators.xgb_functions import as_metric, as_objective, is_score
 from gpuboost.estimators.xgb_params import XGBParameters, functions_in
 from gpuboost.inspection.importances import importance_shares
 from gpuboost.inspection.view import ModelView
+from gpuboost.io import estimator_records as records
+from gpuboost.io.xgboost.estimator_files import XGBFiles
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
-from gpuboost.native import prediction
 from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvalsLog
 from gpuboost.native.codes import with_all_codes

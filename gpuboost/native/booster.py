@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuboost import prediction
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_values
 from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
-from gpuboost.native import prediction
-from gpuboost.native.booster_files import BoosterFiles, model_of
+from gpuboost.io.booster_files import BoosterFiles, model_of
 from gpuboost.native.contributions import contributions
 from gpuboost.native.features import names_of, read_names, types_of
 from gpuboost.native.matrix import DMatrix, rows_of

@@ -7,11 +7,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gpuboost.formats.atomic import write_file
-from gpuboost.formats.pickles import default_arguments
-from gpuboost.training.evaluation import MOST_UNREAD_ROUNDS, Patience
+from gpuboost.io.atomic import write_file
+from gpuboost.io.pickles import default_arguments
 from gpuboost.training.metrics import higher_is_better
 from gpuboost.training.params import check_choice, check_number
+from gpuboost.training.xgb.evaluation import MOST_UNREAD_ROUNDS, Patience
 
 # Scores by eval set and metric, one for each round. In `cv`, a score is (mean, standard deviation).
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]

@@ -13,8 +13,8 @@ from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.config import n_jobs_of
 from gpuboost.native.model import BoostedModel
-from gpuboost.native.prediction import backend_for, prediction_backend
-from gpuboost.training.boosting import check_margins
+from gpuboost.prediction import backend_for, prediction_backend
+from gpuboost.training.xgb.boosting import check_margins
 
 _VISITS_PER_WALK = 4  # a row visits about this many nodes for its SHAP values in the time of one prediction
 

@@ -16,9 +16,9 @@ from gpuboost.data.batches import BatchTable, refuse_batches
 from gpuboost.data.table import read_table
 from gpuboost.data.targets import read_weights
 from gpuboost.data.training import without_blank_lines
+from gpuboost.io.matrix_files import read_file, write_binary
 from gpuboost.native.features import names_of, renamed, retyped, types_of
 from gpuboost.native.iterator import DataIter, read_iterator
-from gpuboost.native.matrix_files import read_file, write_binary
 from gpuboost.native.row_info import (
     read_any_weights,
     read_columns,
@@ -27,8 +27,8 @@ from gpuboost.native.row_info import (
     read_margins,
 )
 from gpuboost.native.rows import Rows
-from gpuboost.training.custom import by_row
 from gpuboost.training.params import check_choice, check_number, type_name
+from gpuboost.training.xgb.custom import by_row
 
 _FLOAT_INFO = ("label", "weight", "base_margin", "feature_weights")
 

@@ -10,11 +10,11 @@ from scipy.sparse import csr_array
 from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.batches import BatchTable
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Schema, Table, conform, read_table
 from gpuboost.native.row_info import row_weights
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.source import Source
-from gpuboost.training.trees import Features
+from gpuboost.training.xgb.source import Source
+from gpuboost.training.xgb.trees import Features
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.batches import BatchTable
+from gpuboost.data.dataset import Dataset
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.codes import with_codes_of
 from gpuboost.native.config import n_jobs_of
@@ -16,13 +17,12 @@ from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.model import BoostedModel, default_objective, objective_of
 from gpuboost.native.parameters import warn_of_unused
 from gpuboost.native.rows import Rows
-from gpuboost.training.boosting import Boosting, Watched, check_pageable, untrained
-from gpuboost.training.custom import fill_stats
-from gpuboost.training.dataset import Dataset
-from gpuboost.training.evaluation import Scorer, UnreadTotals, choose_metrics
 from gpuboost.training.metrics import Metric
 from gpuboost.training.objectives import Objective
-from gpuboost.training.setup import BoostingParams, Setup, check_extremes, set_up, set_up_custom
+from gpuboost.training.xgb.boosting import Boosting, Watched, check_pageable, untrained
+from gpuboost.training.xgb.custom import fill_stats
+from gpuboost.training.xgb.evaluation import Scorer, UnreadTotals, choose_metrics
+from gpuboost.training.xgb.setup import BoostingParams, Setup, check_extremes, set_up, set_up_custom
 
 
 class SharedBackend:

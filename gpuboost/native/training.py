@@ -21,9 +21,9 @@ from gpuboost.native.model import BoostedModel
 from gpuboost.native.parameters import Params, canonical
 from gpuboost.native.rounds import AddRound, Functions, RemoteMatrix, local_rounds
 from gpuboost.native.state import CustomMetric, CustomObjective, Scores
-from gpuboost.training.evaluation import read_in_batches
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar, write_above_bar
+from gpuboost.training.xgb.evaluation import read_in_batches
 
 _DEFAULT_ROUNDS = 10
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Targets
 from gpuboost.backends.measures import Link, Measure
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import Objective
 from gpuboost.training.objectives.params import ObjectiveParams
 from gpuboost.training.params import check_number

@@ -8,7 +8,7 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.measures import Link
 from gpuboost.backends.ranking import Curves, rows_of
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Reduction, share_of_terms
 from gpuboost.training.objectives import Objective, labels
 from gpuboost.training.objectives.base import upload_weights

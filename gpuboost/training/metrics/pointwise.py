@@ -12,7 +12,7 @@ from gpuboost.backends.host_math import host_log
 from gpuboost.backends.layout import Array, Targets
 from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.peers import Peers
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Reduction
 from gpuboost.training.objectives import Objective, labels
 from gpuboost.training.objectives.base import Column, upload_columns

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.ranking import TopPlaces
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Reduction, share_of_terms
 from gpuboost.training.objectives import Objective
 from gpuboost.training.objectives.labels import BINARY, Domain, label_columns

@@ -10,7 +10,7 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.labels import FINITE, Domain, label_columns
 from gpuboost.training.objectives.params import ObjectiveParams
 from gpuboost.training.params import check_number

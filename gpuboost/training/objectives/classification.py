@@ -7,7 +7,7 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Loss
 from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.base import Column, Objective, of_each
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, log_odds
 from gpuboost.training.objectives.labels import BINARY, PROBABILITY, Domain, classes

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 
 
 class Domain(NamedTuple):

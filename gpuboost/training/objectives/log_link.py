@@ -7,7 +7,7 @@ from gpuboost.backends.host_math import host_exp, host_log
 from gpuboost.backends.layout import Array, Loss
 from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.base import Objective, of_each
 from gpuboost.training.objectives.intercepts import mean_label
 from gpuboost.training.objectives.labels import NOT_NEGATIVE, POSITIVE, label_columns

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.host_math import host_log
 from gpuboost.backends.ranking import TILE_PLACES, Groups, rows_of
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.labels import NOT_NEGATIVE, Domain, whole_numbers
 from gpuboost.training.objectives.params import ObjectiveParams
 

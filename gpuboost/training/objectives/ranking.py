@@ -10,7 +10,7 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.peers import Peers
 from gpuboost.backends.ranking import Contest, Lineup, Pairs, Relevance, Standings, keys_of_entries, rows_of
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.base import Gradients, Objective
 from gpuboost.training.objectives.labels import BINARY, Domain, label_columns
 from gpuboost.training.objectives.params import ObjectiveParams

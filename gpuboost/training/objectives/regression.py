@@ -7,7 +7,7 @@ from gpuboost.backends.host_math import host_exp, host_log
 from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.peers import Peers
-from gpuboost.training.dataset import Dataset
+from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.base import Column, Gradients, Objective, of_each, upload_columns
 from gpuboost.training.objectives.intercepts import label_quantiles, mean_label
 from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE

@@ -1,0 +1,111 @@
+"""A Booster's ways to and from files and pickles."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from gpuboost.io import archive
+from gpuboost.io import booster_records as records
+from gpuboost.io.atomic import AnyPath
+from gpuboost.io.checks import reading
+from gpuboost.io.records import Record
+from gpuboost.io.xgboost.configuration import changes_in, write_config
+from gpuboost.io.xgboost.files import (
+    OF_THE_MACHINE,
+    ModelFile,
+    is_model_file,
+    model_bytes,
+    read_model,
+    write_model,
+)
+from gpuboost.native.model import BoostedModel
+from gpuboost.native.parameters import canonical
+from gpuboost.native.state import State
+from gpuboost.training.params import type_name
+
+# These say what a model's trees or weights mean, so they come with it.
+OF_THE_MODEL = ("objective", "booster", "num_class", "num_target", "num_parallel_tree", "quantile_alpha")
+
+
+class BoosterFiles:
+    _state: State
+
+    def save_model(self, fname: AnyPath, *, categories: str = "values") -> None:
+        """Write XGBoost's JSON if the name ends in ".json", else its UBJSON. The write is atomic.
+
+        It warns of anything that XGBoost would read differently. `load_model` loses nothing either way.
+        `categories="codes"` is for Treelite and XGBoost before 3.1, which cannot match categories by value.
+        """
+        write_model(self._state.model, fname, categories)
+
+    def save_raw(self, raw_format: str = "ubj", *, categories: str = "values") -> bytearray:
+        """What `save_model` writes, as "ubj" or "json"."""
+        return bytearray(model_bytes(self._state.model, raw_format, categories))
+
+    def load_model(self, fname: ModelFile) -> None:
+        """Become the model in a file of XGBoost's format, or in its bytes. Parameters that you set stay."""
+        model, state = read_model(fname), self._state
+        names = (state.given | {*OF_THE_MACHINE}) - {*OF_THE_MODEL}
+        kept = {name: value for name, value in state.params.items() if name in names}
+        if state.params.get("objective", model.objective.name) != model.objective.name:
+            kept.pop("scale_pos_weight", None)
+        self._become(replace(model, params={**model.params, **kept}))
+        self._state.given &= kept.keys()
+
+    def _become(self, model: BoostedModel) -> None:
+        given, self._state = self._state.given, State(model)
+        self._state.given = given
+
+    def save_config(self) -> str:
+        """The parameters, defaults included, as JSON in XGBoost's layout."""
+        state = self._state.at_rest()
+        return json.dumps(write_config(state.params, state._model))
+
+    def load_config(self, config: str) -> None:
+        """Take the parameters in what `save_config` returned, here or in XGBoost."""
+        with reading("the configuration"):
+            changes = changes_in(json.loads(config), self._state.params)
+        self._state.set_params(changes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "_state"}
+        return {"version": archive.VERSION, "fitted": self._record(), "attributes": own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with reading(f"this pickled {type(self).__name__}"):
+            archive.check_version(state["version"])
+            self.__dict__.update(state["attributes"])
+            self._restore(state["fitted"])
+
+    def _record(self) -> Record:
+        state = self._state.at_rest()
+        if state._model is None:
+            return {"params": state.params, "attributes": state.attributes}
+        return records.of_model(state.model)
+
+    def _restore(self, record: Record) -> None:
+        self._state = State(records.to_model(record) if record.keys() - {"params", "attributes"} else None)
+        self._state.params, self._state.attributes = records.to_settings(record)
+        self._state.given = set(self._state.params if self._state._model is None else ())
+
+
+def model_of(source: Any) -> BoostedModel:
+    """The model in a file or its bytes, or in a Booster or an estimator of gpuboost's or XGBoost's."""
+    missing = canonical({"missing": getattr(source, "missing", None)})
+    source = source.get_booster() if hasattr(source, "get_booster") else source
+    if isinstance(source, BoosterFiles):
+        return source._state.model
+    if isinstance(source, BoostedModel):
+        return source
+    if is_model_file(source):
+        return read_model(source)
+    if hasattr(source, "save_raw"):  # XGBoost's Booster, whose parameters are not in its file
+        model = read_model(source.save_raw("ubj"))
+        changes = changes_in(json.loads(source.save_config()), model.params)
+        own = {
+            name: changes[name]
+            for name in changes.keys() - {"device", "n_jobs", "eval_metric", *OF_THE_MODEL}
+        }
+        schema = model.schema._replace(**missing)
+        return replace(model, schema=schema, params={**own, **model.params, **missing})
+    raise TypeError(f"Expected a Booster, an XGB estimator or a model file, got {type_name(source)}.")

@@ -1,0 +1,110 @@
+"""The files that a DMatrix reads and writes."""
+
+import io
+import json
+import os
+import zipfile
+from dataclasses import replace
+from urllib.parse import parse_qsl
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.datasets import load_svmlight_file
+
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.table import Table, read_table
+from gpuboost.io.atomic import write_file
+from gpuboost.native.row_info import read_columns, read_group_starts
+from gpuboost.native.rows import Rows
+
+_INFO = ("labels", "weights", "margins", "group_starts", "feature_weights")
+_SPARSE_PARTS = ("data", "indices", "indptr")
+
+
+def read_file(uri: str | os.PathLike[str]) -> Rows:
+    """A path, then optionally "?format=libsvm" (the default for text), or "?format=csv&label_column=0"."""
+    path, query = os.fspath(uri), ""
+    if not os.path.exists(path):
+        path, _, query = path.partition("?")
+    if zipfile.is_zipfile(path):
+        return _read_binary(path)
+    options = dict(parse_qsl(query))
+    kind, labels, qid = options.pop("format", "csv" if path.endswith(".csv") else "libsvm"), None, ()
+    if kind == "libsvm" and options.keys() <= {"indexing_mode"}:
+        is_zero_based = {"0": True, "1": False}.get(options.get("indexing_mode", "0"), "auto")
+        table, labels, qid = load_svmlight_file(path, zero_based=is_zero_based, query_id=True)
+    elif kind == "csv" and options.keys() <= {"label_column"}:
+        table = np.loadtxt(path, delimiter=",", ndmin=2, converters=lambda text: float(text or "nan"))
+        if "label_column" in options:
+            column = int(options["label_column"])
+            table, labels = np.delete(table, column, axis=1), table[:, column]
+    else:
+        raise ValueError(
+            f"Cannot read {uri!r}. After the path may come '?format=libsvm' with indexing_mode, or "
+            "'?format=csv' with label_column."
+        )
+    rows = Rows.of(read_table(table, path))
+    return replace(
+        rows,
+        labels=None if labels is None else read_columns(labels, len(rows), f"The label in {path}"),
+        group_starts=read_group_starts(None, qid if len(qid) else None, len(rows)),
+        is_open_ended=kind == "libsvm",
+    )
+
+
+def write_binary(rows: Rows, path: str | os.PathLike[str]) -> None:
+    """NumPy's archive of arrays, with no pickle in it."""
+    table, values = rows.table, rows.source.values
+    arrays = {name: array for name in _INFO if (array := getattr(rows, name)) is not None}
+    if isinstance(values, SparseTable):
+        arrays |= {name: getattr(values.matrix, name) for name in _SPARSE_PARTS}
+        arrays |= {"shape": values.shape, "absent": values.absent}
+    else:
+        arrays["values"] = to_host(values)
+    lists = {"categories": table.categories, "declared": table.declared}
+    for name, columns in lists.items():
+        arrays |= {f"{name}{index}": known for index, known in columns.items() if known.dtype != object}
+    header = {
+        "feature_names": table.feature_names,
+        **{
+            name: [(i, known.tolist() if known.dtype == object else None) for i, known in columns.items()]
+            for name, columns in lists.items()
+        },
+        "missing": table.missing,
+        "times": table.times,
+        "origins": list(table.origins.items()),
+        "is_open_ended": rows.is_open_ended,
+    }
+    # An error must not cost an earlier file.
+    np.savez(contents := io.BytesIO(), header=json.dumps(header), **arrays)
+    write_file(path, contents.getbuffer())
+
+
+def _read_binary(path: str) -> Rows:
+    with np.load(path) as arrays:
+        if "header" not in arrays:
+            raise ValueError(f"{path} is an archive, but not one that DMatrix.save_binary wrote.")
+        header, values = json.loads(arrays["header"].item()), arrays.get("values")
+        if values is None:
+            matrix = csr_array(tuple(arrays[name] for name in _SPARSE_PARTS), shape=tuple(arrays["shape"]))
+            matrix.check_format()
+            values = SparseTable(matrix, arrays["absent"].item())
+        categories, declared = (
+            {
+                i: arrays[f"{name}{i}"] if known is None else np.array(known, object)
+                for i, known in header[name]
+            }
+            for name in ("categories", "declared")
+        )
+        table = Table(
+            values,
+            header["feature_names"] and tuple(header["feature_names"]),
+            categories,
+            header["missing"],
+            tuple(header["times"]),
+            dict(header["origins"]),
+            declared=declared,
+        )
+        info = {name: arrays.get(name) for name in _INFO}
+    return replace(Rows.of(table), is_open_ended=header["is_open_ended"], **info)

@@ -1,0 +1,1 @@
+"""XGBoost-style boosting: the trainer, and the boosters that do one round each."""
