@@ -16,12 +16,12 @@ from gpuboost.inspection.rules import export_text
 from gpuboost.io.boosters import to_booster
 from gpuboost.io.checks import ModelFileError
 from gpuboost.io.export import to_onnx
-from gpuboost.native.config import config_context, get_config, set_config
 from gpuboost.native.cross_validation import cv
 from gpuboost.native.training import train
 from gpuboost.plotting import export_graphviz, plot_importance, plot_learning_curve, plot_tree, to_graphviz
 from gpuboost.saving import load, save
 from gpuboost.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor, XGBRFClassifier, XGBRFRegressor
+from gpuboost.training.config import config_context, get_config, set_config
 
 __version__ = "0.1.0"
 __all__ = [

@@ -10,10 +10,10 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.batches import BatchTable, by_batch
 from gpuboost.model.linear import LinearModel
-from gpuboost.native.config import n_jobs_of
-from gpuboost.native.model import BoostedModel
+from gpuboost.training.config import n_jobs_of
 from gpuboost.training.xgb.boosting import raw_scores
 from gpuboost.training.xgb.custom import by_row
+from gpuboost.training.xgb.model import BoostedModel
 
 Finish = Callable[[Backend, Array], Array]  # from raw scores, (n_outputs, n_rows), to a result
 

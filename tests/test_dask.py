@@ -23,7 +23,7 @@ from gpuboost.backends.peers import Peers
 from gpuboost.dask import crew
 from gpuboost.data.batches import Paging
 from gpuboost.data.survey import Survey
-from gpuboost.native.rows import Rows
+from gpuboost.training.xgb.rows import Rows
 from tests.batches import SETTINGS, mixed_frame, sorted_table
 from tests.support import assert_same_model, make_table, run_python
 

@@ -17,14 +17,14 @@ from gpuboost.dask.worker import Job, Spread
 from gpuboost.data.survey import Survey, survey_all
 from gpuboost.data.table import Schema
 from gpuboost.native.booster import Booster
-from gpuboost.native.codes import with_all_codes
 from gpuboost.native.iterator import Batch
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.parameters import warn_of_unused
 from gpuboost.native.rounds import AddRound, Functions
 from gpuboost.native.session import with_max_bin
 from gpuboost.native.state import Scores, State
 from gpuboost.training.xgb.boosting import check_pageable
+from gpuboost.training.xgb.codes import with_all_codes
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.parameters import warn_of_unused
 from gpuboost.training.xgb.setup import BoostingParams
 
 _SHORT_CALL_SECONDS = 0.25

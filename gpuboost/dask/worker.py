@@ -20,13 +20,13 @@ from gpuboost.data.batches import Paging
 from gpuboost.data.survey import Survey
 from gpuboost.data.targets import read_known_classes
 from gpuboost.native.booster import Booster
-from gpuboost.native.config import set_config
 from gpuboost.native.iterator import Batch, count_rows, join_infos, read_info
 from gpuboost.native.matrix import DMatrix
-from gpuboost.native.model import BoostedModel
 from gpuboost.native.rounds import Functions, local_rounds
-from gpuboost.native.rows import Rows
 from gpuboost.native.state import CustomMetric, Scores
+from gpuboost.training.config import set_config
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,13 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_values
 from gpuboost.data.training import without_blank_lines
+from gpuboost.inspection.contributions import by_feature, shap_backend
 from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
 from gpuboost.io.estimator_records import Recorded
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import preorder
-from gpuboost.native.contributions import by_feature, shap_backend
 from gpuboost.prediction import Finish, prediction_backend
 from gpuboost.training.params import check_number
 

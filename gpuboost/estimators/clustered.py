@@ -25,15 +25,15 @@ from gpuboost.inspection.view import ModelView
 from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares
-from gpuboost.native.config import n_jobs_of
-from gpuboost.native.model import BoostedModel, objective_of
-from gpuboost.native.parameters import ALIASES
 from gpuboost.native.training import warn_if_too_light
+from gpuboost.training.config import n_jobs_of
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number, type_name
 from gpuboost.training.randomness import read_seed
 from gpuboost.training.xgb.clustered import Member, Plan, train_clustered
 from gpuboost.training.xgb.evaluation import choose_metrics
+from gpuboost.training.xgb.model import BoostedModel, objective_of
+from gpuboost.training.xgb.parameters import ALIASES
 from gpuboost.training.xgb.setup import BoostingParams, set_up
 
 _BY_FEATURE_OR_DART = (

@@ -14,8 +14,8 @@ from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.estimators.xgb_fit import LabelReader
 from gpuboost.io.estimator_records import checked_classes
 from gpuboost.native.booster import Booster
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.row_info import read_columns
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.row_info import read_columns
 
 _BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge", "reg:logistic")
 _FOREST_DEFAULTS = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "reg_lambda": 1e-5}

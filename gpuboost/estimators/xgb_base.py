@@ -27,6 +27,7 @@ from gpuboost.estimators.xgb_fit import (
 )
 from gpuboost.estimators.xgb_functions import as_metric, as_objective, is_score
 from gpuboost.estimators.xgb_params import XGBParameters, functions_in
+from gpuboost.inspection.contributions import contributions
 from gpuboost.inspection.importances import importance_shares
 from gpuboost.inspection.view import ModelView
 from gpuboost.io import estimator_records as records
@@ -35,13 +36,12 @@ from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvalsLog
-from gpuboost.native.codes import with_all_codes
-from gpuboost.native.contributions import contributions
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.row_info import read_columns, read_margins
-from gpuboost.native.rows import Rows
 from gpuboost.native.training import train
 from gpuboost.training.randomness import read_seed
+from gpuboost.training.xgb.codes import with_all_codes
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.row_info import read_columns, read_margins
+from gpuboost.training.xgb.rows import Rows
 
 # Older versions of XGBoost took these in `fit`.
 _ALSO_IN_FIT = ("eval_metric", "early_stopping_rounds", "callbacks", "feature_weights")

@@ -10,10 +10,10 @@ from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.targets import check_magnitudes
 from gpuboost.data.training import without_blank_lines
 from gpuboost.native.matrix import DMatrix
-from gpuboost.native.row_info import read_any_weights, read_group_starts, read_margins, row_weights
-from gpuboost.native.rows import Rows
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number
+from gpuboost.training.xgb.row_info import read_any_weights, read_group_starts, read_margins, row_weights
+from gpuboost.training.xgb.rows import Rows
 
 EvalSets = Sequence[tuple[Any, Any]] | None
 Verbose = bool | int | Literal["scores"] | None

@@ -12,7 +12,7 @@ from gpuboost.estimators.xgb_functions import as_metric
 from gpuboost.estimators.xgb_params import functions_in
 from gpuboost.native.booster import Booster
 from gpuboost.native.matrix import DMatrix
-from gpuboost.native.row_info import read_columns
+from gpuboost.training.xgb.row_info import read_columns
 
 
 class XGBRanker(XGBModel):

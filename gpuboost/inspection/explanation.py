@@ -8,8 +8,8 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.shap import dense_columns
 from gpuboost.data.table import Table, read_table
 from gpuboost.estimators.base import Estimator
+from gpuboost.inspection.contributions import by_feature, contributions
 from gpuboost.native.booster import Booster
-from gpuboost.native.contributions import by_feature, contributions
 from gpuboost.native.matrix import DMatrix, rows_of
 
 

@@ -18,10 +18,10 @@ from gpuboost.io.xgboost.files import (
     read_model,
     write_model,
 )
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.parameters import canonical
 from gpuboost.native.state import State
 from gpuboost.training.params import type_name
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.parameters import canonical
 
 # These say what a model's trees or weights mean, so they come with it.
 OF_THE_MODEL = ("objective", "booster", "num_class", "num_target", "num_parallel_tree", "quantile_alpha")

@@ -9,8 +9,8 @@ from gpuboost.io import records
 from gpuboost.io.checks import array, count, of_type, require
 from gpuboost.io.records import Record
 from gpuboost.model import Ensemble
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.parameters import canonical
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.parameters import canonical
 from gpuboost.training.xgb.setup import BoostingParams
 
 

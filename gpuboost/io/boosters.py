@@ -12,8 +12,8 @@ from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
-from gpuboost.native.model import BoostedModel
 from gpuboost.training.params import type_name
+from gpuboost.training.xgb.model import BoostedModel
 
 
 def to_booster(model: Any) -> Booster:

@@ -15,8 +15,8 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.table import Table, read_table
 from gpuboost.io.atomic import write_file
-from gpuboost.native.row_info import read_columns, read_group_starts
-from gpuboost.native.rows import Rows
+from gpuboost.training.xgb.row_info import read_columns, read_group_starts
+from gpuboost.training.xgb.rows import Rows
 
 _INFO = ("labels", "weights", "margins", "group_starts", "feature_weights")
 _SPARSE_PARTS = ("data", "indices", "indptr")

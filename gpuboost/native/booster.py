@@ -9,18 +9,18 @@ import numpy as np
 from gpuboost import prediction
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_values
+from gpuboost.inspection.contributions import contributions
 from gpuboost.inspection.features import Features
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
 from gpuboost.io.booster_files import BoosterFiles, model_of
-from gpuboost.native.contributions import contributions
-from gpuboost.native.features import names_of, read_names, types_of
 from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.model import ALL_ROUNDS, BoostedModel
-from gpuboost.native.parameters import Params, canonical
-from gpuboost.native.row_info import read_margins
 from gpuboost.native.state import CustomMetric, CustomObjective, State
 from gpuboost.training.params import check_choice
+from gpuboost.training.xgb.features import names_of, read_names, types_of
+from gpuboost.training.xgb.model import ALL_ROUNDS, BoostedModel
+from gpuboost.training.xgb.parameters import Params, canonical
+from gpuboost.training.xgb.row_info import read_margins
 
 
 class Booster(Inspectable, BoosterFiles):

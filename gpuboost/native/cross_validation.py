@@ -11,10 +11,10 @@ from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EvalsLog, TrainingCallback
 from gpuboost.native.folds import Fold, make_folds
 from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.parameters import Params, canonical
 from gpuboost.native.rounds import Functions, add_local_round
 from gpuboost.native.state import CustomMetric, CustomObjective, Scores
 from gpuboost.native.training import choose_custom_metric, make_schedule
+from gpuboost.training.xgb.parameters import Params, canonical
 
 Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, dict[str, Any]]]
 

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.native.row_info import read_indices
-from gpuboost.native.rows import Rows
 from gpuboost.training.params import check_number
+from gpuboost.training.xgb.row_info import read_indices
+from gpuboost.training.xgb.rows import Rows
 
 Fold = tuple[np.ndarray, np.ndarray]  # the training rows and the test rows
 

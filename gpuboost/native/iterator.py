@@ -15,8 +15,8 @@ from gpuboost.backends.paging import Storage
 from gpuboost.data.batches import Paging
 from gpuboost.data.survey import Survey, survey_all
 from gpuboost.data.table import Table
-from gpuboost.native.row_info import read_columns, read_margins
 from gpuboost.training.params import check_number
+from gpuboost.training.xgb.row_info import read_columns, read_margins
 
 Batch = Mapping[str, Any]  # "data", and any of the others
 _OF_ROWS = ("label", "weight", "base_margin", "qid", "group")

@@ -17,18 +17,18 @@ from gpuboost.data.table import read_table
 from gpuboost.data.targets import read_weights
 from gpuboost.data.training import without_blank_lines
 from gpuboost.io.matrix_files import read_file, write_binary
-from gpuboost.native.features import names_of, renamed, retyped, types_of
 from gpuboost.native.iterator import DataIter, read_iterator
-from gpuboost.native.row_info import (
+from gpuboost.training.params import check_choice, check_number, type_name
+from gpuboost.training.xgb.custom import by_row
+from gpuboost.training.xgb.features import names_of, renamed, retyped, types_of
+from gpuboost.training.xgb.row_info import (
     read_any_weights,
     read_columns,
     read_group_starts,
     read_indices,
     read_margins,
 )
-from gpuboost.native.rows import Rows
-from gpuboost.training.params import check_choice, check_number, type_name
-from gpuboost.training.xgb.custom import by_row
+from gpuboost.training.xgb.rows import Rows
 
 _FLOAT_INFO = ("label", "weight", "base_margin", "feature_weights")
 

@@ -11,17 +11,17 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.batches import BatchTable
 from gpuboost.data.dataset import Dataset
 from gpuboost.model.linear import LinearModel
-from gpuboost.native.codes import with_codes_of
-from gpuboost.native.config import n_jobs_of
 from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.model import BoostedModel, default_objective, objective_of
-from gpuboost.native.parameters import warn_of_unused
-from gpuboost.native.rows import Rows
+from gpuboost.training.config import n_jobs_of
 from gpuboost.training.metrics import Metric
 from gpuboost.training.objectives import Objective
 from gpuboost.training.xgb.boosting import Boosting, Watched, check_pageable, untrained
+from gpuboost.training.xgb.codes import with_codes_of
 from gpuboost.training.xgb.custom import fill_stats
 from gpuboost.training.xgb.evaluation import Scorer, UnreadTotals, choose_metrics
+from gpuboost.training.xgb.model import BoostedModel, default_objective, objective_of
+from gpuboost.training.xgb.parameters import warn_of_unused
+from gpuboost.training.xgb.rows import Rows
 from gpuboost.training.xgb.setup import BoostingParams, Setup, check_extremes, set_up, set_up_custom
 
 

@@ -7,15 +7,15 @@ from typing import Any, cast
 from gpuboost import prediction
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
-from gpuboost.native.config import n_jobs_of
 from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.model import BEST, BoostedModel
-from gpuboost.native.rows import Rows
 from gpuboost.native.session import Plan, Session, SharedBackend, check_continuable, eval_dataset
+from gpuboost.training.config import n_jobs_of
 from gpuboost.training.objectives import Objective
 from gpuboost.training.xgb.boosting import raw_scores
 from gpuboost.training.xgb.dart import drops_trees, without_dropped
 from gpuboost.training.xgb.evaluation import Scorer, choose_metrics
+from gpuboost.training.xgb.model import BEST, BoostedModel
+from gpuboost.training.xgb.rows import Rows
 from gpuboost.training.xgb.setup import BoostingParams
 from gpuboost.training.xgb.tree_params import TreeParams
 

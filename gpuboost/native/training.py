@@ -15,15 +15,15 @@ from gpuboost.native.callbacks import (
     TrainingCallback,
     allow_batches,
 )
-from gpuboost.native.config import warn
 from gpuboost.native.matrix import DMatrix
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.parameters import Params, canonical
 from gpuboost.native.rounds import AddRound, Functions, RemoteMatrix, local_rounds
 from gpuboost.native.state import CustomMetric, CustomObjective, Scores
+from gpuboost.training.config import warn
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar, write_above_bar
 from gpuboost.training.xgb.evaluation import read_in_batches
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.parameters import Params, canonical
 
 _DEFAULT_ROUNDS = 10
 

@@ -21,10 +21,10 @@ from gpuboost.io.onnx.graph import Graph, given_as_codes
 from gpuboost.io.translation import columns_named, number_caveats, split_columns
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
-from gpuboost.native.features import names_of
-from gpuboost.native.model import BoostedModel
 from gpuboost.training.objectives import Objective, classification, log_link, regression
+from gpuboost.training.xgb.features import names_of
 from gpuboost.training.xgb.learners import leaves_only
+from gpuboost.training.xgb.model import BoostedModel
 
 # By the `linked` of an objective, so that one with a link of its own cannot be given another by mistake.
 _LINKS: dict[Any, Callable[[Graph, str, int], str]] = {

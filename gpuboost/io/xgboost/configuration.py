@@ -10,10 +10,10 @@ import numpy as np
 from gpuboost.io.xgboost.numbers import as_setting, to_float32
 from gpuboost.io.xgboost.objective import read_objective, write_objective
 from gpuboost.io.xgboost.writer import VERSION, write_sizes
-from gpuboost.native.model import BoostedModel, objective_of
-from gpuboost.native.parameters import ALIASES, canonical
 from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
 from gpuboost.training.xgb.evaluation import choose_metrics
+from gpuboost.training.xgb.model import BoostedModel, objective_of
+from gpuboost.training.xgb.parameters import ALIASES, canonical
 from gpuboost.training.xgb.setup import BoostingParams, DartParams
 from gpuboost.training.xgb.tree_params import TreeParams
 

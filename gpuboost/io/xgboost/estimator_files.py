@@ -15,9 +15,9 @@ from gpuboost.io.estimator_records import checked_classes, count_classes
 from gpuboost.io.pickles import default_arguments
 from gpuboost.io.xgboost.files import ModelFile, as_attribute, from_attribute, read_model, write_model
 from gpuboost.native.booster import Booster
-from gpuboost.native.config import warn
-from gpuboost.native.model import BoostedModel
-from gpuboost.native.parameters import ALIASES
+from gpuboost.training.config import warn
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.parameters import ALIASES
 
 _NOTE = "scikit_learn"  # the attribute in which XGBoost's estimators name their type
 

@@ -17,9 +17,9 @@ from gpuboost.io.checks import reading, require
 from gpuboost.io.xgboost.digest import digest_of
 from gpuboost.io.xgboost.reader import read_document
 from gpuboost.io.xgboost.writer import caveats, write_document
-from gpuboost.native.config import warn
-from gpuboost.native.model import BoostedModel
+from gpuboost.training.config import warn
 from gpuboost.training.params import check_choice
+from gpuboost.training.xgb.model import BoostedModel
 
 ModelFile: TypeAlias = AnyPath | bytes | bytearray | memoryview
 

@@ -13,9 +13,9 @@ from gpuboost.io.xgboost.numbers import floats, integer_setting
 from gpuboost.io.xgboost.objective import read_base_scores, read_objective
 from gpuboost.io.xgboost.tree_reader import read_trees
 from gpuboost.model.linear import LinearModel
-from gpuboost.native.model import BoostedModel, objective_of
-from gpuboost.native.parameters import canonical
 from gpuboost.training.params import check_choice
+from gpuboost.training.xgb.model import BoostedModel, objective_of
+from gpuboost.training.xgb.parameters import canonical
 
 NEWEST_MAJOR_VERSION = 3
 _MOST_UNTRAINED_OUTPUTS = 2**12

@@ -15,8 +15,8 @@ from gpuboost.io.xgboost.objective import read_base_scores, write_base_scores, w
 from gpuboost.io.xgboost.tree_writer import write_trees
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
-from gpuboost.native.features import names_of, types_of
-from gpuboost.native.model import BoostedModel
+from gpuboost.training.xgb.features import names_of, types_of
+from gpuboost.training.xgb.model import BoostedModel
 
 VERSION = [3, 1, 0]  # the first with categories' values, and with a base score for each output
 _NEGLIGIBLE = 1e-6

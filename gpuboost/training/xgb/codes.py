@@ -6,7 +6,7 @@ from gpuboost.data.batches import BatchTable
 from gpuboost.data.limits import MAX_CATEGORIES
 from gpuboost.data.schema import Schema
 from gpuboost.data.training import host_column
-from gpuboost.native.rows import Rows
+from gpuboost.training.xgb.rows import Rows
 
 
 def with_all_codes(schema: Schema) -> Schema:

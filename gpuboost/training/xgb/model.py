@@ -10,11 +10,11 @@ import numpy as np
 
 from gpuboost.data.table import Schema
 from gpuboost.model import Ensemble
-from gpuboost.native.rows import Rows
 from gpuboost.training.objectives import Objective, make_objective
 from gpuboost.training.params import check_number
 from gpuboost.training.xgb.boosting import count_rounds
 from gpuboost.training.xgb.learners import Learned
+from gpuboost.training.xgb.rows import Rows
 
 ALL_ROUNDS = (0, 0)  # the default iteration_range, which needs no checking
 BEST = ("best_iteration", "best_score")  # the attributes that early stopping sets

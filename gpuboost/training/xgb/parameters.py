@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.native.config import warn
+from gpuboost.training.config import warn
 from gpuboost.training.objectives import OBJECTIVE_PARAMETERS, unread_parameters
 from gpuboost.training.params import check_choice, check_number
 from gpuboost.training.randomness import read_seed

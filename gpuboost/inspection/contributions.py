@@ -11,10 +11,10 @@ from gpuboost.backends.shap import dense_columns, path_contributions, shap_value
 from gpuboost.data.batches import BatchTable, by_batch
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
-from gpuboost.native.config import n_jobs_of
-from gpuboost.native.model import BoostedModel
 from gpuboost.prediction import backend_for, prediction_backend
+from gpuboost.training.config import n_jobs_of
 from gpuboost.training.xgb.boosting import check_margins
+from gpuboost.training.xgb.model import BoostedModel
 
 _VISITS_PER_WALK = 4  # a row visits about this many nodes for its SHAP values in the time of one prediction
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.data.schema import read_feature_types
 from gpuboost.data.table import Schema, Table
-from gpuboost.native.rows import Rows
+from gpuboost.training.xgb.rows import Rows
 
 
 def read_names(names: Sequence[str] | None, n_features: int) -> tuple[str, ...] | None:

@@ -12,7 +12,7 @@ from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.batches import BatchTable
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Schema, Table, conform, read_table
-from gpuboost.native.row_info import row_weights
+from gpuboost.training.xgb.row_info import row_weights
 from gpuboost.training.xgb.source import Source
 from gpuboost.training.xgb.trees import Features
 
