@@ -1,5 +1,7 @@
 """Metrics agree with XGBoost's and scikit-learn's, and have the same bits on both backends."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xgboost
@@ -54,7 +56,7 @@ def make_case(name, params, kind, n_targets, is_weighted):
     rows = make_rows(kind, n_targets, N_ROWS, is_weighted and not is_unweighable)
     if has_groups(objective):
         weights = np.repeat(rows.weights[GROUP_STARTS[:-1]], np.diff(GROUP_STARTS)) if is_weighted else None
-        rows = rows._replace(weights=weights, group_starts=GROUP_STARTS)
+        rows = replace(rows, weights=weights, group_starts=GROUP_STARTS)
     return objective, rows, np.round(rows.table.T[: objective.n_outputs] * 16).astype(float, order="C") / 16
 
 
@@ -141,7 +143,7 @@ def test_ranking_metrics_as_in_scikit_learn():
     found = score("ndcg@7", {"ndcg_exp_gain": False}, make_objective(RANKING), rows, scores.reshape(1, -1))
     assert found == pytest.approx(metrics.ndcg_score(labels, scores, k=7), rel=1e-9)
     found = score(
-        "map", {}, make_objective(RANKING), rows._replace(labels=rows.labels.round()), scores.reshape(1, -1)
+        "map", {}, make_objective(RANKING), replace(rows, labels=rows.labels.round()), scores.reshape(1, -1)
     )
     assert found == pytest.approx(
         metrics.label_ranking_average_precision_score(labels.round(), scores), rel=1e-9

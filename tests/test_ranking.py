@@ -2,6 +2,7 @@
 
 import itertools
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,10 +133,10 @@ def test_a_huge_group_does_not_overflow(name, method):
 
 def test_weights_are_by_group():
     rows, objective = make_groups([2, 3])[0], make_objective({"objective": "rank:ndcg"})
-    weights = objective.training_weights(rows._replace(weights=np.array([2.0, 2, 6, 6, 6])))
+    weights = objective.training_weights(replace(rows, weights=np.array([2.0, 2, 6, 6, 6])))
     np.testing.assert_array_equal(weights, [0.5, 0.5, 1.5, 1.5, 1.5])
     with pytest.raises(ValueError, match="one weight per group"):
-        objective.training_weights(rows._replace(weights=np.arange(1.0, 6)))
+        objective.training_weights(replace(rows, weights=np.arange(1.0, 6)))
 
 
 def make_queries(name):

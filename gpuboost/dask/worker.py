@@ -135,7 +135,8 @@ def _on_all_rows(metric: CustomMetric) -> CustomMetric:
         if (peers := matrix._rows.peers).size == 1:
             return metric(predictions, matrix)
         if matrix not in wholes:
-            _, labels, weights, *_ = matrix._rows.dataset().whole()
+            whole = matrix._rows.dataset().whole()
+            labels, weights = whole.labels, whole.weights
             wholes[matrix] = DMatrix(np.full((len(labels), 1), np.nan, np.float32), labels, weight=weights)
         return metric(peers.whole(to_host(predictions)), wholes[matrix])
 

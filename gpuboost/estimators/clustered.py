@@ -141,7 +141,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         weights = read_weights(sample_weight, len(codes))
         table = without_weightless_categories(table, weights)
         settings |= for_classes(settings, len(classes))
-        plan = self._plan(settings, Dataset(table.values, codes, weights), table)
+        plan = self._plan(settings, Dataset(table, codes, weights), table)
 
         n_cells = table.values.size * plan.objective.n_outputs
         with open_backend(settings.get("device"), n_jobs_of(settings), n_cells, table.values) as backend:
@@ -248,7 +248,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             n_clusters=n_clusters,
             drawn_shape=(
                 _count("max_samples", self.max_samples, len(training_rows)),
-                _count("max_features", self.max_features, dataset.table.shape[1]),
+                _count("max_features", self.max_features, dataset.n_features),
             ),
             seed=seed,
         )

@@ -79,7 +79,8 @@ def read_eval_rows(given: Given, name: str, schema: Schema, read_labels: LabelRe
 def split_off(rows: Rows, fraction: float, seed: int, by_class: bool) -> tuple[Rows, Rows]:
     """The rows to train on, and those to hold out."""
     fraction = check_number("validation_fraction", fraction, "(0, 1)")
-    _, labels, weights, _, starts, _ = rows.dataset()
+    dataset = rows.dataset()
+    labels, weights, starts = dataset.labels, dataset.weights, dataset.group_starts
     starts = np.arange(len(rows) + 1) if starts is None else starts
     firsts = starts[:-1]
     counted = np.arange(len(firsts)) if weights is None else np.flatnonzero(weights[firsts])

@@ -6,7 +6,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Page
 from gpuboost.backends.packing import pack_trees
@@ -61,16 +60,13 @@ class Selection(NamedTuple):
 
 
 def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) -> Selection:
-    table, labels, weights, *_ = plan.dataset
+    table = plan.dataset.values
     n_values = table.size + plan.drawn_shape[0] * plan.drawn_shape[1]
     n_rows = (plan.drawn_shape[0], len(plan.held_rows))
     require_room(backend, n_values, plan.params.max_bin, n_rows, plan.objective)
     bins, page = fit_bins(backend, table, Wishes(plan.params.max_bin, plan.n_categories))
-    held = Dataset(
-        backend.upload(take_rows(table, plan.held_rows)),
-        labels[plan.held_rows],
-        None if weights is None else weights[plan.held_rows],
-    )
+    held = plan.dataset.take(plan.held_rows)
+    held_values = backend.upload(held.values)
     metric, shape = plan.metrics[-1], (len(plan.training_rows), table.shape[1])
     scorer = Scorer(backend, plan.objective, held, plan.metrics)
 
@@ -80,7 +76,7 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
             draw = draw_member(plan.seed, index, shape, plan.drawn_shape)
             member = _train_member(backend, plan, draw, bins, page, scorer)
             trees = pack_trees(member.ensemble, table.dtype, _rounds_in_use(member, plan))
-            raw_scores = backend.predict(held.table, trees)
+            raw_scores = backend.predict(held_values, trees)
             scores[index] = scorer(raw_scores)[metric.name]
             members.append(member)
             points.append(to_point(backend, plan.objective.class_probabilities(backend, raw_scores)))
@@ -95,14 +91,14 @@ def train_clustered(backend: Backend, plan: Plan, verbose: bool | int | None) ->
 def _train_member(
     backend: Backend, plan: Plan, draw: Draw, all_bins: Bins, whole: Page, scorer: Scorer
 ) -> Member:
-    table, labels, weights, *_ = plan.dataset
+    labels, weights = plan.dataset.labels, plan.dataset.weights
     # A row's count is its weight. Rows that were not drawn are left out, so that they cost no time.
     rows = plan.training_rows[draw.rows]
     weights = draw.counts * (1.0 if weights is None else weights[rows])
     bins = select_bins(all_bins, draw.features)
     page = select_page(backend, whole, rows, draw.features, bins)
     params = replace(plan.params, random_state=draw.seed)
-    setup = set_up(Dataset(page.columns.T, labels[rows], weights), plan.objective, params)
+    setup = set_up(Dataset(plan.dataset.table, labels[rows], weights), plan.objective, params)
 
     eval_pages = (
         [select_page(backend, whole, plan.held_rows, draw.features, bins)] if plan.scores_each_round else []
@@ -129,7 +125,7 @@ def _train_member(
             history.setdefault(name, []).append(score)
         if plan.early_stopping_rounds and patience.runs_out(index, history[plan.metrics[-1].name][-1]):
             break
-    ensemble = widen(cast(Ensemble, boosting.learner.learned()), draw.features, table.shape[1])
+    ensemble = widen(cast(Ensemble, boosting.learner.learned()), draw.features, plan.dataset.n_features)
     return Member(ensemble, history, patience, draw.features, draw.seed)
 
 

@@ -60,11 +60,12 @@ class Rows:
         if weights is not None:
             weights = row_weights(weights, self.group_starts, len(self), f"The weight{whose}")
         labels = np.zeros(len(self)) if self.labels is None else self.labels
-        return Dataset(np.empty((len(self), 0)), labels, weights, self.margins, self.group_starts, self.peers)
+        return Dataset(self.table, labels, weights, self.margins, self.group_starts, self.peers)
 
     def part(self, rows: np.ndarray) -> Self:
         """Some rows, in the bins of all. Nothing of the table is copied until it is needed."""
-        _, labels, weights, margins, starts, _ = self.dataset(needs_labels=False).take(rows)
+        part = self.dataset(needs_labels=False).take(rows)
+        labels, weights, margins, starts = part.labels, part.weights, part.base_margins, part.group_starts
         return replace(
             self,
             source=self.source.part(rows),

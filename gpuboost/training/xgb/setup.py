@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -66,7 +66,7 @@ def set_up(
     dataset = dataset.without_weightless_rows()
     objective.check_labels(dataset)
     given_weights = dataset.weights
-    dataset = dataset._replace(weights=objective.training_weights(dataset))
+    dataset = replace(dataset, weights=objective.training_weights(dataset))
     lightest, heaviest = check_extremes(dataset)
     if base_scores is None:
         base_scores = objective.base_scores(dataset, params.base_score)
