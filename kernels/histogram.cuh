@@ -39,8 +39,7 @@ extern __shared__ int shared_sums[];
 
 // Some rows of one job, and one tile of its features.
 struct Piece {
-    const u32* rows;  // null if they are consecutive
-    int first_row;    // in that case
+    const u32* rows;  // null if they are the first of `words` and `stats`
     int n_rows;
     const Word* words;
     const Stats* stats;
@@ -122,7 +121,7 @@ __device__ inline void add_row(const Piece& piece, const Search& search, Word wo
 // repeats the last row, so that no load waits for a branch.
 __device__ inline void add_rows(const Piece& piece, const Search& search) {
     const int stride = blockDim.x / LANES_PER_ROW, first = threadIdx.x / LANES_PER_ROW, last = piece.n_rows - 1;
-    const auto row_at = [&](int place) { return piece.rows ? piece.rows[place] : u32(piece.first_row + place); };
+    const auto row_at = [&](int place) { return piece.rows ? piece.rows[place] : u32(place); };
     u32 rows[ROWS_IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) rows[i] = row_at(min(first + i * stride, last));
@@ -185,10 +184,11 @@ __device__ inline void build_share(int tile, int number, int n_shares, const Pag
         Piece piece;
         const u32* listed = list_at(rows, level.depth) + segments_at(rows, level.depth)[job.slot].begin;
         piece.rows = has_list(level.depth, rules) ? listed + skipped : nullptr;
-        piece.first_row = skipped;
+        const i64 offset = piece.rows ? 0 : skipped;
         piece.n_rows = n_rows;
-        piece.words = (const Word*)page.tiles + i64(tile) * page.n_rows * LANES_PER_ROW + lane() % LANES_PER_ROW;
-        piece.stats = (const Stats*)rows.stats + i64(job.tree) * page.n_rows;
+        piece.words = (const Word*)page.tiles + (i64(tile) * page.n_rows + offset) * LANES_PER_ROW;
+        piece.words += lane() % LANES_PER_ROW;
+        piece.stats = (const Stats*)rows.stats + i64(job.tree) * page.n_rows + offset;
         for (int k = 0; k < N_STATS; ++k) piece.scale[k] = forest.trees[job.tree].scale[k];
         piece.job = index;
         piece.first_feature = tile * TILE_WIDTH;

@@ -5,16 +5,24 @@
 
 constexpr int EXPONENT_BIAS = 126;  // a float with exponent field e is below 2^(e - 126)
 constexpr int EXPONENTS_PER_LANE = N_EXPONENTS / WARP;
+constexpr int STATS_IN_FLIGHT = 4;  // per thread
 
 // The block counts the exponents of its rows of one tree in shared memory, then adds them to the tree's.
 __device__ inline void count_exponents(int tree, i64 n_rows, const Rows& rows, const Forest& forest) {
     __shared__ int counts[N_STATS * N_EXPONENTS];
     for (int i = threadIdx.x; i < N_STATS * N_EXPONENTS; i += blockDim.x) counts[i] = 0;
     __syncthreads();
-    for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
-        const Stats stats = ((const Stats*)rows.stats)[tree * n_rows + row];
-        for (int k = 0; k < N_STATS; ++k) {
-            atomicAdd(&counts[k * N_EXPONENTS + (__float_as_int(stats.of[k]) >> 23 & 255)], 1);
+    for (i64 first = grid_thread(); first < n_rows; first += STATS_IN_FLIGHT * grid_threads()) {
+        Stats stats[STATS_IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < STATS_IN_FLIGHT; ++i) {
+            stats[i] = ((const Stats*)rows.stats)[tree * n_rows + min(first + i * grid_threads(), n_rows - 1)];
+        }
+#pragma unroll
+        for (int i = 0; i < STATS_IN_FLIGHT; ++i) {
+            for (int k = 0; k < N_STATS && first + i * grid_threads() < n_rows; ++k) {
+                atomicAdd(&counts[k * N_EXPONENTS + (__float_as_int(stats[i].of[k]) >> 23 & 255)], 1);
+            }
         }
     }
     __syncthreads();

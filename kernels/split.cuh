@@ -15,9 +15,9 @@ struct SharedScan {
     Scan scan;  // the best that has been scored in full
     Screen screen;
     Criterion criterion;
-    Sums carried;  // the sums of the bins that the warp has passed; only on side 0
-    Sums* source;  // what was built, or for the sibling the parent's running sums
-    Sums* kept;
+    Sums carried;         // the sums of the bins that the warp has passed; only on side 0
+    Sums* source;         // what was built, or for the sibling the parent's running sums
+    Sums* kept;           // null if no children will subtract from it
     i64* category_cells;  // null unless the bins are categories
     int slot, direction, last_bin;
     float bar;
@@ -116,7 +116,7 @@ __device__ inline void scan_bins(SharedScan* shared, const Search& search, const
 #pragma unroll 1
         for (int side = 0; side <= int(level.subtracts); ++side) {
             if (side) below = parent_below - below;
-            if (is_bin && level.keeps) shared[side].kept[bin] = below;
+            if (Sums* kept = shared[side].kept; is_bin && kept) kept[bin] = below;
             if (i64* cells = shared[side].category_cells; is_bin && cells) {  // left for categories.cuh
                 for (int k = 0; k < N_STATS; ++k) cells[i64(k) * search.n_category_cells + bin] = below.of[k];
             }
@@ -151,12 +151,13 @@ __device__ inline void scan_feature(int feature, int index, const Job& job, Shar
         own.scan.missing = side ? own.source[n_bins] - built[n_bins] : built[n_bins];
         own.screen = screen_of(node, tree, rules);
         own.criterion = criterion_of(tree, rules);
-        own.kept = kept_at(search, level.depth, slot) + first_cell;
+        const bool keeps = level.keeps && can_split(node, own.criterion, rules);
+        own.kept = keeps ? kept_at(search, level.depth, slot) + first_cell : nullptr;
         own.category_cells = about.category_cell < 0 ? nullptr : category_cells(search, level, slot, feature);
         own.carried = {};
         own.direction = about.direction;
         own.last_bin = n_bins - 1;
-        if (level.keeps) own.kept[n_bins] = own.scan.missing;
+        if (keeps) own.kept[n_bins] = own.scan.missing;
     }
     __syncwarp();
     if (lane() == 0) built[n_bins] = {};

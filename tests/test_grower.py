@@ -8,6 +8,7 @@ import pytest
 
 from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.backends import levels
+from tests.emulator.kernels import counting_traffic
 from tests.parity import assert_backends_agree
 from tests.support import make_table
 
@@ -66,6 +67,22 @@ def test_a_host_table_is_never_whole_on_the_device(emulator):
     assert 0 < emulator.peak_bytes < X.nbytes / 10
 
 
+@pytest.mark.parametrize("n_features", [65, 300])
+def test_the_best_of_many_groups_of_features_is_the_first(cuda, n_features):
+    X, y = make_table(150, 5, missing=0.1)
+    X = np.c_[np.zeros((150, n_features - 25)), np.tile(X, 5)]  # each split ties with four later ones
+    model = XGBRegressor(n_estimators=2, max_depth=3, max_bin=20)
+    assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
+
+
+def test_roots_with_every_row_need_no_list(emulator):
+    X, y = make_table(8192, 1)
+    model = XGBRegressor(n_estimators=1, max_depth=1).fit(X[:9], y[:9])
+    with counting_traffic() as traffic:
+        model.fit(X, y)
+    assert traffic["start_trees"]["distinct sectors stored"] < 8192 * 4 / 32 / 4
+
+
 LEAF_WISE = {"grow_policy": "lossguide", "max_depth": 0, "min_child_weight": 0}
 
 
@@ -78,6 +95,13 @@ def test_a_round_with_a_limit_on_leaves_is_one_graph_too(emulator, policy, max_l
     model = XGBRegressor(**LEAF_WISE | {"grow_policy": policy, "max_leaves": max_leaves})
     n_trimmed = n_levels + 1 - max_leaves.bit_length()
     assert cost_of_a_round(emulator, model, X, y) == [4 + 3 * n_levels + n_trimmed, 1, 1, 0, 0, 0]
+
+
+def test_classes_with_many_leaves_take_turns_rather_than_wait_for_the_host(emulator):
+    X, y = make_table(40, 1, n_classes=5)
+    model = XGBClassifier(max_leaves=255, max_bin=4, **LEAF_WISE)
+    assert cost_of_a_round(emulator, model, X, y)[1:] == [1, 1, 0, 0, 0]
+    assert_backends_agree(model, {"X": X, "y": y, "eval_set": [(X, y)], "verbose": False})
 
 
 def test_leaf_wise_rounds_launch_the_levels_that_earlier_trees_needed(emulator):

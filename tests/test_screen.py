@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from gpuboost import XGBRegressor
+from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.backends import open_backend
 from gpuboost.backends.cuda import source
 from gpuboost.backends.layout import tree_record
@@ -124,3 +124,11 @@ def test_a_group_of_features_is_scored_in_float64_about_once_a_node(emulator, pa
         model.fit(X, y)
     # Scoring every threshold would take 128 a node. Each warp values its root, and each level its children.
     assert traffic["find_splits"]["float64 divisions"] <= 2 * 15 + 2 * 8 + 4 * 4
+
+
+def test_a_softmax_takes_each_exp_once(emulator):
+    X, y = make_table(640, 1, n_classes=5)
+    model = XGBClassifier(n_estimators=1, max_depth=1).fit(X[:50], y[:50])
+    with counting_traffic() as traffic:
+        model.fit(X, y)
+    assert traffic["compute_gradients"]["float64 operations"] / (5 * 640 / 32) < 40  # an exp is 26

@@ -82,7 +82,8 @@ def choose_sizes(
     # With subtraction, the last level has one job for each node of the level above it.
     jobs_per_tree = min(2 ** min(max(max_depth - (2 if columns else 1), 0), 32), max_width)
 
-    trees_at_once = max(1, min(n_outputs, affordable // min(jobs_per_tree, 256), affordable_lists))
+    likely_jobs = jobs_per_tree if max_leaves else min(jobs_per_tree, 256)
+    trees_at_once = max(1, min(n_outputs, affordable // likely_jobs, affordable_lists))
     if all_at_once or not columns:
         trees_at_once = n_outputs if all_at_once else 1
     max_jobs = min(trees_at_once * jobs_per_tree, max(affordable, trees_at_once))
