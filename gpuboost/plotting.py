@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.inspection.curves import curves_of
 from gpuboost.inspection.diagram import TreeStyle, diagram
 from gpuboost.inspection.features import FilePath
-from gpuboost.inspection.graphs import export_graphviz, to_graphviz
+from gpuboost.inspection.graphviz import export_graphviz, to_graphviz
 from gpuboost.inspection.importances import IMPORTANCE_TYPES
 from gpuboost.inspection.methods import view_of
 from gpuboost.inspection.wording import on_one_line, rounded

@@ -11,8 +11,8 @@ import sklearn.tree
 
 from gpuboost.estimators import adaboost, clustered, forest, gradient_boosting, tree, xgb, xgb_ranker
 from gpuboost.io import archive
-from gpuboost.io.atomic import AnyPath, replacing
 from gpuboost.io.checks import reading, require
+from gpuboost.io.files import AnyPath, replacing
 from gpuboost.io.xgboost.files import ModelFile, contents_of
 from gpuboost.native import callbacks
 from gpuboost.native.booster import Booster

@@ -16,7 +16,7 @@ import xgboost
 
 import gpuboost
 from gpuboost import ModelFileError
-from gpuboost.io import ubjson
+from gpuboost.io.xgboost import ubjson
 from tests.interchange import trained
 from tests.saved import KINDS, fitted, frame, outputs_of, values_of
 from tests.support import run_python

@@ -10,7 +10,7 @@ import xgboost
 from scipy import sparse
 
 import gpuboost
-from gpuboost.io import ubjson
+from gpuboost.io.xgboost import ubjson
 from tests.families import classifier, regressor
 from tests.interchange import (
     CASES,

@@ -14,11 +14,11 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.estimators import persistence
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
 from gpuboost.inspection.view import ModelView
-from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
 from gpuboost.training.cart import read_settings
@@ -32,7 +32,7 @@ _SHARED_DEFAULTS = {"random_state": None, "max_bins": 255, "n_jobs": None, "devi
 
 
 class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
-    _family = records.ADABOOST
+    _family = persistence.ADABOOST
     _tree_type: ClassVar[type[DecisionTree]]
     _sklearn_tree_type: ClassVar[type]
     _default_depth: ClassVar[int]

@@ -17,11 +17,11 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_values
 from gpuboost.data.training import without_blank_lines
+from gpuboost.estimators.persistence import Recorded
 from gpuboost.inspection.contributions import by_feature, shap_backend
-from gpuboost.inspection.features import Features
+from gpuboost.inspection.features import FeatureView
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
-from gpuboost.io.estimator_records import Recorded
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import preorder
 from gpuboost.prediction import Finish, prediction_backend
@@ -83,7 +83,7 @@ class Estimator(Inspectable, Recorded, BaseEstimator):
         self._check_fitted()
         trees, classes = vars(self)["ensemble_"], vars(self).get("_classes", [])
         criterion = vars(self).get("criterion", "impurity") if classes else "squared_error"
-        return ModelView(trees, Features.of(self._schema), 1, criterion, classes, trees.value)
+        return ModelView(trees, FeatureView(self._schema), 1, criterion, classes, trees.value)
 
     def _summed_trees(self) -> tuple[Ensemble, float]:
         """The trees whose sum, divided by the number, is the model's output."""

@@ -18,11 +18,11 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Table
 from gpuboost.data.targets import read_classes, read_weights
 from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
+from gpuboost.estimators import persistence
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
 from gpuboost.estimators.xgb_params import functions_in
 from gpuboost.inspection.view import ModelView
-from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares
 from gpuboost.native.training import warn_if_too_light
@@ -99,7 +99,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         Where the fit ran: "cpu" or "cuda:N".
     """
 
-    _family = records.CLUSTERED
+    _family = persistence.CLUSTERED
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from gpuboost.cautions import warn_caller
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.estimators import persistence
 from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
@@ -30,7 +31,6 @@ from gpuboost.estimators.tree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
 )
-from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import padded_by_target
 from gpuboost.training.cart import read_settings
@@ -56,7 +56,7 @@ _FOREST_PARAMETERS_DOC = f"""n_estimators : int, default=100
 
 
 class RandomForest(HasMembers, AveragedTrees):
-    _family = records.FOREST
+    _family = persistence.FOREST
     _tree_type: ClassVar[type[DecisionTree]]
     _out_of_bag_name: ClassVar[str]
     n_estimators: int

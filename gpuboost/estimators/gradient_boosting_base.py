@@ -16,10 +16,10 @@ from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.estimators import persistence
 from gpuboost.estimators.base import Estimator, HasMembers
 from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
-from gpuboost.io import estimator_records as records
 from gpuboost.model.structure import as_shares, impurity_decreases
 from gpuboost.prediction import Finish
 from gpuboost.training.cart import read_settings
@@ -31,7 +31,7 @@ from gpuboost.training.randomness import read_fresh_seed
 
 
 class GradientBoosting(HasMembers, Estimator):
-    _family = records.GRADIENT_BOOSTING
+    _family = persistence.GRADIENT_BOOSTING
     loss: str
     warm_start: bool
     verbose: int

@@ -12,16 +12,15 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import read_supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.estimators import persistence
 from gpuboost.estimators.cart_base import (
     AveragedTrees,
     AveragingClassifier,
     AveragingRegressor,
     without_weightless_rows,
 )
-from gpuboost.io import estimator_records as records
 from gpuboost.model import Ensemble
-from gpuboost.model.pruning import cost_complexity_path
-from gpuboost.model.structure import TreeStructure
+from gpuboost.model.structure import TreeStructure, cost_complexity_path
 from gpuboost.training.cart import read_settings
 from gpuboost.training.cart.bagging import grow_trees
 from gpuboost.training.randomness import keys_of, read_fresh_seed
@@ -54,7 +53,7 @@ TREE_PARAMETERS_DOC = """max_depth : int, default=None
 
 
 class DecisionTree(AveragedTrees):
-    _family = records.TREE
+    _family = persistence.TREE
     random_state: Any
     _structure: TreeStructure | None
 

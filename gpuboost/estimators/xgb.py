@@ -10,9 +10,9 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.targets import read_classes, read_known_classes
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
+from gpuboost.estimators.persistence import checked_classes
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.estimators.xgb_fit import LabelReader
-from gpuboost.io.estimator_records import checked_classes
 from gpuboost.native.booster import Booster
 from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.row_info import read_columns

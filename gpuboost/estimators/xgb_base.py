@@ -13,6 +13,8 @@ from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.training import without_weightless_categories
+from gpuboost.estimators import persistence
+from gpuboost.estimators.xgb_files import XGBFiles
 from gpuboost.estimators.xgb_fit import (
     EvalSets,
     Given,
@@ -30,8 +32,6 @@ from gpuboost.estimators.xgb_params import XGBParameters, functions_in
 from gpuboost.inspection.contributions import contributions
 from gpuboost.inspection.importances import importance_shares
 from gpuboost.inspection.view import ModelView
-from gpuboost.io import estimator_records as records
-from gpuboost.io.xgboost.estimator_files import XGBFiles
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.booster import Booster
@@ -66,7 +66,7 @@ class XGBModel(XGBFiles, XGBParameters):
         Only if X was a data frame with text column names.
     """
 
-    _family = records.XGB
+    _family = persistence.XGB
     importance_type: str | None
     _hardware: tuple[str | None, int | None]  # the device and n_jobs that the Booster knows of
 

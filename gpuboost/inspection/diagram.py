@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.inspection.features import FilePath
-from gpuboost.inspection.view import ModelView, Node
+from gpuboost.inspection.view import ModelView, NodeView
 from gpuboost.inspection.wording import Wording, on_one_line, rounded
 from gpuboost.training.params import check_choice, check_number
 
@@ -106,9 +106,9 @@ def diagram(view: ModelView, style: TreeStyle, most_leaves: int | None = None) -
     return boxes
 
 
-def cut_at(nodes: list[Node], max_depth: int) -> tuple[list[Node], Counter[int]]:
+def cut_at(nodes: list[NodeView], max_depth: int) -> tuple[list[NodeView], Counter[int]]:
     """The nodes down to `max_depth`, and by their numbers how many are left out below each."""
-    shown: list[Node] = []
+    shown: list[NodeView] = []
     n_hidden: Counter[int] = Counter()
     for node in nodes:
         if node.depth <= max_depth:
@@ -130,24 +130,24 @@ def class_names_of(view: ModelView, given: Sequence[Any] | bool | None) -> list[
     return [[on_one_line(name) for name in given]]
 
 
-def shares_by_target(view: ModelView, node: Node) -> list[np.ndarray]:
+def shares_by_target(view: ModelView, node: NodeView) -> list[np.ndarray]:
     assert view.shares is not None
     return np.split(view.shares[node.place], list(accumulate(map(len, view.classes)))[:-1])
 
 
-def likeliest(view: ModelView, node: Node, names: list[list[str]]) -> str:
+def likeliest(view: ModelView, node: NodeView, names: list[list[str]]) -> str:
     pairs = zip(names, shares_by_target(view, node), strict=True)
     return ", ".join(of_target[shares.argmax()] for of_target, shares in pairs)
 
 
-def _depth_within(nodes: list[Node], most_leaves: int | None) -> int:
+def _depth_within(nodes: list[NodeView], most_leaves: int | None) -> int:
     splits = Counter(node.depth for node in nodes if node.split)
     n_leaves = accumulate(splits[depth] for depth in range(len(splits)))
     return sum(most_leaves is None or 1 + n <= most_leaves for n in n_leaves)
 
 
 def _facts(
-    view: ModelView, node: Node, root: Node, style: TreeStyle, names: list[list[str]]
+    view: ModelView, node: NodeView, root: NodeView, style: TreeStyle, names: list[list[str]]
 ) -> dict[str, str]:
     """What a box says beside its question. A leaf's answer comes last."""
     trees, place = view.trees, node.place
@@ -180,7 +180,7 @@ def _facts(
     return facts | ({"class": likeliest(view, node, names)} if names else {})
 
 
-def _colours(view: ModelView, nodes: list[Node], shown: list[Node]) -> list[str]:
+def _colours(view: ModelView, nodes: list[NodeView], shown: list[NodeView]) -> list[str]:
     """By a node's class and its lead, by the size of its mean, or by the sign and size of a leaf's step."""
     if len(view.classes) == 1:
         ranked = [np.sort(np.append(shares_by_target(view, node)[0], 0.0)) for node in shown]

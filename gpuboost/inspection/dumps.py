@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from gpuboost.inspection.view import ModelView, Node, Split
+from gpuboost.inspection.view import ModelView, NodeView, SplitView
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.params import check_choice
 
@@ -40,18 +40,18 @@ def literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _leaf(view: ModelView, node: Node) -> float | list[float]:
+def _leaf(view: ModelView, node: NodeView) -> float | list[float]:
     value = view.value(node)
     return value if len(value) > 1 else value[0]
 
 
-def _condition(view: ModelView, split: Split) -> Any:
+def _condition(view: ModelView, split: SplitView) -> Any:
     if split.threshold is None:
         return split.categories
     return view.features.first_above(split.feature, split.threshold)
 
 
-def _fields(view: ModelView, node: Node, with_stats: bool) -> dict[str, Any]:
+def _fields(view: ModelView, node: NodeView, with_stats: bool) -> dict[str, Any]:
     """What both forms say of a node after its question."""
     split, trees = node.split, view.trees
     fields: dict[str, Any] = (
@@ -64,14 +64,14 @@ def _fields(view: ModelView, node: Node, with_stats: bool) -> dict[str, Any]:
     return fields
 
 
-def _text_tree(view: ModelView, nodes: list[Node], with_stats: bool) -> Iterator[str]:
+def _text_tree(view: ModelView, nodes: list[NodeView], with_stats: bool) -> Iterator[str]:
     for node in nodes:
         question = "" if node.split is None else f"[{_question(view, node.split)}] "
         fields = ",".join(f"{key}={literal(value)}" for key, value in _fields(view, node, with_stats).items())
         yield "\t" * node.depth + f"{node.number}:{question}{fields}\n"
 
 
-def _question(view: ModelView, split: Split) -> str:
+def _question(view: ModelView, split: SplitView) -> str:
     name = view.features.name(split.feature)
     name = literal(name) if _NEEDS_QUOTES.search(name) else name
     if split.categories is not None:
@@ -79,7 +79,7 @@ def _question(view: ModelView, split: Split) -> str:
     return name if split.threshold is None else f"{name}<{literal(_condition(view, split))}"
 
 
-def _json_tree(view: ModelView, nodes: list[Node], with_stats: bool) -> Iterator[str]:
+def _json_tree(view: ModelView, nodes: list[NodeView], with_stats: bool) -> Iterator[str]:
     """Written line by line, since a tree may be deeper than `json.dumps` can nest."""
     next_depths = [node.depth for node in nodes[1:]] + [0]
     for node, next_depth in zip(nodes, next_depths, strict=True):

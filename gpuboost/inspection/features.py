@@ -23,21 +23,17 @@ _SECOND_DIGITS = 9
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureView:
     schema: Schema
-    names: Sequence[str] | None
+    names: Sequence[Any] | None = None  # in place of the schema's
     integers: frozenset[int] = frozenset()  # the features that a feature map says hold only those
-
-    @classmethod
-    def of(cls, schema: Schema) -> Self:
-        return cls(schema, schema.feature_names and [str(name) for name in schema.feature_names])
 
     def renamed(self, names: Sequence[Any] | None) -> Self:
         if names is None:
             return self
         if isinstance(names, str) or len(names) != self.schema.n_features:
             raise ValueError(f"feature_names must hold {self.schema.n_features} names, got {names!r}.")
-        return replace(self, names=[str(name) for name in names])
+        return replace(self, names=list(names))
 
     def mapped(self, fmap: FilePath | None) -> Self:
         """With the names and types of XGBoost's feature map, whose lines are an index, a name and a type."""
@@ -63,7 +59,8 @@ class Features:
         return replace(self, names=names, integers=frozenset(integers))
 
     def name(self, feature: int, unnamed: str = "f{}") -> str:
-        return unnamed.format(feature) if self.names is None else self.names[feature]
+        names = self.names or self.schema.feature_names
+        return str(names[feature]) if names else unnamed.format(feature)
 
     def category_values(self, feature: int, codes: np.ndarray) -> list[Any]:
         """Numbers, booleans or text. A model from XGBoost may know only the codes."""

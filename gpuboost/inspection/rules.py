@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuboost.inspection.diagram import class_names_of, likeliest, shares_by_target
 from gpuboost.inspection.methods import view_of
-from gpuboost.inspection.view import ModelView, Node
+from gpuboost.inspection.view import ModelView, NodeView
 from gpuboost.inspection.wording import Wording, rounded
 from gpuboost.training.params import check_number
 
@@ -54,7 +54,9 @@ def export_text(
     return "".join(f"{indent * depth}{branch} {text}\n" for depth, text in lines)
 
 
-def _answer(view: ModelView, leaf: Node, names: list[list[str]], decimals: int, show_weights: bool) -> str:
+def _answer(
+    view: ModelView, leaf: NodeView, names: list[list[str]], decimals: int, show_weights: bool
+) -> str:
     def listed(numbers: Any) -> str:
         return f"[{', '.join(rounded(float(number), decimals, keeps_zeros=True) for number in numbers)}]"
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpuboost.inspection.features import Features, FilePath
+from gpuboost.inspection.features import FeatureView, FilePath
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.model.structure import preorder
 from gpuboost.training.params import check_number
 
 
-class Split(NamedTuple):
+class SplitView(NamedTuple):
     """Asks if a value is at most `threshold`, or among `categories`. With neither, if it is present."""
 
     feature: int
@@ -27,17 +27,17 @@ class Split(NamedTuple):
     missing: int
 
 
-class Node(NamedTuple):
+class NodeView(NamedTuple):
     number: int  # as `apply` and `pred_leaf` give it
     depth: int
     place: int  # in the arrays of the ensemble
-    split: Split | None
+    split: SplitView | None
 
 
 @dataclass(frozen=True, eq=False)
 class ModelView:
     learned: Ensemble | LinearModel
-    features: Features
+    features: FeatureView
     n_parallel_trees: int = 1
     criterion: str = ""  # the name of a CART tree's impurity
     classes: Sequence[np.ndarray] = ()  # of each target, if nodes know their shares
@@ -56,14 +56,14 @@ class ModelView:
     def is_cart(self) -> bool:
         return bool(self.criterion)
 
-    def value(self, node: Node) -> list[float]:
+    def value(self, node: NodeView) -> list[float]:
         return self.trees.value[node.place].ravel().tolist()
 
     def output_of(self, tree: int) -> int:
         """The first output that a tree adds to."""
         return int(self._order[tree]) % self.trees.trees_per_round
 
-    def nodes(self, tree: int) -> list[Node]:
+    def nodes(self, tree: int) -> list[NodeView]:
         """Depth first, and the left side first."""
         trees = self.trees
         check_number("tree_idx", tree, f"[{-trees.n_trees}, {trees.n_trees})", Integral)
@@ -76,7 +76,7 @@ class ModelView:
             if (left := lefts[index]) != LEAF:
                 split = self._split(root + index, numbers[left], numbers[left + 1])
                 pending += [(left + 1, depth + 1), (left, depth + 1)]
-            nodes.append(Node(numbers[index], depth, root + index, split))
+            nodes.append(NodeView(numbers[index], depth, root + index, split))
         return nodes
 
     @cached_property
@@ -89,17 +89,19 @@ class ModelView:
     def _category_starts(self) -> np.ndarray:
         return self.trees.category_starts()
 
-    def _split(self, place: int, left: int, right: int) -> Split:
+    def _split(self, place: int, left: int, right: int) -> SplitView:
         trees, features = self.trees, self.features
         feature, threshold = int(trees.feature[place]), float(trees.threshold[place])
         missing = left if trees.missing_left[place] else right
         if trees.categories is not None:
             codes = trees.categories[slice(*self._category_starts[place : place + 2])]
             if len(codes):
-                return Split(feature, None, features.category_values(feature, codes), right, left, missing)
+                return SplitView(
+                    feature, None, features.category_values(feature, codes), right, left, missing
+                )
         if threshold == math.inf:
-            return Split(feature, None, None, left, right, missing)
+            return SplitView(feature, None, None, left, right, missing)
         if (known := features.schema.categories.get(feature)) is not None:  # a cut among their codes
             codes = np.flatnonzero(np.arange(len(known)) <= threshold)
-            return Split(feature, None, features.category_values(feature, codes), left, right, missing)
-        return Split(feature, threshold, None, left, right, missing)
+            return SplitView(feature, None, features.category_values(feature, codes), left, right, missing)
+        return SplitView(feature, threshold, None, left, right, missing)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.inspection.features import Features, Number
-from gpuboost.inspection.view import Node, Split
+from gpuboost.inspection.features import FeatureView, Number
+from gpuboost.inspection.view import NodeView, SplitView
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 _SMALLEST_PLAIN, _LARGEST_PLAIN = 1e-5, 1e16
@@ -45,8 +45,8 @@ class Wording:
 
     def __init__(
         self,
-        features: Features,
-        nodes: Sequence[Node],
+        features: FeatureView,
+        nodes: Sequence[NodeView],
         unnamed: str,
         decimals: int,
         keeps_zeros: bool = False,
@@ -76,7 +76,7 @@ class Wording:
                 value: rounded(bound, places, keeps_zeros) + unit for value, bound in bounds.items()
             }
 
-    def condition(self, split: Split, is_met: bool, most_categories: int | None = None) -> str:
+    def condition(self, split: SplitView, is_met: bool, most_categories: int | None = None) -> str:
         name = on_one_line(self._features.name(split.feature, self._unnamed))
         if split.threshold is not None:
             signs = ("<", ">=") if split.threshold in self._strict[split.feature] else ("<=", "> ")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.io.atomic import AnyPath, write_file
-from gpuboost.io.boosters import check_exportable
+from gpuboost.export import check_exportable
+from gpuboost.io.files import AnyPath, write_file
 from gpuboost.training.params import check_choice
 
 

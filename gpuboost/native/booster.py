@@ -10,10 +10,10 @@ from gpuboost import prediction
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_values
 from gpuboost.inspection.contributions import contributions
-from gpuboost.inspection.features import Features
+from gpuboost.inspection.features import FeatureView
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
-from gpuboost.io.booster_files import BoosterFiles, model_of
+from gpuboost.native.booster_files import BoosterFiles, model_of
 from gpuboost.native.matrix import DMatrix, rows_of
 from gpuboost.native.state import CustomMetric, CustomObjective, State
 from gpuboost.training.params import check_choice
@@ -231,7 +231,7 @@ class Booster(Inspectable, BoosterFiles):
 
     def _view(self) -> ModelView:
         model = self.model
-        return ModelView(model.learned, Features.of(model.schema), model.num_parallel_tree)
+        return ModelView(model.learned, FeatureView(model.schema), model.num_parallel_tree)
 
     def _best(self, key: str) -> str:
         if (text := self.attr(key)) is None:

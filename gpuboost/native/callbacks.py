@@ -7,7 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gpuboost.io.atomic import write_file
+from gpuboost.io.files import write_file
 from gpuboost.io.pickles import default_arguments
 from gpuboost.training.metrics import higher_is_better
 from gpuboost.training.params import check_choice, check_number

@@ -16,7 +16,7 @@ from gpuboost.data.batches import BatchTable, refuse_batches
 from gpuboost.data.table import read_table
 from gpuboost.data.targets import read_weights
 from gpuboost.data.training import without_blank_lines
-from gpuboost.io.matrix_files import read_file, write_binary
+from gpuboost.io.dmatrix import read_file, write_binary
 from gpuboost.native.iterator import DataIter, read_iterator
 from gpuboost.training.params import check_choice, check_number, type_name
 from gpuboost.training.xgb.custom import by_row

@@ -16,7 +16,7 @@ from gpuboost.estimators.cart_base import AveragedTrees
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier
 from gpuboost.estimators.weighted_median import whole_shares
-from gpuboost.io.boosters import as_sum
+from gpuboost.export import as_sum
 from gpuboost.io.onnx.graph import Graph, given_as_codes
 from gpuboost.io.translation import columns_named, number_caveats, split_columns
 from gpuboost.model import Ensemble

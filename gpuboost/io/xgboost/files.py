@@ -10,10 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gpuboost.io import archive, ubjson
-from gpuboost.io.atomic import AnyPath, write_file
+from gpuboost.io import archive
 from gpuboost.io.booster_records import of_model, to_model, to_settings
 from gpuboost.io.checks import reading, require
+from gpuboost.io.files import AnyPath, write_file
+from gpuboost.io.xgboost import ubjson
 from gpuboost.io.xgboost.digest import digest_of
 from gpuboost.io.xgboost.reader import read_document
 from gpuboost.io.xgboost.writer import caveats, write_document

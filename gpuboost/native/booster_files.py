@@ -6,10 +6,10 @@ from typing import Any
 
 from gpuboost.io import archive
 from gpuboost.io import booster_records as records
-from gpuboost.io.atomic import AnyPath
 from gpuboost.io.checks import reading
+from gpuboost.io.files import AnyPath
 from gpuboost.io.records import Record
-from gpuboost.io.xgboost.configuration import changes_in, write_config
+from gpuboost.io.xgboost.config import changes_in, write_config
 from gpuboost.io.xgboost.files import (
     OF_THE_MACHINE,
     ModelFile,

@@ -14,7 +14,7 @@ from sklearn.datasets import load_svmlight_file
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.table import Table, read_table
-from gpuboost.io.atomic import write_file
+from gpuboost.io.files import write_file
 from gpuboost.training.xgb.row_info import read_columns, read_group_starts
 from gpuboost.training.xgb.rows import Rows
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuboost.io.atomic import AnyPath
-from gpuboost.io.booster_files import OF_THE_MODEL
+from gpuboost.estimators.persistence import checked_classes, count_classes
 from gpuboost.io.checks import of_type, reading
-from gpuboost.io.estimator_records import checked_classes, count_classes
+from gpuboost.io.files import AnyPath
 from gpuboost.io.pickles import default_arguments
 from gpuboost.io.xgboost.files import ModelFile, as_attribute, from_attribute, read_model, write_model
 from gpuboost.native.booster import Booster
+from gpuboost.native.booster_files import OF_THE_MODEL
 from gpuboost.training.config import warn
 from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.parameters import ALIASES
