@@ -20,7 +20,6 @@ from sklearn.base import clone
 import gpuboost as gb
 from gpuboost import dask as dgb
 from gpuboost.backends.peers import Peers
-from gpuboost.dask import crew
 from gpuboost.data.batches import Paging
 from gpuboost.data.survey import Survey
 from gpuboost.training.xgb.rows import Rows
@@ -344,7 +343,7 @@ def test_training_resumes_after_a_worker_is_lost(doomed_client, tmp_path, monkey
 
     class Impatient(gb.callback.TrainingCheckPoint):
         def after_iteration(self, model, epoch, evals_log):
-            monkeypatch.setattr(crew, "SILENCE_SECONDS", 10.0)  # now that nothing is left to compile
+            monkeypatch.setattr(group, "SILENCE_SECONDS", 10.0)  # now that nothing is left to compile
             return super().after_iteration(model, epoch, evals_log)
 
     checkpoints = Impatient(tmp_path, interval=2)

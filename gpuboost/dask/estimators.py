@@ -8,7 +8,7 @@ import dask
 import numpy as np
 from distributed import Client
 
-from gpuboost.dask.crew import Crew
+from gpuboost.dask.group import WorkerGroup
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import classes_in, client_or_default, locate
 from gpuboost.dask.prediction import predict
@@ -87,7 +87,7 @@ class _OnDask(XGBModel):
 
 def _find_classes(matrix: DaskDMatrix) -> np.ndarray:
     """Labels that show all classes. Each comes twice, since lone values would look like a quantity."""
-    found = Crew(matrix.client).map(classes_in, locate(matrix.client, matrix.batches))
+    found = WorkerGroup(matrix.client).map(classes_in, locate(matrix.client, matrix.batches))
     return np.concatenate([each for each in found if each is not None] or [[]]).repeat(2)
 
 

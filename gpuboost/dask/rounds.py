@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Client
 
-from gpuboost.dask.crew import Crew
+from gpuboost.dask.group import WorkerGroup
 from gpuboost.dask.partitions import Placed, Reading, locate, survey_batch
-from gpuboost.dask.worker import Job, Spread
+from gpuboost.dask.worker import TableLayout, TrainingJob
 from gpuboost.data.survey import Survey, survey_all
 from gpuboost.data.table import Schema
 from gpuboost.native.booster import Booster
@@ -58,9 +58,9 @@ class RemoteState(State):
     Rounds that give no scores are only counted, and are ordered several at a time.
     """
 
-    def __init__(self, crew: Crew, names: Sequence[str]) -> None:
-        self._crew, self._names, self._has_new_rounds = crew, names, False
-        super().__init__(crew.call("model", on_first_only=True)[0])
+    def __init__(self, group: WorkerGroup, names: Sequence[str]) -> None:
+        self._group, self._names, self._has_new_rounds = group, names, False
+        super().__init__(group.call("model", on_first_only=True)[0])
         self._owed: list[dict[str, Any]] = []  # for each round, the parameters that changed before it
         self._sent, self._rounds_at_once = dict(self.params), 1
 
@@ -82,12 +82,12 @@ class RemoteState(State):
 
     def _order_rounds(self) -> list[Scores]:
         owed, self._owed = self._owed, []
-        return self._crew.call("add_rounds", owed) if owed else []
+        return self._group.call("add_rounds", owed) if owed else []
 
     def _settled(self) -> BoostedModel | None:
         if self._has_new_rounds:
             self._order_rounds()
-            self._model = self._crew.call("model", on_first_only=True)[0]
+            self._model = self._group.call("model", on_first_only=True)[0]
             self._has_new_rounds, self._is_stale = False, True
         return super()._settled()
 
@@ -108,19 +108,19 @@ def remote_rounds(
             places[matrix] = len(tables)
             tables.append(_survey(matrix, tables[0].survey.schema, params, keeps_weightless=False))
 
-    spreads, partitions = _assign(tables)
-    job = Job(
+    layouts, partitions = _assign(tables)
+    job = TrainingJob(
         uuid.uuid4().hex,
         params,
         earlier,
-        spreads,
+        layouts,
         [(places[matrix], name) for matrix, name in evals],
         functions,
     )
-    with closing(Crew(dtrain.client)) as crew:
-        crew.hire(job, partitions)
-        device_name = crew.call("begin")[0]
-        state = RemoteState(crew, [name for _, name in evals])
+    with closing(WorkerGroup(dtrain.client)) as group:
+        group.start(job, partitions)
+        device_name = group.call("begin")[0]
+        state = RemoteState(group, [name for _, name in evals])
         state.device_name, state.given, state.classes = (
             device_name,
             booster._state.given,
@@ -148,14 +148,14 @@ def _check_distributable(params: Mapping[str, Any], dtrain: Partitioned) -> None
 def _survey(
     matrix: Partitioned, schema: Schema | None, params: Mapping[str, Any], keeps_weightless: bool
 ) -> _Surveyed:
-    crew, placed = Crew(matrix.client), locate(matrix.client, matrix.batches)
+    group, placed = WorkerGroup(matrix.client), locate(matrix.client, matrix.batches)
     missing = params.get("missing") if matrix.missing is None or np.isnan(matrix.missing) else matrix.missing
     reading = Reading(schema, missing, keeps_weightless, matrix.drops_weightless_categories)
     found: list[Survey | None] = []
 
     def survey_each(forced: Sequence[str] | None) -> list[Survey]:
         types = forced or matrix.feature_types
-        found[:] = crew.map(partial(survey_batch, reading, types), placed)
+        found[:] = group.map(partial(survey_batch, reading, types), placed)
         return [each for each in found if each is not None]
 
     survey = survey_all(survey_each)
@@ -163,12 +163,12 @@ def _survey(
     return _Surveyed(matrix, keeps_weightless, filled, survey)
 
 
-def _assign(tables: Sequence[_Surveyed]) -> tuple[list[Spread], dict[str, list[list[Batch]]]]:
+def _assign(tables: Sequence[_Surveyed]) -> tuple[list[TableLayout], dict[str, list[list[Batch]]]]:
     """Training rows stay where they are. Those of an eval set move if their worker has none to train on."""
     by_worker: dict[str, list[list[Batch]]] = {
         each.address: [[] for _ in tables] for each in tables[0].partitions
     }
-    spreads, stand_ins = [], cycle(by_worker)
+    layouts, stand_ins = [], cycle(by_worker)
     for place, (matrix, keeps_weightless, partitions, survey) in enumerate(tables):
         runs: dict[str, list[range]] = {}
         for (holder, batch), ends in zip(
@@ -177,5 +177,5 @@ def _assign(tables: Sequence[_Surveyed]) -> tuple[list[Spread], dict[str, list[l
             address = holder if holder in by_worker else next(stand_ins)
             runs.setdefault(address, []).append(range(*ends))
             by_worker[address][place].append(batch)
-        spreads.append(Spread(survey, runs, keeps_weightless, matrix.classes, matrix.of_columns))
-    return spreads, by_worker
+        layouts.append(TableLayout(survey, runs, keeps_weightless, matrix.classes, matrix.of_columns))
+    return layouts, by_worker

@@ -15,7 +15,7 @@ from distributed import get_worker
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.dask.partitions import prepared
-from gpuboost.dask.post import Post, WorkerPeers
+from gpuboost.dask.transport import Transport, WorkerPeers
 from gpuboost.data.batches import Paging
 from gpuboost.data.survey import Survey
 from gpuboost.data.targets import read_known_classes
@@ -30,7 +30,7 @@ from gpuboost.training.xgb.rows import Rows
 
 
 @dataclass(frozen=True)
-class Spread:
+class TableLayout:
     """A table, and where its rows are."""
 
     survey: Survey
@@ -41,11 +41,11 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     name: str
     params: Mapping[str, Any]
     earlier: BoostedModel | None
-    tables: Sequence[Spread]  # the first is to train on
+    tables: Sequence[TableLayout]  # the first is to train on
     evals: Sequence[tuple[int, str]]  # a place in `tables`, and a name
     functions: Functions
 
@@ -57,11 +57,16 @@ class Outcome(NamedTuple):
     error: Exception | None = None
 
 
-class Member:
+class TrainingActor:
     """A Dask actor. It computes on a thread of its own, so that two runs cannot block each other."""
 
-    def __init__(self, job: Job, partitions: Sequence[Sequence[Batch]]) -> None:
-        self._job, self._partitions, self._post, self._open = job, partitions, Post(job.name), ExitStack()
+    def __init__(self, job: TrainingJob, partitions: Sequence[Sequence[Batch]]) -> None:
+        self._job, self._partitions, self._transport, self._open = (
+            job,
+            partitions,
+            Transport(job.name),
+            ExitStack(),
+        )
         n_threads = get_worker().state.nthreads
         self._thread = ThreadPoolExecutor(1, initializer=lambda: set_config(verbosity=0, nthread=n_threads))
         self._end = weakref.finalize(
@@ -75,13 +80,12 @@ class Member:
         except asyncio.CancelledError:
             return Outcome()
         except Exception as error:
-            error.add_note(
-                f"On the worker at {self._post.address}:\n{''.join(traceback.format_tb(error.__traceback__))}"
-            )
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            error.add_note(f"On the worker at {self._transport.address}:\n{frames}")
             return Outcome(error=error)
 
     async def close(self) -> None:
-        self._post.close()
+        self._transport.close()
         self._end()
 
     def begin(self) -> str:
@@ -104,20 +108,22 @@ class Member:
         return self._booster.model
 
     def _matrix(self, place: int) -> DMatrix:
-        spread = self._job.tables[place]
-        batches = [prepared(batch, spread.keeps_weightless) for batch in self._partitions[place]]
+        layout = self._job.tables[place]
+        batches = [prepared(batch, layout.keeps_weightless) for batch in self._partitions[place]]
         peers: Peers = ALONE
-        if len(spread.runs) > 1:
-            runs = spread.runs[self._post.address]
-            peers = WorkerPeers(self._post, str(place), list(spread.runs), runs, sum(spread.survey.sizes))
+        if len(layout.runs) > 1:
+            runs = layout.runs[self._transport.address]
+            peers = WorkerPeers(
+                self._transport, str(place), list(layout.runs), runs, sum(layout.survey.sizes)
+            )
         paging = Paging(numbers_rows=place == 0 and self._job.params.get("subsample", 1) < 1)
-        table = spread.survey.table(lambda: (batch["data"] for batch in batches), paging, peers)
-        rows, info = Rows.of(table), join_infos([read_info(_coded(each, spread.classes)) for each in batches])
+        table = layout.survey.table(lambda: (batch["data"] for batch in batches), paging, peers)
+        rows, info = Rows.of(table), join_infos([read_info(_coded(each, layout.classes)) for each in batches])
         if "weight" in info and peers.highest(has_weight := info["weight"].any()) and not has_weight:
             rows = replace(rows, weights=np.zeros(len(info.pop("weight"))))  # which `set_info` would refuse
         matrix = DMatrix.of(rows)
         matrix.set_info(**info)
-        matrix.set_info(**spread.of_columns)
+        matrix.set_info(**layout.of_columns)
         return matrix
 
 

@@ -13,7 +13,7 @@ __all__ = ["Metric", "higher_is_better", "make_metric"]
 _METRICS: dict[str, type[Metric]] = {
     "rmse": pointwise.RootMeanSquaredError,
     "rmsle": pointwise.RootMeanSquaredLogError,
-    "mae": pointwise.AbsoluteError,
+    "mae": pointwise.MeanAbsoluteError,
     "mape": pointwise.RelativeError,
     "mphe": pointwise.PseudoHuberError,
     "quantile": pointwise.PinballLoss,
@@ -29,9 +29,9 @@ _METRICS: dict[str, type[Metric]] = {
     "aucpr": curves.AreaUnderPrecision,
     "ndcg": ranking.Ndcg,
     "ndcg-": ranking.Ndcg,
-    "map": ranking.AveragePrecision,
-    "map-": ranking.AveragePrecision,
-    "pre": ranking.Precision,
+    "map": ranking.MeanAveragePrecision,
+    "map-": ranking.MeanAveragePrecision,
+    "pre": ranking.PrecisionAtK,
 }
 _NOT_BUILT = (
     "ams",

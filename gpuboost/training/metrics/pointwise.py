@@ -15,13 +15,13 @@ from gpuboost.backends.peers import Peers
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Reduction
 from gpuboost.training.objectives import Objective, labels
-from gpuboost.training.objectives.base import Column, upload_columns
+from gpuboost.training.objectives.base import WeightedLabels, upload_columns
 from gpuboost.training.sums import total_weight, weighted_mean
 from gpuboost.training.totals import summer
 
 
 def _mean_error(
-    backend: Backend, measure: Measure, parameters: tuple[float, ...], column: Column, peers: Peers
+    backend: Backend, measure: Measure, parameters: tuple[float, ...], column: WeightedLabels, peers: Peers
 ) -> Reduction:
     """The predictions hold those for all of the host's `column`, once for each of the `parameters`."""
     n_rows, (on_device,) = len(column.labels), upload_columns(backend, [column])
@@ -51,7 +51,9 @@ class Pointwise(Metric):
     def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
         values = labels.label_columns(dataset).ravel()
         weights = None if dataset.weights is None else np.tile(dataset.weights, objective.n_targets)
-        mean = _mean_error(backend, self.measure, self.parameters, Column(values, weights), dataset.peers)
+        mean = _mean_error(
+            backend, self.measure, self.parameters, WeightedLabels(values, weights), dataset.peers
+        )
         constant = self._constant(values, weights, dataset.peers)
         return mean._replace(finish=lambda totals: self._finish(mean.finish(totals) + constant))
 
@@ -74,7 +76,7 @@ class RootMeanSquaredLogError(RootMeanSquaredError):
     measure, domain = Measure.SQUARED_LOG, labels.ABOVE_MINUS_ONE
 
 
-class AbsoluteError(Pointwise):
+class MeanAbsoluteError(Pointwise):
     measure = Measure.ABSOLUTE
 
 
@@ -154,7 +156,7 @@ class _OfClasses(Metric):
         labels.classes(objective.n_outputs).check(dataset.labels, self._title, whose)
 
     def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
-        column = Column(np.ones(len(dataset.labels)), dataset.weights)
+        column = WeightedLabels(np.ones(len(dataset.labels)), dataset.weights)
         return _mean_error(backend, self.measure, (0.0,), column, dataset.peers)
 
 

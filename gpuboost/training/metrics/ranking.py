@@ -74,7 +74,7 @@ class Ndcg(_AtTop):
         return _Terms(queries.ndcg_gains(labels, self._params, self._n_top), queries.discounts())
 
 
-class AveragePrecision(_AtTop):
+class MeanAveragePrecision(_AtTop):
     multiplies_by_hits = True
 
     def _terms(self, queries: Queries, labels: np.ndarray) -> _Terms:
@@ -82,7 +82,7 @@ class AveragePrecision(_AtTop):
         return _Terms(labels, 1 / ((queries.ranks + 1) * queries.for_rows(most_hits)))
 
 
-class Precision(_AtTop):
+class PrecisionAtK(_AtTop):
     scores_empty_groups = False
 
     def _terms(self, queries: Queries, labels: np.ndarray) -> _Terms:

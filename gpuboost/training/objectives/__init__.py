@@ -26,9 +26,9 @@ _OBJECTIVES: dict[str, type[Objective]] = {
     "binary:hinge": classification.Hinge,
     "multi:softprob": classification.Softmax,
     "multi:softmax": classification.LikeliestClass,
-    "rank:pairwise": ranking.Pairwise,
-    "rank:ndcg": ranking.Ndcg,
-    "rank:map": ranking.AveragePrecision,
+    "rank:pairwise": ranking.RankPairwise,
+    "rank:ndcg": ranking.RankNdcg,
+    "rank:map": ranking.RankMap,
 }
 _NOT_BUILT = ("survival:cox", "survival:aft", "reg:expectileerror", "reg:normal")
 # How the names of the objectives and metrics that read a parameter start.

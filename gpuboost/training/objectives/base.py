@@ -19,7 +19,7 @@ from gpuboost.training.params import check_number
 Gradients: TypeAlias = Callable[[Array, Array, int], None]
 
 
-class Column(NamedTuple):
+class WeightedLabels(NamedTuple):
     labels: Array  # (n_rows,)
     weights: Array
 
@@ -89,9 +89,9 @@ class Objective(ABC):
         """The rows' weights in training. The methods below take a dataset that has these."""
         return dataset.weights
 
-    def _columns(self, dataset: Dataset) -> list[Column]:
+    def _columns(self, dataset: Dataset) -> list[WeightedLabels]:
         """What each target is fitted to."""
-        return [Column(labels, dataset.weights) for labels in label_columns(dataset)]
+        return [WeightedLabels(labels, dataset.weights) for labels in label_columns(dataset)]
 
     def base_scores(self, dataset: Dataset, given: Any) -> np.ndarray:
         """The raw scores to start from: those of the user's `base_score`, or else the best constants."""
@@ -157,11 +157,11 @@ def of_each(function: Callable[[Array], Array], scores: Array) -> Array:
     return function(scores.ravel()).reshape(scores.shape)
 
 
-def upload_columns(backend: Backend, columns: Sequence[Column]) -> list[Column]:
+def upload_columns(backend: Backend, columns: Sequence[WeightedLabels]) -> list[WeightedLabels]:
     """The columns on the device. Those that share their weights still do."""
     distinct = {id(column.weights): column.weights for column in columns}
     weights = {key: upload_weights(backend, each) for key, each in distinct.items()}
-    return [Column(backend.upload(column.labels), weights[id(column.weights)]) for column in columns]
+    return [WeightedLabels(backend.upload(column.labels), weights[id(column.weights)]) for column in columns]
 
 
 def upload_weights(backend: Backend, weights: np.ndarray | None) -> Array:

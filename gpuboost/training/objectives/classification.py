@@ -8,7 +8,7 @@ from gpuboost.backends.layout import Array, Loss
 from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
 from gpuboost.data.dataset import Dataset
-from gpuboost.training.objectives.base import Column, Objective, of_each
+from gpuboost.training.objectives.base import Objective, WeightedLabels, of_each
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, log_odds
 from gpuboost.training.objectives.labels import BINARY, PROBABILITY, Domain, classes
 from gpuboost.training.sums import weighted_mean
@@ -21,12 +21,12 @@ class Logistic(Objective):
     gradient_bits, base_score_range = _PROBABILITY_BITS, "(0, 1)"
     link, takes_scale_pos_weight = Link.SIGMOID, True
 
-    def _columns(self, dataset: Dataset) -> list[Column]:
+    def _columns(self, dataset: Dataset) -> list[WeightedLabels]:
         scale, columns = self.params.scale_pos_weight, super()._columns(dataset)
         if scale == 1:
             return columns
         weights = 1.0 if dataset.weights is None else dataset.weights
-        return [Column(labels, np.where(labels == 1, scale, 1.0) * weights) for labels, _ in columns]
+        return [WeightedLabels(labels, np.where(labels == 1, scale, 1.0) * weights) for labels, _ in columns]
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
         return max(1.0, self.params.scale_pos_weight)

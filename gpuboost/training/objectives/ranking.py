@@ -91,7 +91,7 @@ def _peers(queries: Queries, labels: np.ndarray) -> tuple[np.ndarray, ...]:
     return rows.astype(np.int32), edges[stretches], edges[stretches + 1]
 
 
-class Pairwise(_LambdaRank):
+class RankPairwise(_LambdaRank):
     """Every pair of different labels counts the same."""
 
     def _gains(self, queries: Queries, labels: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ class Pairwise(_LambdaRank):
         return lambda ranked: Standings(ranked, ones, zeros)
 
 
-class Ndcg(_LambdaRank):
+class RankNdcg(_LambdaRank):
     @property
     def domain(self) -> Domain:
         return relevance_domain(self.params)
@@ -120,7 +120,7 @@ class Ndcg(_LambdaRank):
         return lambda ranked: Standings(ranked, discounts, discounts)
 
 
-class AveragePrecision(_LambdaRank):
+class RankMap(_LambdaRank):
     metric_name, domain, bytes_per_row = "map", BINARY, 104
 
     def _gains(self, queries: Queries, labels: np.ndarray) -> np.ndarray:

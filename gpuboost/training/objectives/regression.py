@@ -8,7 +8,7 @@ from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.peers import Peers
 from gpuboost.data.dataset import Dataset
-from gpuboost.training.objectives.base import Column, Gradients, Objective, of_each, upload_columns
+from gpuboost.training.objectives.base import Gradients, Objective, WeightedLabels, of_each, upload_columns
 from gpuboost.training.objectives.intercepts import label_quantiles, mean_label
 from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE
 from gpuboost.training.sums import total_weight
@@ -53,8 +53,10 @@ class SquaredErrorOfLogs(_OfResiduals):
     loss, default_metric, domain = Loss.SQUARED_ERROR, "rmsle", ABOVE_MINUS_ONE
     link, base_score_range = Link.EXP_MINUS_ONE, "(-1, inf)"
 
-    def _columns(self, dataset: Dataset) -> list[Column]:
-        return [Column(host_log(1 + labels), weights) for labels, weights in super()._columns(dataset)]
+    def _columns(self, dataset: Dataset) -> list[WeightedLabels]:
+        return [
+            WeightedLabels(host_log(1 + labels), weights) for labels, weights in super()._columns(dataset)
+        ]
 
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         return mean_label(labels, weights, peers)

@@ -10,8 +10,8 @@ from typing import Any
 from distributed import Actor, Client, Future
 
 from gpuboost.dask.partitions import Placed
-from gpuboost.dask.post import Unreachable
-from gpuboost.dask.worker import Job, Member
+from gpuboost.dask.transport import Unreachable
+from gpuboost.dask.worker import TrainingActor, TrainingJob
 from gpuboost.native.iterator import Batch
 
 SILENCE_SECONDS = 40.0  # a worker sends the scheduler a heartbeat every few seconds
@@ -29,13 +29,13 @@ class WorkerLostError(RuntimeError):
         )
 
 
-class Crew:
+class WorkerGroup:
     """Work that must run on certain workers, which Dask would wait for without end if one died."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._tasks: dict[str, Future] = {}
-        self._members: dict[str, Any] = {}
+        self._actors: dict[str, Any] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last of each, and when that was noticed
 
     def map(self, function: Callable[[Any], Any], placed: Sequence[Placed]) -> list[Any]:
@@ -43,38 +43,36 @@ class Crew:
         submit = partial(self._client.submit, function, pure=False)
         return self._wait([(address, submit(batch, workers=[address])) for address, batch in placed])
 
-    def hire(self, job: Job, partitions: Mapping[str, Sequence[Sequence[Batch]]]) -> None:
-        """Start a Member, which lives until `close`, on each worker, with its partitions of each table."""
+    def start(self, job: TrainingJob, partitions: Mapping[str, Sequence[Sequence[Batch]]]) -> None:
+        """Start an actor, which lives until `close`, on each worker, with its partitions of each table."""
         for address, own in partitions.items():
             self._tasks[address] = self._client.submit(
-                Member, job, own, actor=True, workers=[address], pure=False
+                TrainingActor, job, own, actor=True, workers=[address], pure=False
             )
         self._wait(list(self._tasks.items()))
         with self._client.as_current():  # an Actor would otherwise call through the default client
-            self._members = {
-                address: Actor(Member, address, task.key) for address, task in self._tasks.items()
+            self._actors = {
+                address: Actor(TrainingActor, address, task.key) for address, task in self._tasks.items()
             }
 
     def call(self, method: str, *arguments: Any, on_first_only: bool = False) -> list[Any]:
-        """What each Member's method returns. The first error ends the wait: the others may never return."""
-        members = list(self._members.items())[: 1 if on_first_only else None]
-        return self._wait(
-            [(address, _call(address, member, method, arguments)) for address, member in members]
-        )
+        """What each actor's method returns. The first error ends the wait: the others may never return."""
+        actors = list(self._actors.items())[: 1 if on_first_only else None]
+        return self._wait([(address, _call(address, actor, method, arguments)) for address, actor in actors])
 
     def close(self) -> None:
-        calls = [self._start(_close(member)) for member in self._members.values()]
+        calls = [self._submit(_close(actor)) for actor in self._actors.values()]
         futures.wait(calls, timeout=_POLL_SECONDS)
         self._client.cancel(list(self._tasks.values()))  # a traceback may keep their futures alive
 
-    def _start(self, call: Awaitable[Any]) -> futures.Future[Any]:
+    def _submit(self, call: Awaitable[Any]) -> futures.Future[Any]:
         async def awaited() -> Any:
             return await call
 
         return asyncio.run_coroutine_threadsafe(awaited(), self._client.loop.asyncio_loop)
 
     def _wait(self, calls: Sequence[tuple[str, Awaitable[Any]]]) -> list[Any]:
-        started = [self._start(call) for _, call in calls]
+        started = [self._submit(call) for _, call in calls]
         try:
             while True:
                 done, pending = futures.wait(started, _POLL_SECONDS, futures.FIRST_EXCEPTION)
@@ -99,9 +97,9 @@ class Crew:
                 raise WorkerLostError(address)
 
 
-async def _call(address: str, member: Any, method: str, arguments: Sequence[Any]) -> Any:
+async def _call(address: str, actor: Any, method: str, arguments: Sequence[Any]) -> Any:
     try:
-        value, error = await member.call(method, *arguments)
+        value, error = await actor.call(method, *arguments)
     except (OSError, RuntimeError) as failure:  # Dask raises either for an actor that it cannot reach
         raise WorkerLostError(address) from failure
     if error is not None:
@@ -109,6 +107,6 @@ async def _call(address: str, member: Any, method: str, arguments: Sequence[Any]
     return value
 
 
-async def _close(member: Any) -> None:
+async def _close(actor: Any) -> None:
     """Even naming a lost actor's method raises. In here, that error stays in a future that no one reads."""
-    await member.close()
+    await actor.close()
