@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from gpuboost.data.sparse import to_dense
 from gpuboost.data.table import conform, read_table
 
 NAN = np.nan
@@ -31,7 +30,7 @@ def in_arrow(values, dtype=None):
 
 
 def floats_of(table):
-    values = table.values if isinstance(table.values, np.ndarray) else to_dense(table.values)
+    values = table.kind.to_dense()
     return values.astype(float)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from gpuboost.backends.arrays import device_of, take_rows, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.paging import Storage
 from gpuboost.backends.peers import ALONE, Peers
-from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.sparse import to_dense
+from gpuboost.backends.tables import Compute, TableKind, kind_of
 
 _BLOCK_CELLS = 2**23
 
@@ -26,7 +25,7 @@ class Paging(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BatchTable:
+class BatchTable(TableKind):
     """Stands in for a 2-D array, as far as its size and a choice of its rows go."""
 
     read: Callable[[], Iterator[Array]]  # the values of each batch, as `read_table` gives them
@@ -36,6 +35,7 @@ class BatchTable:
     paging: Paging
     peers: Peers = ALONE  # with several, each batch is one of their runs
 
+    is_batched = True
     shape = property(lambda self: (len(self), self.n_features))
     size = property(lambda self: len(self) * self.n_features)
 
@@ -79,23 +79,34 @@ class BatchTable:
                 yield self._dense(batch, slice(first, first + n_rows))
             del batch  # before the next is read
 
-    def sample(self, rows: np.ndarray) -> np.ndarray:
-        """These ascending `rows` of the whole table, from whichever process has them, in any order."""
-        picks, batches = _by_run(rows, self.runs), self.read()
+    def by_batch(self, compute: Compute, margins: np.ndarray | None = None, join: Any = None) -> Array:
+        if join is None:
+            return self.by_batch(lambda *batch: to_host(compute(*batch)), margins, np.concatenate)
+        return join(by_batch(self, margins, compute))
+
+    def whole(self, purpose: str) -> NoReturn:
+        raise ValueError(
+            f"A matrix that is read in batches does not work with {purpose}, which needs it whole."
+        )
+
+    def sample(self, rows: np.ndarray | None) -> tuple[np.ndarray, None]:
+        """Just these ascending `rows`, from whichever process has them, in any order."""
+        picks, batches = (
+            _by_run(np.arange(self.n_whole_rows) if rows is None else rows, self.runs),
+            self.read(),
+        )
         own, first = np.empty((sum(map(len, picks)), self.n_features), self.dtype), 0
         for some in picks:
             own[first : (first := first + len(some))] = to_host(self._dense(next(batches), some))
-        return own if self.peers.size == 1 else np.concatenate(self.peers.gather(own))
+        return own if self.peers.size == 1 else np.concatenate(self.peers.gather(own)), None
 
     def _dense(self, batch: Array, rows: slice | np.ndarray) -> Array:
         with device_of(batch):
-            part = batch[rows]
-            return (to_dense(part) if isinstance(part, SparseTable) else part).astype(self.dtype, copy=False)
+            return kind_of(batch[rows]).to_dense().astype(self.dtype, copy=False)
 
 
 def refuse_batches(table: Array, what: str) -> None:
-    if isinstance(table, BatchTable):
-        raise ValueError(f"A matrix that is read in batches does not work with {what}, which needs it whole.")
+    kind_of(table).whole(what)
 
 
 def by_batch(

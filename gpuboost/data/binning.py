@@ -11,7 +11,7 @@ from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values, widest
 from gpuboost.backends.layout import FEATURE, Array, Columns
-from gpuboost.data.batches import BatchTable
+from gpuboost.backends.tables import kind_of
 from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts, cut_batches
 from gpuboost.data.pages import bin_rows
 
@@ -93,14 +93,13 @@ def fit_bins(
     Some may be empty, and so have no threshold.
     """
     table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
-    (n_rows, n_features), n_bins, masses = table.shape, wishes.n_bins, wishes.masses
-    sample, extremes = table, None if singled_out is None else Extremes(singled_out)
-    n_rows = table.n_whole_rows if isinstance(table, BatchTable) else n_rows
+    kind, n_bins, masses = kind_of(table), wishes.n_bins, wishes.masses
+    n_rows, n_features = kind.n_whole_rows, table.shape[1]
+    extremes = None if singled_out is None else Extremes(singled_out)
     rows = sample_rows(n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS)
-    if isinstance(table, BatchTable):
-        sample, rows = table.sample(np.arange(n_rows) if rows is None else rows), None
-    elif rows is not None and singled_out is not None:
+    if rows is not None and singled_out is not None:
         rows = np.append(singled_out, rows)
+    sample, rows = kind.sample(rows)
     numeric = np.setdiff1d(np.arange(n_features), np.array(list(wishes.n_categories), int))
     cuts = choose_cuts(backend, sample, rows, numeric, n_bins, extremes, masses)
     for feature, n_categories in sorted(wishes.n_categories.items()):
@@ -115,7 +114,7 @@ def fit_bins(
     if len(missed_values):
         del page
         of_all_rows = None if singled_out is None else Extremes(singled_out, n_rows // n_bins + 1)
-        if isinstance(table, BatchTable):
+        if kind.is_batched:
             redone = cut_batches(table, missed_values, n_bins)
         else:
             redone = choose_cuts(backend, table, None, missed_values, n_bins, of_all_rows, masses)
@@ -154,7 +153,8 @@ def _bin_by_cuts(
     keys = np.concatenate([part for feature in cuts for part in (feature.keys, ends)])
     offsets = offsets.astype(np.int32)
     page, ranges = bin_rows(backend, table, keys, offsets)
-    return offsets, page, widest(table.peers.gather(ranges)) if isinstance(table, BatchTable) else ranges
+    peers = kind_of(table).peers
+    return offsets, page, ranges if peers.size == 1 else widest(peers.gather(ranges))
 
 
 def threshold_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

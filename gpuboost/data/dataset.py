@@ -11,8 +11,6 @@ from scipy.sparse import csr_array
 from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.layout import Array
 from gpuboost.backends.peers import ALONE, Peers
-from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.batches import BatchTable
 from gpuboost.data.table import Schema, Table, conform, read_table
 from gpuboost.data.targets import row_weights
 
@@ -41,7 +39,7 @@ class Dataset:
     @classmethod
     def of(cls, table: Table, *fields: Any, **named: Any) -> Self:
         """With the peers that hold the rest of `table`."""
-        return cls(table, *fields, peers=getattr(table.values, "peers", ALONE), **named)
+        return cls(table, *fields, peers=table.kind.peers, **named)
 
     def __len__(self) -> int:
         return len(self.table.values if self.rows is None else self.rows)
@@ -121,38 +119,22 @@ class Dataset:
 
     def read_again(self, argument: str, missing: float, feature_types: Sequence[str] | None) -> Self:
         """Only a table of plain numbers still holds the values that it was read from."""
-        table, values = self.table, self.values
-        if table.categories or table.times or table.origins or isinstance(values, BatchTable):
+        table = self.own_table()
+        if table.categories or table.times or table.origins or table.kind.is_batched:
             raise ValueError(
                 f"With categories, times or batches, pass {argument} when the DMatrix is made from its table."
             )
-        values = values.matrix if isinstance(values, SparseTable) else values
-        read = read_table(values, missing=missing, feature_types=feature_types)
+        read = read_table(table.kind.matrix, missing=missing, feature_types=feature_types)
         return self.with_table(read._replace(feature_names=table.feature_names))
 
     def conformed(self, schema: Schema, name: str) -> Self:
         """With the columns of `schema`. If it has them already, its bins are kept."""
-        if isinstance(self.table.values, BatchTable):
-            return self._conformed_batches(schema, name)
         dataset = self._widened(schema.n_features)
         table = conform(dataset.table, schema, name)
-        old, new = dataset.table.values, table.values
-        is_sparse = isinstance(old, SparseTable)
-        if new is old or (is_sparse and new.matrix is old.matrix and str(new.absent) == str(old.absent)):
+        if table.values is dataset.table.values:
             return dataset
-        return dataset.with_table(
-            table if dataset.rows is None else conform(dataset.own_table(), schema, name)
-        )
-
-    def _conformed_batches(self, schema: Schema, name: str) -> Self:
-        batches, own = self.table.values, self.table._replace(values=None)
-        gaps = np.full((1, batches.n_features), np.nan, batches.dtype)
-        table = conform(own._replace(values=gaps), schema, name)
-        if table.values is gaps and not schema.absent_is_missing:
-            return self
-        batches = batches.changed(lambda values: conform(own._replace(values=values), schema, name).values)
-        dtype = np.dtype(np.float64) if own.origins or schema.origins else batches.dtype
-        return self.with_table(table._replace(values=replace(batches, dtype=dtype)))
+        is_whole = dataset.rows is None
+        return dataset.with_table(table if is_whole else conform(dataset.own_table(), schema, name))
 
     def _widened(self, n_features: int) -> Self:
         if not self.is_open_ended or self.n_features >= n_features:

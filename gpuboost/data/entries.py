@@ -11,7 +11,7 @@ from gpuboost.backends.cuts import cut_runs
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page, SparsePage
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable, kind_of
 from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, Bins, Wishes, sample_rows
 from gpuboost.data.pages import page_of_columns
 
@@ -110,7 +110,7 @@ def _bin_block(
 
 
 def _as_sparse(table: Array) -> SparseTable:
-    sparse = table if isinstance(table, SparseTable) else SparseTable(csr_array(to_host(table)))
+    sparse = kind_of(table).to_sparse()
     if sparse.size > _MAX_ENTRIES:
         raise ValueError(f"X has {sparse.size:,} values that are not zero; the limit is {_MAX_ENTRIES:,}.")
     return sparse

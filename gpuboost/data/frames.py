@@ -13,14 +13,15 @@ _FEW_CELLS = 2**12  # of a frame that is quicker to convert whole than by column
 
 
 class PandasFrame:
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, wants_numbers: bool) -> None:
         self._frame, self.shape, self.names = frame, frame.shape, tuple(frame.columns.tolist())
+        self._wants_numbers = wants_numbers
         self._series: list[Any] = []
 
-    def as_array(self, wants_numbers: bool) -> np.ndarray | None:
-        """All columns at once, where that copies nothing or little. A model `wants_numbers`, of any type."""
-        is_small = self.shape[0] * self.shape[1] <= _FEW_CELLS
-        if is_small and wants_numbers:  # asking for the types takes longer than a prediction
+    def as_array(self) -> np.ndarray | None:
+        """All columns at once, where that copies nothing or little."""
+        is_small, values = self.shape[0] * self.shape[1] <= _FEW_CELLS, None
+        if is_small and self._wants_numbers:  # asking for the types takes longer than a prediction
             # Only floats will do: pandas makes up an integer for a gap among categories that are integers.
             with np.errstate(invalid="ignore"):
                 values = self._frame.to_numpy()
@@ -29,6 +30,8 @@ class PandasFrame:
         dtypes = set(self._frame.dtypes.tolist())
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return None
+        if values is not None and values.dtype.kind != "O":
+            return values
         if is_small:
             return _unless_rounded(self._frame.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.float64))
         # A slice of one block of values is a view of it, and so shares memory with the next such slice.
@@ -45,7 +48,7 @@ class OtherFrame:
         self._frame = nw.from_native(frame, eager_only=True)
         self.shape, self.names = self._frame.shape, tuple(self._frame.columns)
 
-    def as_array(self, wants_numbers: bool) -> np.ndarray | None:
+    def as_array(self) -> np.ndarray | None:
         if self.shape[0] * self.shape[1] > _FEW_CELLS:
             return None
         if not all(map(_has_numpy_number, self._frame.schema.values())):
@@ -64,11 +67,11 @@ def _unless_rounded(values: np.ndarray) -> np.ndarray | None:
     return None if values.dtype.kind == "O" or may_be_rounded(values) else values
 
 
-def open_frame(X: Any, name: str) -> PandasFrame | OtherFrame | None:
-    """None if X is no data frame."""
+def open_frame(X: Any, name: str, wants_numbers: bool = False) -> PandasFrame | OtherFrame | None:
+    """None if X is no data frame. A model `wants_numbers` if it takes all columns as such, of any type."""
     X = X.to_native() if nw.dependencies.is_narwhals_dataframe(X) else X
     if nw.dependencies.is_pandas_dataframe(X):
-        frame: PandasFrame | OtherFrame = PandasFrame(X)
+        frame: PandasFrame | OtherFrame = PandasFrame(X, wants_numbers)
     elif nw.dependencies.is_polars_lazyframe(X):
         raise TypeError(f"{name} is a LazyFrame. Pass {name}.collect().")
     elif (arrow := nw.dependencies.get_pyarrow()) and isinstance(X, arrow.RecordBatch):

@@ -9,6 +9,7 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import widest
 from gpuboost.backends.layout import N_STATS, Array, Page
 from gpuboost.backends.paging import Pages, StoredPages
+from gpuboost.backends.tables import kind_of
 from gpuboost.data.batches import BatchTable
 
 
@@ -35,7 +36,7 @@ def page_of_columns(
 
 def bin_rows(backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> tuple[Any, np.ndarray]:
     """A Page, or for a BatchTable its Pages; and the ranges that `Backend.fill_page` returns."""
-    if not isinstance(table, BatchTable):
+    if not kind_of(table).is_batched:
         page = empty_page(backend, len(table), offsets)
         return page, backend.fill_page(page, table, cuts, offsets)
     storage, peers = table.paging.storage, table.peers

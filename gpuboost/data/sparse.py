@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy import sparse
 
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 from gpuboost.data.columns import Column
 from gpuboost.data.numbers import fits_float32, float_type
 
@@ -56,11 +56,3 @@ def narrowed(table: SparseTable) -> SparseTable:
     """As float32, if that rounds nothing."""
     is_narrow = fits_float32(table.matrix.data)
     return SparseTable(table.matrix.astype(np.float32, copy=False), table.absent) if is_narrow else table
-
-
-def to_dense(table: SparseTable) -> np.ndarray:
-    if table.absent == 0:
-        return table.matrix.toarray()
-    dense, entries = np.full(table.shape, table.absent, table.dtype), table.matrix.tocoo()
-    dense[entries.row, entries.col] = entries.data
-    return dense

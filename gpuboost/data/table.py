@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from gpuboost.backends.arrays import as_device_array, detached, device_of, is_on_device, placed_like, to_host
 from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.layout import Array
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable, kind_of
 from gpuboost.data import sparse
 from gpuboost.data.categories import codes_among, is_blank
 from gpuboost.data.columns import Column, column_of
@@ -41,6 +41,10 @@ class Table(NamedTuple):
     declared: dict[int, np.ndarray] = {}  # noqa: RUF012 - in the order of the frame's codes
     ordered: tuple[int, ...] = ()
 
+    @property
+    def kind(self) -> Any:
+        return kind_of(self.values)
+
     def schema(self, owner: str) -> Schema:
         known = {name: getattr(self, name) for name in self._fields[1:]}
         known["declared"] = {index: values[:MAX_CATEGORIES] for index, values in self.declared.items()}
@@ -63,8 +67,12 @@ def read_table(
     shares the frame's floats.
     """
     missing = _read_missing(missing, schema)
-    frame = None if type(X) is np.ndarray else open_frame(X, name)
-    source: Any = frame or (X if issparse(X) else _as_array(X, name))
+    wants_numbers = schema is not None and schema.has_only_numbers()
+    if schema and wants_numbers and missing != missing and feature_types is None and _is_ready(X, schema):
+        return Table(X, schema.feature_names, numerals=schema.numerals)
+    frame = None if type(X) is np.ndarray else open_frame(X, name, wants_numbers)
+    is_sparse = frame is None and issparse(X)
+    source: Any = frame or (X if is_sparse else _as_array(X, name))
     check_shape(source.shape, name)
     names, n_features, places = frame.names if frame else None, source.shape[1], None
     if schema is not None:
@@ -73,46 +81,45 @@ def read_table(
     encoder = Encoder(name, names, schema, missing, read_feature_types(feature_types, n_features))
 
     values: Array
-    if frame is None and issparse(source):
+    if is_sparse:
         values = _read_sparse(source, encoder, schema is not None and schema.absent_is_missing)
     elif frame is None:
         with device_of(source):
             values = _read_array(source, encoder)
-    elif (array := frame.as_array(schema is not None and schema.has_only_numbers())) is not None:
+    elif (array := frame.as_array()) is not None:
         values = _read_array(array if places is None else array[:, places], encoder)
     else:
         order = places or range(n_features)
         values = _read_columns(lambda index: frame.column(order[index]), n_features, encoder)
         values = values if keeps_columns and values.size > _CELLS_WORTH_COLUMNS else values.copy()
-    found = (encoder.times, encoder.origins, encoder.numerals, issparse(source), encoder.declared)
+    found = (encoder.times, encoder.origins, encoder.numerals, is_sparse, encoder.declared)
     return Table(values, names, encoder.categories, missing, *found, encoder.ordered)
 
 
 def read_values(X: Any, name: str, schema: Schema, missing: float | None = np.nan) -> Array:
     """The values of `read_table`, to predict from."""
-    is_ready = (
+    return read_table(X, name, schema, missing=missing, keeps_columns=True).values
+
+
+def _is_ready(X: Any, schema: Schema) -> bool:
+    return (
         type(X) is np.ndarray
         and X.dtype in _FLOATS
         and X.shape[1:] == (schema.n_features,)
         and 0 < len(X) <= MAX_ROWS
-        and missing != missing
-        and schema.missing != schema.missing
-        and schema.has_only_numbers()
     )
-    return X if is_ready else read_table(X, name, schema, missing=missing, keeps_columns=True).values
 
 
 def conform(table: Table, schema: Schema, name: str = "X") -> Table:
-    """A table that was read without `schema`, with its columns ordered and coded as that says."""
-    values = table.values
-    places = schema.places_in(table.feature_names, values.shape[1], name)
-    order = places or range(values.shape[1])
-    if isinstance(values, SparseTable):
-        matrix = values.matrix if places is None else sparse.canonical(values.matrix[:, places])
-        values = SparseTable(matrix, np.nan if schema.absent_is_missing else values.absent)
-    elif places is not None:
-        with device_of(values):
-            values = values[:, np.array(places)]
+    """A table that was read without `schema`, with its columns ordered and coded as that says.
+
+    If they are so already, the result has the very same `values`.
+    """
+    kind, n_features = table.kind, table.values.shape[1]
+    if kind.is_batched:
+        return _conform_batches(table, schema, name)
+    places = schema.places_in(table.feature_names, n_features, name)
+    order, values = places or range(n_features), kind.select_columns(places, schema.absent_is_missing)
     names = schema.feature_names or table.feature_names
     encoder = Encoder(name, names, schema, np.nan, {})
 
@@ -136,13 +143,23 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
     own = {*table.categories, *table.times, *table.origins}
     special = encoder.special_columns() | {index for index, place in enumerate(order) if place in own}
     if stale := set(filter(differs, special)):
-        if isinstance(values, SparseTable):
+        if kind.is_sparse:
             values = sparse.with_encoded(values, values.matrix, stale, recode)
         else:
             with device_of(values):
                 values = _with_encoded(values, values, stale, recode)
     fitted = (schema.times, schema.origins, schema.numerals, table.was_sparse, schema.declared)
     return Table(values, names, schema.categories, table.missing, *fitted)
+
+
+def _conform_batches(table: Table, schema: Schema, name: str) -> Table:
+    batches, own = table.values, table._replace(values=None)
+    gaps = np.full((1, batches.n_features), np.nan, batches.dtype)
+    conformed = conform(own._replace(values=gaps), schema, name)
+    if conformed.values is not gaps or schema.absent_is_missing:
+        batches = batches.changed(lambda values: conform(own._replace(values=values), schema, name).values)
+        batches = replace(batches, dtype=_FLOATS[1] if own.origins or schema.origins else batches.dtype)
+    return conformed._replace(values=batches)
 
 
 def _decoded(table: Table, index: int, column: Column) -> Column:

@@ -6,11 +6,11 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.backends.arrays import device_of, to_host
+from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.memory import require_host_memory
-from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.sparse import narrowed, to_dense
+from gpuboost.backends.tables import kind_of
+from gpuboost.data.sparse import narrowed
 from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema, Table, conform, read_table
 
@@ -36,7 +36,7 @@ def without_blank_lines(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, A
 def read_dense_table(X: Any, schema: Schema | None = None, **options: Any) -> Table:
     """For the families that read single values of a table as their trees grow."""
     table = read_table(X, schema=schema, **options)
-    if not isinstance(table.values, SparseTable):
+    if not table.kind.is_sparse:
         return table
     values = narrowed(table.values)
     n_rows, n_features = values.shape
@@ -45,7 +45,7 @@ def read_dense_table(X: Any, schema: Schema | None = None, **options: Any) -> Ta
         f"This estimator trains on a dense copy of a sparse X, which at {n_rows:,} by {n_features:,}",
         "Select fewer columns, or use XGBClassifier, XGBRegressor or their XGBRF forests, which stay sparse.",
     )
-    return table._replace(values=to_dense(values))
+    return table._replace(values=values.to_dense())
 
 
 def without_weightless_categories(table: Table, weights: np.ndarray | None) -> Table:
@@ -97,7 +97,4 @@ def _keeping(table: Table, codes: dict[int, np.ndarray]) -> Table:
 
 
 def host_column(values: Array, index: int) -> np.ndarray:
-    if isinstance(values, SparseTable):
-        return to_dense(SparseTable(values.matrix[:, [index]], values.absent))[:, 0]
-    with device_of(values):
-        return to_host(values[:, index])
+    return to_host(kind_of(values).dense_columns([index]))[:, 0]
