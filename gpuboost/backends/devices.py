@@ -14,7 +14,7 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.known_answer import gives_known_answer
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
-from gpuboost.cautions import warn_caller
+from gpuboost.warnings import warn_caller
 
 _DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")
 _TAKEN = re.compile("out of memory|busy or unavailable")  # the runtime's and the driver's words

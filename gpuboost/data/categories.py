@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from gpuboost.cautions import warn_caller
 from gpuboost.data.columns import Column, as_text, is_number, parse_number, parsed
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
+from gpuboost.warnings import warn_caller
 
 
 def find_categories(column: Column, label: str) -> np.ndarray:

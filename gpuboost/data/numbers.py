@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.cautions import warn_caller
+from gpuboost.warnings import warn_caller
 
 LONGEST_EXACT = 2**53  # a float64 holds every integer up to this
 

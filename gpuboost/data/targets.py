@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.cautions import warn_caller
 from gpuboost.data.columns import is_missing_value
 from gpuboost.data.limits import MAX_CLASSES
+from gpuboost.warnings import warn_caller
 
 _MAX_COUNTED_RANGE = 2**16
 _MOST_SCATTERED_CLASSES = 256

@@ -13,7 +13,6 @@ from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
-from gpuboost.cautions import warn_caller
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Table
 from gpuboost.data.targets import read_classes, read_weights
@@ -35,6 +34,7 @@ from gpuboost.training.xgb.evaluation import choose_metrics
 from gpuboost.training.xgb.model import BoostedModel, objective_of
 from gpuboost.training.xgb.parameters import ALIASES
 from gpuboost.training.xgb.setup import BoostingParams, set_up
+from gpuboost.warnings import warn_caller
 
 _BY_FEATURE_OR_DART = (
     "monotone_constraints",

@@ -13,7 +13,6 @@ from sklearn.metrics import r2_score
 from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.cautions import warn_caller
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.table import Table
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
@@ -38,6 +37,7 @@ from gpuboost.training.cart.bagging import Bootstrap, grow_trees, out_of_bag_mea
 from gpuboost.training.params import check_flag, check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import keys_of, read_fresh_seed
+from gpuboost.warnings import warn_caller
 
 _FOREST_PARAMETERS_DOC = f"""n_estimators : int, default=100
     bootstrap : bool, default=True

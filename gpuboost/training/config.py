@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
-from gpuboost.cautions import warn_caller
 from gpuboost.training.params import check_number
+from gpuboost.warnings import warn_caller
 
 _verbosity: ContextVar[int] = ContextVar("verbosity", default=1)
 _nthread: ContextVar[int] = ContextVar("nthread", default=0)

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 from sklearn.base import is_classifier
 
-from gpuboost.cautions import warn_caller
 from gpuboost.data.schema import Schema
 from gpuboost.estimators.adaboost import AdaBoostRegressor
 from gpuboost.estimators.cart_base import AveragedTrees
@@ -25,6 +24,7 @@ from gpuboost.training.objectives import Objective, classification, log_link, re
 from gpuboost.training.xgb.features import names_of
 from gpuboost.training.xgb.learners import leaves_only
 from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.warnings import warn_caller
 
 # By the `linked` of an objective, so that one with a link of its own cannot be given another by mistake.
 _LINKS: dict[Any, Callable[[Graph, str, int], str]] = {

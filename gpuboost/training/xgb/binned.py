@@ -10,7 +10,7 @@ from gpuboost.backends.layout import AnyPage, Array, Page, SparsePage
 from gpuboost.backends.paging import Pages
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.binning import Bins, Wishes, apply_bins, fit_bins
-from gpuboost.data.entries import apply_entries, dense_page, fit_entries, select_entries, sparse_page
+from gpuboost.data.binning.entries import apply_entries, dense_page, fit_entries, select_entries, sparse_page
 from gpuboost.training.xgb.selection import select_page
 from gpuboost.training.xgb.tree_params import TreeParams
 

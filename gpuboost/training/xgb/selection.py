@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Page
 from gpuboost.data.binning import Bins
-from gpuboost.data.pages import page_of_columns
+from gpuboost.data.binning.pages import page_of_columns
 from gpuboost.model import LEAF, Ensemble
 
 

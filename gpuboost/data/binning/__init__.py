@@ -12,8 +12,8 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values, widest
 from gpuboost.backends.layout import FEATURE, Array, Columns
 from gpuboost.backends.tables import kind_of
-from gpuboost.data.cuts import Extremes, FeatureCuts, choose_cuts, cut_batches
-from gpuboost.data.pages import bin_rows
+from gpuboost.data.binning.cuts import Extremes, FeatureCuts, choose_cuts, cut_batches
+from gpuboost.data.binning.pages import bin_rows
 
 MIN_SAMPLE_ROWS = 2**15
 _FINE_SAMPLE_ROWS = 2**20

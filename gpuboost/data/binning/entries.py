@@ -13,7 +13,7 @@ from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page, SparsePage
 from gpuboost.backends.tables import SparseTable, kind_of
 from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, Bins, Wishes, sample_rows
-from gpuboost.data.pages import page_of_columns
+from gpuboost.data.binning.pages import page_of_columns
 
 _ENTRIES_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
 _MAX_ENTRIES = 2**31 - 1
