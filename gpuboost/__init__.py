@@ -11,11 +11,9 @@ from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.export import to_booster
-from gpuboost.inspection.explanation import explain
+from gpuboost.export import explain, to_booster, to_onnx
 from gpuboost.inspection.rules import export_text
 from gpuboost.io.checks import ModelFileError
-from gpuboost.io.export import to_onnx
 from gpuboost.native.cross_validation import cv
 from gpuboost.native.training import train
 from gpuboost.plotting import export_graphviz, plot_importance, plot_learning_curve, plot_tree, to_graphviz

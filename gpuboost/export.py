@@ -1,18 +1,26 @@
-"""Any sum of trees as a Booster, which XGBoost's files can hold."""
+"""A model of any family in another library's form: XGBoost's Booster, ONNX, or shap's Explanation."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 
+from gpuboost.data.table import read_table
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.cart_base import AveragedTrees
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
+from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier
+from gpuboost.estimators.weighted_median import whole_shares
 from gpuboost.estimators.xgb_base import XGBModel
+from gpuboost.inspection.contributions import contributions, explanation_fields
+from gpuboost.io.files import AnyPath, write_file
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
-from gpuboost.training.params import type_name
+from gpuboost.native.matrix import DMatrix, rows_of
+from gpuboost.training.params import check_choice, type_name
 from gpuboost.training.xgb.model import BoostedModel
 
 
@@ -22,7 +30,7 @@ def to_booster(model: Any) -> Booster:
     For a classifier it predicts probabilities: of the second of two classes, or of each of several. Rounds
     that early stopping left unused are dropped. A median or a vote of trees is no sum, and is refused.
     """
-    check_exportable(model)
+    _check_exportable(model)
     if isinstance(model, Booster):
         return model.copy()
     if isinstance(model, AdaBoostRegressor):
@@ -35,18 +43,83 @@ def to_booster(model: Any) -> Booster:
             "ClusteredXGBClassifier lets its members vote, and a Booster can only add trees up. Use to_onnx, "
             "or export each of estimators_."
         )
-    summed = _of_average(model) if isinstance(model, AveragedTrees) else as_sum(model)
+    summed = _of_average(model) if isinstance(model, AveragedTrees) else _as_sum(model)
     return Booster.of(replace(summed, learned=_one_output_each(summed.learned)))
 
 
-def check_exportable(model: Any) -> None:
+def to_onnx(model: Any, path: AnyPath | None = None, *, dtype: Any = "float32") -> Any:
+    """An estimator or a Booster as an `onnx.ModelProto`, which is also written to `path` if there is one.
+
+    Its input is "X", (n_rows, n_features) of `dtype`, float32 or float64. A classifier's outputs are "label"
+    and "probabilities", and any other model's is "prediction". It warns of input that it reads differently.
+    """
+    _check_exportable(model)
+    check_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
+    if find_spec("onnx") is None:
+        raise ImportError("to_onnx needs the onnx package: pip install onnx")
+    from gpuboost.io import onnx
+
+    if isinstance(model, Booster):
+        schema = model.model.schema
+        schema = schema._replace(missing=model.model.params.get("missing", schema.missing))
+    else:
+        schema = model._schema
+    graph = onnx.OnnxGraph(schema, np.dtype(dtype))
+    if isinstance(model, Booster):
+        onnx.add_prediction(graph, model.model)
+    elif isinstance(model, ClusteredXGBClassifier):
+        voters = [_as_sum(voter) for voter in model.estimators_]
+        onnx.add_vote(graph, voters, model._checked_voting() == "hard", model.classes_)
+    elif isinstance(model, AdaBoostRegressor):
+        onnx.add_median(graph, model.ensemble_, whole_shares(model._tree_weights()))
+    elif isinstance(model, AveragedTrees):
+        onnx.add_average(graph, model.ensemble_, model._classes)
+    elif is_classifier(model):
+        onnx.add_classes(graph, _as_sum(model), model.classes_, isinstance(model, GradientBoostingClassifier))
+    else:
+        onnx.add_prediction(graph, _as_sum(model))
+    built = graph.model(type(model).__name__)
+    if path is not None:
+        write_file(path, built.SerializeToString())
+    return built
+
+
+def explain(model: Estimator | Booster, X: Any) -> Any:
+    """A `shap.Explanation` of each row of X, for `shap.plots`. A Booster also takes a DMatrix."""
+    try:
+        from shap import Explanation
+    except ImportError as error:
+        raise ImportError(
+            "explain needs the shap package: pip install shap. The values alone, from shap_values or "
+            "pred_contribs, do not."
+        ) from error
+
+    if isinstance(model, Booster):
+        boosted, margins = model.model, None
+        if isinstance(X, DMatrix):
+            rows = boosted.conformed(rows_of(X, "X"), "X")
+            table, margins = rows.own_table(), rows.margins
+        else:
+            table = read_table(X, schema=boosted.schema)
+        values = contributions(boosted, table.values, margins, boosted.tree_rounds(None))
+    elif isinstance(model, Estimator):
+        model._check_fitted()
+        table = read_table(X, schema=model._schema)
+        values = model._contributions(table.values, has_pairs=False)
+    else:
+        raise TypeError(f"model must be one of gpuboost's estimators or a Booster, got {type(model)}.")
+
+    return Explanation(**explanation_fields(values, table, getattr(model, "classes_", None)))
+
+
+def _check_exportable(model: Any) -> None:
     if not isinstance(model, Booster | Estimator):
         raise TypeError(f"Expected a gpuboost estimator or Booster, got {type_name(model)}.")
     if isinstance(model, Estimator):
         model._check_fitted()
 
 
-def as_sum(model: Any) -> BoostedModel:
+def _as_sum(model: Any) -> BoostedModel:
     """A boosting estimator under the XGBoost objective that has its link. Leaves may still hold vectors."""
     if isinstance(model, XGBModel):
         whole, n_used = model._model, len(model._rounds(None))

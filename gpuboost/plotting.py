@@ -1,24 +1,25 @@
 """Pictures of any model. matplotlib is imported when the first is drawn."""
 
+import re
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpuboost.inspection.curves import curves_of
-from gpuboost.inspection.diagram import TreeStyle, diagram
+from gpuboost.inspection.diagram import FAINT, TreeStyle, diagram
 from gpuboost.inspection.features import FilePath
 from gpuboost.inspection.graphviz import export_graphviz, to_graphviz
 from gpuboost.inspection.importances import IMPORTANCE_TYPES
 from gpuboost.inspection.methods import view_of
-from gpuboost.inspection.wording import on_one_line, rounded
+from gpuboost.inspection.rules import on_one_line, rounded
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.params import check_choice, check_number
 
 __all__ = ["export_graphviz", "plot_importance", "plot_learning_curve", "plot_tree", "to_graphviz"]
 
 _MOST_LEAVES = 64  # a whole tree of XGB's default depth
+_CV_COLUMN = re.compile(r"(train|test)-(.+)-mean")
 
 
 def plot_tree(booster: Any, *, ax: Any = None, fontsize: float | None = None, **options: Any) -> Any:
@@ -50,7 +51,7 @@ def plot_tree(booster: Any, *, ax: Any = None, fontsize: float | None = None, **
     fontsize : float, default=None
         The largest size of the text, which scales with its boxes.
     """
-    from gpuboost.inspection.tree_plot import draw_tree
+    from gpuboost.inspection.drawing import draw_tree
 
     if fontsize is not None:
         check_number("fontsize", fontsize, "(0, inf)")
@@ -86,7 +87,7 @@ def plot_importance(
     `get_score`'s: by default "weight" under XGB, while other families show their `feature_importances_`.
     `values_format` is a template such as "{v:.2f}". Other keywords go to matplotlib's `barh`.
     """
-    from gpuboost.inspection.canvas import axes_for, finish_chart, plain_text
+    from gpuboost.inspection.drawing import axes_for, finish_chart, plain_text
 
     scores, meaning = _scores_of(booster, importance_type, fmap)
     if not scores:
@@ -94,10 +95,8 @@ def plot_importance(
     ranked = sorted(scores, key=lambda name: -abs(scores[name]))
     if max_num_features is not None:
         ranked = ranked[: check_number("max_num_features", max_num_features, "[1, inf)", Integral)]
-    names, values = (
-        [on_one_line(name) for name in ranked[::-1]],
-        [float(scores[name]) for name in ranked[::-1]],
-    )
+    names = [on_one_line(name) for name in reversed(ranked)]
+    values = [float(scores[name]) for name in reversed(ranked)]
 
     ax = axes_for(ax, (6 + min(max(map(len, names)), 80) * 0.07, min(1.3 + 0.27 * len(names), 100)))
     bars = ax.barh(range(len(names)), values, height=height, **bar_options)
@@ -125,31 +124,29 @@ def plot_learning_curve(
     `source` is a fitted boosting estimator, the `evals_result` that `train` filled, or the result of `cv`,
     whose folds' standard deviation is shaded. `metric` is by default the last, which early stopping watches.
     """
-    from gpuboost.inspection.canvas import FAINT, axes_for, finish_chart, plain_text
+    from gpuboost.inspection.drawing import axes_for, finish_chart, plain_text
 
-    curves = curves_of(source)
+    curves = _curves_of(source)
     metric = list(curves)[-1] if metric is None else check_choice("metric", metric, list(curves))
     ax, lines, names = axes_for(ax, (6.4, 4.0)), [], [on_one_line(name) for name in curves[metric]]
     best = getattr(source, "best_iteration", None)
     # A model that was continued has scores only for its last rounds.
-    n_scored = max(len(curve.scores) for curve in curves[metric].values())
+    n_scored = max(curve.shape[1] for curve in curves[metric].values())
     first = (
         max(source.get_booster().num_boosted_rounds() - n_scored, 0) if hasattr(source, "get_booster") else 0
     )
-    for scores, spreads in curves[metric].values():
+    for scores, *spreads in curves[metric].values():
         rounds = first + np.arange(len(scores))
         lines += ax.plot(rounds, scores, marker="o" if len(scores) < 20 else None, markersize=3)
-        if spreads is not None:
-            ax.fill_between(
-                rounds, scores - spreads, scores + spreads, color=lines[-1].get_color(), alpha=0.2, lw=0
-            )
+        for spread in spreads:
+            low, high = scores - spread, scores + spread
+            ax.fill_between(rounds, low, high, color=lines[-1].get_color(), alpha=0.2, lw=0)
     if best is not None:
         lines.append(ax.axvline(best, color=FAINT, linestyle="--", linewidth=1))
         names.append(f"best: round {best}")
     # A legend would skip a name that begins with an underscore.
-    for text, name in zip(
-        ax.legend(lines, [" "] * len(lines), frameon=False).get_texts(), names, strict=True
-    ):
+    legend = ax.legend(lines, [" "] * len(lines), frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **plain_text([name]))
     ax.locator_params(axis="x", integer=True)
     ax.grid(alpha=0.3)
@@ -173,3 +170,33 @@ def _scores_of(model: Any, kind: str | None, fmap: FilePath) -> tuple[Mapping[An
     if view.learned.n_outputs == 1:
         return scores, "Weight"
     return {name: np.abs(weights).sum() for name, weights in scores.items()}, "Sum of absolute weights"
+
+
+def _curves_of(source: Any) -> dict[str, dict[str, np.ndarray]]:
+    """By metric and by the name of the rows: a row of scores, then under `cv` a row of their deviations."""
+    curves: dict[str, dict[str, np.ndarray]] = {}
+    for name, of_rows in _log_of(source).items():
+        for metric, scores in of_rows.items():
+            curves.setdefault(metric, {})[name] = np.atleast_2d(np.asarray(scores, float).T)
+    if not curves:
+        raise ValueError("No scores were recorded. Pass eval_set to fit, or evals and evals_result to train.")
+    return curves
+
+
+def _log_of(source: Any) -> Mapping[str, Mapping[str, Any]]:
+    if hasattr(source, "_learning_log"):
+        source._check_fitted()
+        return source._learning_log()
+    table = source.scores if isinstance(source, tuple) and hasattr(source, "scores") else source
+    if not hasattr(table, "keys"):
+        raise TypeError(
+            "Expected a boosting estimator, the evals_result that train filled, or the result of cv, got "
+            f"{type(source).__name__}."
+        )
+    if all(isinstance(table[key], Mapping) for key in table):
+        return table
+    log: dict[str, dict[str, Any]] = {}
+    for match in filter(None, (_CV_COLUMN.fullmatch(str(key)) for key in table)):
+        columns = table[match[0]], table[f"{match[1]}-{match[2]}-std"]
+        log.setdefault(match[1], {})[match[2]] = np.column_stack(columns)
+    return log

@@ -12,8 +12,7 @@ import sklearn.tree
 from gpuboost.estimators import adaboost, clustered, forest, gradient_boosting, tree, xgb, xgb_ranker
 from gpuboost.io import archive
 from gpuboost.io.checks import reading, require
-from gpuboost.io.files import AnyPath, replacing
-from gpuboost.io.xgboost.files import ModelFile, contents_of
+from gpuboost.io.files import AnyPath, ModelFile, contents_of, replacing
 from gpuboost.native import callbacks
 from gpuboost.native.booster import Booster
 from gpuboost.training.params import type_name

@@ -14,7 +14,7 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 
 import gpuboost
-from gpuboost.io.onnx.models import _LINKS
+from gpuboost.io.onnx import _LINKS
 from gpuboost.training.objectives import _OBJECTIVES
 from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, every_family, every_regressor, regressor
 from tests.interchange import (

@@ -11,7 +11,7 @@ import pytest
 import xgboost
 
 import gpuboost
-from gpuboost.io.xgboost import writer as xgboost_writer
+from gpuboost.io.xgboost import document as xgboost_writer
 from tests.batches import Batches
 from tests.families import classifier, regressor
 from tests.interchange import CLASSES, X, Y, assert_close

@@ -8,9 +8,9 @@ from sklearn.base import is_classifier
 
 from gpuboost.data.limits import MAX_ROWS
 from gpuboost.data.schema import Schema
-from gpuboost.io import archive, records
-from gpuboost.io.checks import array, count, of_type, reading, require
-from gpuboost.io.pickles import default_arguments
+from gpuboost.io import records
+from gpuboost.io.checks import array, count, of_type, require
+from gpuboost.io.pickles import Picklable, default_arguments
 from gpuboost.io.records import Record
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
@@ -24,25 +24,14 @@ class Family(NamedTuple):
     attributes: frozenset[str]  # those that `restore` sets
 
 
-class Recorded:
-    """Pickles hold parameters and the user's own attributes as they are, and the rest as a record."""
+class Recorded(Picklable):
+    """An estimator that its `_family` records. A parameter that its pickle lacks gets its default."""
 
     _family: ClassVar[Family]
 
-    def __getstate__(self) -> dict[str, Any]:
-        fitted = self._record()
-        own = {
-            name: value
-            for name, value in vars(self).items()
-            if fitted is None or name not in self._family.attributes
-        }
-        return {"version": archive.VERSION, "fitted": fitted, "attributes": own}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        with reading(f"this pickled {type(self).__name__}"):
-            archive.check_version(state["version"])
-            self.__dict__.update(default_arguments(type(self)) | state["attributes"])
-            self._restore(state["fitted"])
+        self.__dict__.update(default_arguments(type(self)))
+        super().__setstate__(state)
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
@@ -55,6 +44,9 @@ class Recorded:
     def _restore(self, record: Record | None) -> None:
         if record is not None:
             self._family.restore(self, record)
+
+    def _recorded_attributes(self) -> frozenset[str]:
+        return self._family.attributes
 
 
 def _family(record: Callable[[Any], Record], restore: Callable[[Any, Record], None], names: str) -> Family:

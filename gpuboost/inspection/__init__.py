@@ -1,1 +1,4 @@
-"""A fitted model as importances, text, tables and pictures. `methods.py` is the way in."""
+"""A fitted model as importances, SHAP values, text, tables and pictures.
+
+Every family shows itself as a `view.ModelView`, from which all but `contributions` work.
+"""

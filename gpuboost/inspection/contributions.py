@@ -1,6 +1,7 @@
 """A Booster's predictions, shared out among the features. See backends/shap.py for the layout."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.shap import dense_columns, path_contributions, shap_values
 from gpuboost.data.batches import BatchTable, by_batch
+from gpuboost.data.table import Table
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.prediction import backend_for, prediction_backend
@@ -56,6 +58,24 @@ def by_feature(values: Array) -> Array:
     """Contributions as the shap package lays them out: no expected value, and outputs last if several."""
     values = values[:, :, *[slice(-1)] * (values.ndim - 2)]
     return values[:, 0] if values.shape[1] == 1 else values.swapaxes(1, -1)  # interactions are symmetric
+
+
+def explanation_fields(values: Array, table: Table, classes: Any) -> dict[str, Any]:
+    """The arguments of `shap.Explanation`, from the contributions of the table's rows."""
+    values, data = to_host(values), to_host(dense_columns(table.values, np.arange(table.values.shape[1])))
+    shown = data.astype(object) if table.categories else data
+    for column, categories in table.categories.items():
+        is_known = ~np.isnan(data[:, column])
+        shown[is_known, column] = categories[data[is_known, column].astype(np.intp)]
+    is_by_class = isinstance(classes, np.ndarray) and len(classes) == values.shape[1] > 1
+    return {
+        "values": by_feature(values),
+        "base_values": values[:, :, -1] if values.shape[1] > 1 else values[:, 0, -1],
+        "data": data,
+        "display_data": shown if table.categories else None,
+        "feature_names": table.feature_names and list(map(str, table.feature_names)),
+        "output_names": list(map(str, classes)) if is_by_class else None,
+    }
 
 
 def _linear_terms(model: LinearModel, table: Array, has_pairs: bool) -> np.ndarray:

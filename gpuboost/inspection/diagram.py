@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.inspection.features import FilePath
+from gpuboost.inspection.rules import Wording, class_names_of, likeliest, rounded
 from gpuboost.inspection.view import ModelView, NodeView
-from gpuboost.inspection.wording import Wording, on_one_line, rounded
 from gpuboost.training.params import check_choice, check_number
 
 # Black text can be read on all of them, and the first seven differ for the colour-blind too.
 PALETTE = "#E69F00 #56B4E9 #33B18F #CC79A7 #F0E442 #DD7E33 #4D9CC9 #A6A6A6 #A590E0 #A9C95B".split()
+FAINT = "#5F6670"  # of lines and outlines
 _RISE, _FALL, _PLAIN, _WHITE = PALETTE[0], PALETTE[1], "#F1F3F5", "#FFFFFF"
 _LINE_CHARACTERS, _MOST_CATEGORIES = 30, 8
 
@@ -81,7 +82,7 @@ def diagram(view: ModelView, style: TreeStyle, most_leaves: int | None = None) -
     view = view.named(style.fmap, style.feature_names)
     nodes = view.nodes(style.tree)
     max_depth = _depth_within(nodes, most_leaves) if style.max_depth is None else style.max_depth
-    shown, n_hidden = cut_at(nodes, max_depth)
+    shown, n_hidden = _cut_at(nodes, max_depth)
     wording = Wording(view.features, shown, "x[{}]" if view.is_cart else "f{}", style.precision)
     names = class_names_of(view, style.class_names)
     colours = _colours(view, nodes, shown) if style.filled else [_WHITE] * len(shown)
@@ -97,7 +98,7 @@ def diagram(view: ModelView, style: TreeStyle, most_leaves: int | None = None) -
         elif split:
             sides = [(split.yes, "yes", style.yes_color), (split.no, "no", style.no_color)]
             arrows = [
-                Arrow(child, word + ", missing" * (child == split.missing), given or "#5F6670")
+                Arrow(child, word + ", missing" * (child == split.missing), given or FAINT)
                 for child, word, given in sides
             ]
         boxes[node.number] = Box(
@@ -106,7 +107,7 @@ def diagram(view: ModelView, style: TreeStyle, most_leaves: int | None = None) -
     return boxes
 
 
-def cut_at(nodes: list[NodeView], max_depth: int) -> tuple[list[NodeView], Counter[int]]:
+def _cut_at(nodes: list[NodeView], max_depth: int) -> tuple[list[NodeView], Counter[int]]:
     """The nodes down to `max_depth`, and by their numbers how many are left out below each."""
     shown: list[NodeView] = []
     n_hidden: Counter[int] = Counter()
@@ -116,28 +117,6 @@ def cut_at(nodes: list[NodeView], max_depth: int) -> tuple[list[NodeView], Count
         else:
             n_hidden[shown[-1].number] += 1
     return shown, n_hidden
-
-
-def class_names_of(view: ModelView, given: Sequence[Any] | bool | None) -> list[list[str]]:
-    """Those of each target. `given` replaces the labels, or as False leaves them out."""
-    if given is False:
-        return []
-    if given is None or given is True:
-        return [[on_one_line(label) for label in classes.tolist()] for classes in view.classes]
-    if [len(classes) for classes in view.classes] != [len(given)]:
-        counts = " and ".join(str(len(classes)) for classes in view.classes) or "no"
-        raise ValueError(f"class_names has {len(given)} names, but this model's trees hold {counts} classes.")
-    return [[on_one_line(name) for name in given]]
-
-
-def shares_by_target(view: ModelView, node: NodeView) -> list[np.ndarray]:
-    assert view.shares is not None
-    return np.split(view.shares[node.place], list(accumulate(map(len, view.classes)))[:-1])
-
-
-def likeliest(view: ModelView, node: NodeView, names: list[list[str]]) -> str:
-    pairs = zip(names, shares_by_target(view, node), strict=True)
-    return ", ".join(of_target[shares.argmax()] for of_target, shares in pairs)
 
 
 def _depth_within(nodes: list[NodeView], most_leaves: int | None) -> int:
@@ -176,15 +155,15 @@ def _facts(
     if not view.classes:
         return facts | {"value": listed(view.value(node))}
     weight = 1.0 if style.proportion else trees.cover[place]
-    facts["value"] = " ".join(listed(shares * weight) for shares in shares_by_target(view, node))
+    facts["value"] = " ".join(listed(shares * weight) for shares in view.class_shares(node))
     return facts | ({"class": likeliest(view, node, names)} if names else {})
 
 
 def _colours(view: ModelView, nodes: list[NodeView], shown: list[NodeView]) -> list[str]:
     """By a node's class and its lead, by the size of its mean, or by the sign and size of a leaf's step."""
     if len(view.classes) == 1:
-        ranked = [np.sort(np.append(shares_by_target(view, node)[0], 0.0)) for node in shown]
-        winners = [shares_by_target(view, node)[0].argmax() % len(PALETTE) for node in shown]
+        ranked = [np.sort(np.append(view.class_shares(node)[0], 0.0)) for node in shown]
+        winners = [view.class_shares(node)[0].argmax() % len(PALETTE) for node in shown]
         return [_tint(PALETTE[i], each[-1] - each[-2]) for i, each in zip(winners, ranked, strict=True)]
     if view.trees.value_width > 1:
         return [_PLAIN] * len(shown)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, TextIO
 
-from gpuboost.inspection.diagram import TreeStyle, diagram
+from gpuboost.inspection.diagram import FAINT, TreeStyle, diagram
 from gpuboost.inspection.features import FilePath
 from gpuboost.inspection.methods import view_of, write_text
 
@@ -64,7 +64,7 @@ def _dot(
     at_most: str = "<=",
 ) -> str:
     boxes = diagram(view_of(model), style)
-    shape = {"shape": "box", "style": "filled,rounded" if style.rounded else "filled", "color": "#5F6670"}
+    shape = {"shape": "box", "style": "filled,rounded" if style.rounded else "filled", "color": FAINT}
     font = {"fontname": (of_splits or {}).get("fontname", "helvetica")}
     lines = [
         f"graph {_listed({'rankdir': style.direction, 'ordering': 'out', **of_graph})}",

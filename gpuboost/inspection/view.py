@@ -59,6 +59,11 @@ class ModelView:
     def value(self, node: NodeView) -> list[float]:
         return self.trees.value[node.place].ravel().tolist()
 
+    def class_shares(self, node: NodeView) -> list[np.ndarray]:
+        """Those of each target."""
+        assert self.shares is not None
+        return np.split(self.shares[node.place], np.cumsum([len(each) for each in self.classes])[:-1])
+
     def output_of(self, tree: int) -> int:
         """The first output that a tree adds to."""
         return int(self._order[tree]) % self.trees.trees_per_round
@@ -81,9 +86,7 @@ class ModelView:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        """As in XGBoost, a round's trees are listed by output."""
-        shape = (-1, self.n_parallel_trees, self.trees.trees_per_round)
-        return np.arange(self.trees.n_trees).reshape(shape).swapaxes(1, 2).ravel()
+        return self.trees.by_output(self.n_parallel_trees).ravel()
 
     @cached_property
     def _category_starts(self) -> np.ndarray:

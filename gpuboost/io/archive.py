@@ -48,7 +48,7 @@ def refuse(value: Any) -> tuple[str, Any]:
 
 def write(file: BinaryIO, contents: Any, describe: Describe = refuse) -> None:
     """The same contents give the same bytes."""
-    writer = _Writer(describe)
+    writer = _ArchiveWriter(describe)
     document = {"format": "gpuboost", "version": VERSION, "contents": writer.plain(contents)}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, allow_nan=False))
@@ -69,7 +69,7 @@ def read(data: bytes, builders: Builders | None = None) -> Any:
         document = json.loads(archive.read(_DOCUMENT))
         require(document["format"] == "gpuboost", "it was not written by gpuboost.save")
         check_version(document["version"])
-        return _Reader(archive, builders or {}).built(document["contents"])
+        return _ArchiveReader(archive, builders or {}).built(document["contents"])
 
 
 def _of_span(value: Any) -> tuple[str, Any] | None:
@@ -96,7 +96,7 @@ def _period(parts: Mapping[str, Any]) -> Any:
     return pandas.Period(ordinal=parts["ordinal"], freq=parts["freq"])
 
 
-class _Writer:
+class _ArchiveWriter:
     def __init__(self, describe: Describe) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self._describe = describe
@@ -137,7 +137,7 @@ class _Writer:
         return {"$array": name}
 
 
-class _Reader:
+class _ArchiveReader:
     def __init__(self, archive: zipfile.ZipFile, builders: Builders) -> None:
         self._archive, self._unread = archive, set(archive.namelist())
         self._builders: Builders = {

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Reading a model's file, and writing one so that a crash or a full disk leaves the old one whole."""
 
 import os
 import secrets
@@ -6,9 +6,23 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 AnyPath: TypeAlias = str | os.PathLike[str]
+ModelFile: TypeAlias = AnyPath | bytes | bytearray | memoryview
+
+
+def is_model_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | bytes | bytearray | memoryview)
+
+
+def contents_of(source: ModelFile) -> tuple[bytes, str]:
+    """The bytes, and what to call them in a message."""
+    if not is_model_file(source):
+        raise TypeError(f"Expected the path of a model file or its bytes, got {type(source).__name__}.")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source), "the model"
+    return Path(source).expanduser().read_bytes(), os.fspath(source)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""The parts of a model as records: dicts of plain values and arrays, which files and pickles hold alike.
+"""A model and its parts as records: dicts of plain values and arrays, which files and pickles hold alike.
 
 A record's keys are the format, and are spelled out here so that no renaming in the code can change them.
+`of_x` makes a record, and `to_x` checks one and builds from it.
 """
 
 from collections.abc import Mapping
@@ -13,6 +14,9 @@ from gpuboost.data.schema import Schema
 from gpuboost.io.checks import array, check_trees, count, of_type, require
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.parameters import canonical
+from gpuboost.training.xgb.setup import BoostingParams
 
 Record: TypeAlias = Mapping[str, Any]
 
@@ -27,6 +31,56 @@ _PER_NODE = {
 _OPTIONAL_PER_NODE = {"n_rows": np.int32, "impurity": np.float64, "n_categories": np.int32}
 _SETS_OF_COLUMNS = ("times", "numerals", "coded", "ordered")
 _FLAGS_OF_COLUMNS = ("absent_is_missing", "was_sparse")
+
+
+def of_model(model: BoostedModel) -> Record:
+    learned = model.learned
+    return {
+        "params": dict(model.params),
+        "attributes": dict(model.attributes),
+        "columns": of_columns(model.schema),
+        "n_targets": model.n_targets,
+        "classes": model.classes,
+    } | (
+        {"trees": of_trees(learned), "tree_weights": model.tree_weights}
+        if isinstance(learned, Ensemble)
+        else {"linear": of_linear(learned)}
+    )
+
+
+def to_model(record: Record) -> BoostedModel:
+    schema, (params, attributes) = to_columns(record["columns"]), to_settings(record)
+    n_targets = count(record["n_targets"], "n_targets", 1)
+    classes = None if record["classes"] is None else array(record["classes"], "classes", None, None)
+    if "linear" in record:
+        model = BoostedModel(
+            schema, to_linear(record["linear"], schema), params, n_targets, attributes, None, classes
+        )
+    else:
+        trees, weights = to_trees(record["trees"], schema), record["tree_weights"]
+        weights = None if weights is None else array(weights, "tree_weights", np.float64, trees.n_trees)
+        model = BoostedModel(schema, trees, params, n_targets, attributes, weights, classes)
+        require(
+            trees.value.ndim == 1 and trees.n_rounds % model.num_parallel_tree == 0,
+            "its trees do not make whole rounds",
+        )
+    require(
+        model.objective.n_outputs == model.learned.n_outputs or model.n_rounds == 0,
+        f"it has {model.learned.n_outputs} output(s), but its objective has {model.objective.n_outputs}",
+    )
+    is_linear = params.get("booster") == "gblinear"
+    require(
+        is_linear == ("linear" in record) or model.n_rounds == 0, "it is not of the booster that it names"
+    )
+    return model
+
+
+def to_settings(record: Record) -> tuple[dict[str, Any], dict[str, str]]:
+    """The parameters and the attributes, which an untrained Booster has too."""
+    params, attributes = (of_type(record[key], Mapping, key) for key in ("params", "attributes"))
+    require(all(isinstance(text, str) for text in attributes.values()), "an attribute is not text")
+    BoostingParams.checked(params := canonical(params))
+    return params, dict(attributes)
 
 
 def of_columns(schema: Schema) -> Record:

@@ -97,6 +97,10 @@ class Ensemble:
         """The tree that each node belongs to."""
         return np.repeat(np.arange(self.n_trees), np.diff(self.tree_starts))
 
+    def by_output(self, n_parallel_trees: int) -> np.ndarray:
+        """The trees in XGBoost's order: (n_boosting_rounds, trees_per_round, n_parallel_trees)."""
+        return np.arange(self.n_trees).reshape(-1, n_parallel_trees, self.trees_per_round).swapaxes(1, 2)
+
     def levels(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """From the roots down, for each depth: the nodes that split, their left children, and their trees."""
         trees, nodes = np.arange(self.n_trees), self.tree_starts[:-1]

@@ -4,30 +4,19 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from gpuboost.io import archive
-from gpuboost.io import booster_records as records
+from gpuboost.io import records
 from gpuboost.io.checks import reading
-from gpuboost.io.files import AnyPath
+from gpuboost.io.files import AnyPath, ModelFile, is_model_file
+from gpuboost.io.pickles import Picklable
 from gpuboost.io.records import Record
+from gpuboost.io.xgboost import files
 from gpuboost.io.xgboost.config import changes_in, write_config
-from gpuboost.io.xgboost.files import (
-    OF_THE_MACHINE,
-    ModelFile,
-    is_model_file,
-    model_bytes,
-    read_model,
-    write_model,
-)
 from gpuboost.native.state import State
 from gpuboost.training.params import type_name
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.parameters import canonical
-
-# These say what a model's trees or weights mean, so they come with it.
-OF_THE_MODEL = ("objective", "booster", "num_class", "num_target", "num_parallel_tree", "quantile_alpha")
 
 
-class BoosterFiles:
+class BoosterFiles(Picklable):
     _state: State
 
     def save_model(self, fname: AnyPath, *, categories: str = "values") -> None:
@@ -36,16 +25,16 @@ class BoosterFiles:
         It warns of anything that XGBoost would read differently. `load_model` loses nothing either way.
         `categories="codes"` is for Treelite and XGBoost before 3.1, which cannot match categories by value.
         """
-        write_model(self._state.model, fname, categories)
+        files.write_model(self._state.model, fname, categories)
 
     def save_raw(self, raw_format: str = "ubj", *, categories: str = "values") -> bytearray:
         """What `save_model` writes, as "ubj" or "json"."""
-        return bytearray(model_bytes(self._state.model, raw_format, categories))
+        return bytearray(files.model_bytes(self._state.model, raw_format, categories))
 
     def load_model(self, fname: ModelFile) -> None:
         """Become the model in a file of XGBoost's format, or in its bytes. Parameters that you set stay."""
-        model, state = read_model(fname), self._state
-        names = (state.given | {*OF_THE_MACHINE}) - {*OF_THE_MODEL}
+        model, state = files.read_model(fname), self._state
+        names = (state.given | {*files.OF_THE_MACHINE}) - {*files.OF_THE_MODEL}
         kept = {name: value for name, value in state.params.items() if name in names}
         if state.params.get("objective", model.objective.name) != model.objective.name:
             kept.pop("scale_pos_weight", None)
@@ -67,15 +56,8 @@ class BoosterFiles:
             changes = changes_in(json.loads(config), self._state.params)
         self._state.set_params(changes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "_state"}
-        return {"version": archive.VERSION, "fitted": self._record(), "attributes": own}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        with reading(f"this pickled {type(self).__name__}"):
-            archive.check_version(state["version"])
-            self.__dict__.update(state["attributes"])
-            self._restore(state["fitted"])
+    def _recorded_attributes(self) -> set[str]:
+        return {"_state"}
 
     def _record(self) -> Record:
         state = self._state.at_rest()
@@ -91,21 +73,14 @@ class BoosterFiles:
 
 def model_of(source: Any) -> BoostedModel:
     """The model in a file or its bytes, or in a Booster or an estimator of gpuboost's or XGBoost's."""
-    missing = canonical({"missing": getattr(source, "missing", None)})
+    missing = getattr(source, "missing", None)
     source = source.get_booster() if hasattr(source, "get_booster") else source
     if isinstance(source, BoosterFiles):
         return source._state.model
     if isinstance(source, BoostedModel):
         return source
     if is_model_file(source):
-        return read_model(source)
-    if hasattr(source, "save_raw"):  # XGBoost's Booster, whose parameters are not in its file
-        model = read_model(source.save_raw("ubj"))
-        changes = changes_in(json.loads(source.save_config()), model.params)
-        own = {
-            name: changes[name]
-            for name in changes.keys() - {"device", "n_jobs", "eval_metric", *OF_THE_MODEL}
-        }
-        schema = model.schema._replace(**missing)
-        return replace(model, schema=schema, params={**own, **model.params, **missing})
+        return files.read_model(source)
+    if hasattr(source, "save_raw"):
+        return files.read_booster(source, missing)
     raise TypeError(f"Expected a Booster, an XGB estimator or a model file, got {type_name(source)}.")

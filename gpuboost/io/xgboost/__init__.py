@@ -1,1 +1,1 @@
-"""The parts of XGBoost's model document: columns, objective and trees, each in both directions."""
+"""XGBoost's JSON and UBJSON. `files` and `config` are the ways in; each part is both read and written."""

@@ -1,6 +1,7 @@
 """The names, types and categories of columns, as XGBoost's files hold them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,11 +11,12 @@ from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
 from gpuboost.data.schema import Schema
 from gpuboost.io.checks import of_type, require
 from gpuboost.io.xgboost.numbers import integers
-from gpuboost.model import Ensemble
+from gpuboost.model import LEAF, Ensemble
 
 _INTEGER_TYPES = dict(enumerate(map(np.dtype, ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]), start=9))
 _TYPE_NUMBERS = {dtype: number for number, dtype in _INTEGER_TYPES.items()}
 _LEAST_CODES = 255  # they fit the same bins as fewer would
+MOST_OWN_CODES = 2**20  # in XGBoost, a split has a bit for each code up to its highest
 
 
 def read_columns(learner: Mapping[str, Any], cats: Any, n_features: int, trees: Ensemble | None) -> Schema:
@@ -66,16 +68,30 @@ def _read_values(encoding: Mapping[str, Any]) -> np.ndarray:
     return np.array([data[first:stop].decode() for first, stop in pairwise(offsets.tolist())], str)
 
 
-def write_categories(categories: Mapping[int, np.ndarray], n_features: int) -> dict[str, Any]:
-    """The model's "cats", from text or integers."""
-    columns = [categories.get(index) for index in range(n_features if categories else 0)]
+def write_categories(trees: Ensemble, schema: Schema, by_value: bool) -> tuple[Ensemble, dict[str, Any]]:
+    """The trees with the codes that XGBoost will see, and the model's "cats"."""
+    own, named = (_own_codes(schema), _named(schema)) if by_value else ({}, {})
+    counts = {column: len(values) for column, values in schema.categories.items()}
+    # The categories that no row had come last, and must go as missing values do.
+    codes = own | {
+        column: np.arange(counts[column]) for column in named if len(named[column]) > counts[column]
+    }
+    if named:  # XGBoost wants the values of all categorical columns, or of none
+        counts |= {column: int(values.max(initial=0)) + 1 for column, values in own.items()}
+        named = {column: np.arange(n) for column, n in counts.items()} | named
+    columns = [named.get(index) for index in range(schema.n_features if named else 0)]
     sizes = [0 if values is None else len(values) for values in columns]
     orders = [values.argsort(kind="stable") for values in columns if values is not None]
-    return {
+    return _recoded(trees, codes) if codes else trees, {
         "enc": list(map(_write_values, columns)),
         "feature_segments": np.cumsum([0, *sizes] if sizes else [], dtype=np.int32),
         "sorted_idx": np.concatenate([np.empty(0, np.intp), *orders]).astype(np.int32),
     }
+
+
+def known_only_by_code(schema: Schema) -> set[int]:
+    """The categorical columns whose values XGBoost cannot be told."""
+    return schema.categories.keys() - {*_named(schema), *_own_codes(schema), *schema.coded}
 
 
 def _write_values(values: np.ndarray | None) -> dict[str, Any]:
@@ -87,3 +103,53 @@ def _write_values(values: np.ndarray | None) -> dict[str, Any]:
     # Versions before 3.5 read "values". They order other characters than ASCII differently, and must fail.
     older = {"values": np.frombuffer(data, np.int8)} if data.isascii() else {}
     return {"offsets": offsets, "utf8_bytes": np.frombuffer(data, np.uint8)} | older
+
+
+def _named(schema: Schema) -> dict[int, np.ndarray]:
+    """The categories that XGBoost will match by value. It refuses a frame that declares any other."""
+    named = {}
+    for column, values in schema.categories.items():
+        is_text = values.dtype.kind == "U"
+        if is_text or (values.dtype.kind in "iu" and column in schema.declared):
+            declared = schema.declared.get(column, values).astype(str if is_text else values.dtype)
+            named[column] = np.append(values, np.setdiff1d(declared, values))
+    return named
+
+
+def _own_codes(schema: Schema) -> dict[int, np.ndarray]:
+    """The categories that XGBoost will take for codes, because they come as plain numbers."""
+    return {
+        column: values.astype(np.int32)
+        for column, values in schema.categories.items()
+        if values.dtype.kind in ("bf" if column in schema.declared else "bfiu") and column not in schema.coded
+        if ((values >= 0) & (values < np.float64(MOST_OWN_CODES))).all() and not (values % 1).any()
+    }
+
+
+def _recoded(trees: Ensemble, values: Mapping[int, np.ndarray]) -> Ensemble:
+    """The same trees for a table whose columns hold `values[column][code]` in place of each code.
+
+    A value that is in no set goes left, and an unseen one should go as missing values do. So where those
+    go right, the children trade places.
+    """
+    firsts = trees.category_starts()
+    codes = np.empty(0, np.int32) if trees.categories is None else trees.categories
+    sets = {node: codes[firsts[node] : firsts[node + 1]] for node in np.flatnonzero(np.diff(firsts)).tolist()}
+    nodes = np.flatnonzero((trees.left != LEAF) & np.isin(trees.feature, list(values)))
+    for node in nodes.tolist():
+        known = values[trees.feature[node]]
+        all_codes = np.arange(len(known))
+        goes_right = np.isin(all_codes, sets[node]) if node in sets else all_codes > trees.threshold[node]
+        sets[node] = np.sort(known[goes_right == trees.missing_left[node]]).astype(np.int32)
+
+    sizes, order = np.zeros(len(trees.left), np.int32), np.arange(len(trees.left))
+    sizes[list(sets)] = list(map(len, sets.values()))
+    turned = nodes[~trees.missing_left[nodes]]
+    left = trees.tree_starts[trees.tree_of_nodes()[turned]] + trees.left[turned]
+    order[left], order[left + 1] = left + 1, left
+    arrays = trees.node_arrays() | {"n_categories": sizes}
+    arrays |= {name: arrays[name].copy() for name in ("missing_left", "threshold")}
+    arrays["missing_left"][nodes], arrays["threshold"][nodes] = True, np.where(sizes[nodes], 0.0, np.inf)
+    moved: dict[str, Any] = {name: array[order] for name, array in arrays.items()}
+    in_order = [sets[node] for node in order[sizes[order] > 0].tolist()]
+    return replace(trees, categories=np.concatenate([codes[:0], *in_order]), **moved)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.io.xgboost.numbers import as_setting, to_float32
+from gpuboost.io.thresholds import to_float32
+from gpuboost.io.xgboost.document import VERSION, write_sizes
+from gpuboost.io.xgboost.numbers import as_setting
 from gpuboost.io.xgboost.objective import read_objective, write_objective
-from gpuboost.io.xgboost.writer import VERSION, write_sizes
 from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
 from gpuboost.training.xgb.evaluation import choose_metrics
 from gpuboost.training.xgb.model import BoostedModel, objective_of

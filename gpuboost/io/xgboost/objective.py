@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpuboost.io.checks import require
-from gpuboost.io.xgboost.numbers import as_setting, floats, list_setting, to_float32
+from gpuboost.io.thresholds import to_float32
+from gpuboost.io.xgboost.numbers import as_setting, floats, list_setting
 from gpuboost.training.objectives import OBJECTIVE_PARAMETERS, Objective, unread_parameters
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")

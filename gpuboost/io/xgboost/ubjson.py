@@ -19,7 +19,7 @@ _LENGTH = _NUMBERS[b"L"]  # the only kind of length that XGBoost reads
 def parse(contents: bytes) -> Any:
     """A document in either form."""
     if contents[:1] == b"{" and contents[1:2] in (*_NUMBERS, b"#"):
-        return _Reader(contents).value()
+        return _UbjsonReader(contents).value()
     return json.loads(contents)
 
 
@@ -71,7 +71,7 @@ def _counted(text: str) -> bytes:
     return b"L" + _LENGTH.pack(len(encoded := text.encode())) + encoded
 
 
-class _Reader:
+class _UbjsonReader:
     """Every value takes at least one byte, so no count can cost more time or memory than the file's size."""
 
     def __init__(self, contents: bytes) -> None:

@@ -1,4 +1,4 @@
-"""XGBoost's trees as an Ensemble."""
+"""An Ensemble to and from XGBoost's trees."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,11 +8,13 @@ import numpy as np
 
 from gpuboost.data.limits import MAX_CATEGORIES
 from gpuboost.io.checks import all_below, require
-from gpuboost.io.xgboost.numbers import floats, integer_setting, integers, thresholds_of
+from gpuboost.io.thresholds import conditions_of, thresholds_of, to_float32
+from gpuboost.io.xgboost.numbers import floats, integer_setting, integers
 from gpuboost.model import LEAF, Ensemble
 
 Tree: TypeAlias = Mapping[str, Any]
 
+_NO_PARENT = 2**31 - 1
 _FIELDS = {
     "left_children": integers,
     "right_children": integers,
@@ -24,17 +26,64 @@ _FIELDS = {
 }
 
 
+def write_trees(trees: Ensemble, num_parallel_tree: int) -> dict[str, Any]:
+    """The "model" of a "gbtree", but for its categories. Each tree must add to one output."""
+    splits, starts = trees.left != LEAF, trees.tree_starts
+    roots, values = starts[trees.tree_of_nodes()], to_float32(trees.value)
+    if (np.isinf(values) & np.isfinite(trees.value) & ~splits).any():
+        raise ValueError("XGBoost's files hold float32, and a leaf is beyond its range. Use gpuboost.save.")
+    nodes, parents = np.flatnonzero(splits), np.full(len(splits), _NO_PARENT, np.int32)
+    children = roots[nodes] + trees.left[nodes]
+    parents[children] = parents[children + 1] = nodes - roots[nodes]
+    firsts = trees.category_starts()
+    sizes, codes = np.diff(firsts), np.empty(0, np.int32) if trees.categories is None else trees.categories
+    per_node = {
+        "base_weights": values,
+        "default_left": trees.missing_left.astype(np.uint8),
+        "left_children": trees.left,
+        "loss_changes": to_float32(trees.gain),
+        "parents": parents,
+        "right_children": trees.left + splits,
+        "split_conditions": np.where(splits, conditions_of(trees.threshold), values),
+        "split_indices": trees.feature,
+        "split_type": (sizes > 0).astype(np.uint8),
+        "sum_hessian": to_float32(trees.cover),
+    }
+
+    def tree(number: int, first: int, stop: int) -> dict[str, Any]:
+        by_category = np.flatnonzero(sizes[first:stop])
+        return {name: array[first:stop] for name, array in per_node.items()} | {
+            "categories": codes[firsts[first] : firsts[stop]],
+            "categories_nodes": by_category.astype(np.int32),
+            "categories_segments": firsts[first + by_category] - firsts[first],
+            "categories_sizes": sizes[first + by_category],
+            "id": number,
+            "tree_param": {
+                "num_deleted": "0",
+                "num_feature": str(trees.n_features),
+                "num_nodes": str(stop - first),
+                "size_leaf_vector": "1",
+            },
+        }
+
+    order = trees.by_output(num_parallel_tree).ravel()
+    return {
+        "gbtree_model_param": {"num_parallel_tree": str(num_parallel_tree), "num_trees": str(trees.n_trees)},
+        "iteration_indptr": list(range(0, trees.n_trees + 1, num_parallel_tree * trees.n_outputs)),
+        "tree_info": (order % trees.n_outputs).tolist(),
+        "trees": [tree(number, *starts[index : index + 2].tolist()) for number, index in enumerate(order)],
+    }
+
+
 def read_trees(
     model: Mapping[str, Any], weights: Any, n_features: int, base_scores: np.ndarray
 ) -> tuple[Ensemble, np.ndarray | None]:
     """The trees of a "gbtree" model, and if dart's `weights` are given, those in the same order."""
     given, outputs = model["trees"], integers(model["tree_info"], "tree_info")
     scales = np.ones(len(given)) if weights is None else floats(weights, "weight_drop")
+    n_trees = integer_setting(model["gbtree_model_param"], "num_trees")
     require(
-        integer_setting(model["gbtree_model_param"], "num_trees")
-        == len(given)
-        == len(outputs)
-        == len(scales),
+        n_trees == len(given) == len(outputs) == len(scales),
         f"num_trees, tree_info or weight_drop disagrees with its {len(given)} trees",
     )
     require(all_below(outputs, len(base_scores)), "tree_info names an output that the model does not have")
@@ -45,10 +94,8 @@ def read_trees(
     require(len(set(map(len, by_output))) == 1, "its outputs have different numbers of trees")
     # XGBoost keeps a round's parallel trees together for each output. Here the outputs take turns.
     pairs = [pair for turn in zip(*by_output, strict=True) for pair in turn]
-    trees, scales = (
-        _joined([tree for tree, _ in pairs], n_features, base_scores),
-        np.array([s for _, s in pairs]),
-    )
+    trees = _joined([tree for tree, _ in pairs], n_features, base_scores)
+    scales = np.array([scale for _, scale in pairs])
     with np.errstate(invalid="ignore"):
         trees = replace(trees, value=_with_means(trees) * scales[trees.tree_of_nodes()])
     return trees, None if weights is None else scales
@@ -99,10 +146,8 @@ def _joined(trees: Sequence[Tree], n_features: int, base_scores: np.ndarray) -> 
     }
     by_category = np.flatnonzero(np.isin(order, list(all_sets)) & splits)
     sets = [all_sets[node] for node in order[by_category].tolist()]
-    n_categories, thresholds = (
-        np.zeros(len(order), np.int32),
-        np.where(splits, thresholds_of(conditions), 0.0),
-    )
+    n_categories = np.zeros(len(order), np.int32)
+    thresholds = np.where(splits, thresholds_of(conditions), 0.0)
     n_categories[by_category] = list(map(len, sets))
     thresholds[by_category] = np.where(n_categories[by_category], 0.0, np.inf)  # no set holds any value
     has_sets = n_categories.any()

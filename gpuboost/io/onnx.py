@@ -1,5 +1,11 @@
-"""Building an ONNX graph on one table of numbers, "X". A value in the graph is known by its name."""
+"""Models as ONNX graphs. This module needs the optional `onnx` package.
 
+Start an `OnnxGraph`, give it outputs with one of the `add_` functions, and take its `model`.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -7,23 +13,38 @@ import onnx
 from onnx import helper, numpy_helper
 
 from gpuboost.data.schema import Schema
-from gpuboost.io.translation import without_origins
-from gpuboost.io.xgboost.numbers import floored_to_float32, to_float32
+from gpuboost.io.thresholds import (
+    columns_named,
+    floored_to_float32,
+    number_caveats,
+    to_float32,
+    used_columns,
+    without_origins,
+)
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.model.linear import LinearModel
+from gpuboost.training.objectives import Objective, classification, log_link, regression
+from gpuboost.training.xgb.features import names_of
+from gpuboost.training.xgb.learners import leaves_only
+from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.warnings import warn_caller
 
 _ML = "ai.onnx.ml"
 _OPSET, _IR_VERSION = 17, 9
 
 
-class Graph:
-    """Scores are float32, (n_rows, n_outputs), as ONNX's trees give them."""
+class OnnxGraph:
+    """A graph on one table of numbers, "X". A value in it is known by its name.
+
+    Scores are float32, (n_rows, n_outputs), as ONNX's trees give them.
+    """
 
     def __init__(self, schema: Schema, dtype: np.dtype) -> None:
         self._schema, self._dtype = schema, dtype
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
+        self._learned: list[Any] = []  # all that it computes scores of
         self._ml_opset = 3
         self._table = self._with_codes(self._without_marker("X"))
 
@@ -45,7 +66,10 @@ class Graph:
         return self.results(2, "TopK", scores, [width], axis=1, largest=0)
 
     def scores(self, learned: Ensemble | LinearModel) -> str:
+        self._learned.append(learned)
         if isinstance(learned, Ensemble):
+            if not learned.n_trees:  # the operator needs a tree
+                learned = leaves_only(learned.n_features, learned.base_scores, learned.n_outputs)
             outputs = learned.tree_of_nodes() % learned.trees_per_round
             return self._sums(learned, outputs, learned.base_scores)
         origins = np.zeros(self._schema.n_features, self._dtype)
@@ -58,23 +82,31 @@ class Graph:
 
     def each_tree(self, trees: Ensemble) -> str:
         """(n_rows, n_trees), for trees of one output."""
+        self._learned.append(trees)
         return self._sums(trees, trees.tree_of_nodes(), np.zeros(trees.n_trees))
 
     def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, _tensor_type(dtype), ["rows", *shape]))
 
-    def model(self, name: str, notes: dict[str, str]) -> onnx.ModelProto:
-        table = helper.make_tensor_value_info(
-            "X", _tensor_type(self._dtype), ["rows", self._schema.n_features]
-        )
+    def model(self, name: str) -> onnx.ModelProto:
+        """It warns of input that the graph reads differently."""
+        schema, first = self._schema, self._learned[0]
+        learned = first if isinstance(first, LinearModel) else Ensemble.joined(self._learned)
+        for caveat in _caveats(learned, schema, self._dtype):
+            warn_caller(caveat)
+        table = helper.make_tensor_value_info("X", _tensor_type(self._dtype), ["rows", schema.n_features])
         model = helper.make_model(
             helper.make_graph(self._nodes, name, [table], self._outputs, self._constants),
             opset_imports=[helper.make_opsetid("", _OPSET), helper.make_opsetid(_ML, self._ml_opset)],
             ir_version=_IR_VERSION,
             producer_name="gpuboost",
         )
-        helper.set_model_props(model, notes)
+        codes = {i: schema.categories[i].astype(str).tolist() for i in sorted(_given_as_codes(schema))}
+        notes = {"feature_names": names_of(schema), "categories": codes}
+        helper.set_model_props(
+            model, {key: json.dumps(value, ensure_ascii=False) for key, value in notes.items() if value}
+        )
         return model
 
     def _constant(self, value: Any) -> str:
@@ -87,13 +119,13 @@ class Graph:
         if np.isnan(schema.missing):
             return table
         markers = np.full(schema.n_features, schema.missing, self._dtype)
-        markers[[*schema.times, *given_as_codes(schema)]] = np.nan
+        markers[[*schema.times, *_given_as_codes(schema)]] = np.nan
         return self.op("Where", self.op("Equal", table, markers), np.array(np.nan, self._dtype), table)
 
     def _with_codes(self, table: str) -> str:
         """Numbers that are categories become their codes."""
         schema = self._schema
-        columns = sorted(schema.categories.keys() - given_as_codes(schema))
+        columns = sorted(schema.categories.keys() - _given_as_codes(schema))
         if not columns:
             return table
         codes = [self._codes(self.op("Gather", table, [column], axis=1), column) for column in columns]
@@ -153,7 +185,75 @@ class Graph:
         )
 
 
-def given_as_codes(schema: Schema) -> set[int]:
+# By the `linked` of an objective, so that one with a link of its own cannot be given another by mistake.
+_LINKS: dict[Any, Callable[[OnnxGraph, str, int], str]] = {
+    Objective.linked: lambda graph, scores, width: scores,
+    classification.LogOdds.linked: lambda graph, scores, width: scores,
+    classification.Logistic.linked: lambda graph, scores, width: graph.op("Sigmoid", scores),
+    classification.Hinge.linked: lambda graph, scores, width: graph.cast(
+        graph.op("Greater", scores, 0.0), "f4"
+    ),
+    classification.Softmax.linked: lambda graph, scores, width: graph.op("Softmax", scores, axis=1),
+    log_link.Tweedie.linked: lambda graph, scores, width: graph.op("Exp", scores),
+    regression.SquaredErrorOfLogs.linked: lambda graph, scores, width: graph.op(
+        "Sub", graph.op("Exp", scores), 1.0
+    ),
+    regression.Quantiles.linked: lambda graph, scores, width: graph.ascending(scores, width)[0],
+}
+
+
+def add_prediction(graph: OnnxGraph, model: BoostedModel) -> None:
+    scores, objective = graph.scores(model.learned), model.objective
+    if isinstance(objective, classification.LikeliestClass):
+        _output(graph, "prediction", graph.cast(graph.op("ArgMax", scores, axis=1), np.float32), 1)
+    else:
+        _output(graph, "prediction", _linked(graph, scores, objective), objective.n_outputs)
+
+
+def add_classes(graph: OnnxGraph, model: BoostedModel, classes: np.ndarray, zero_is_second: bool) -> None:
+    codes, chances = _codes_and_probabilities(graph, model, zero_is_second)
+    _add_labels(graph, codes, model.n_targets, classes)
+    graph.output(
+        "probabilities", chances, np.float32, len(classes) if model.n_targets == 1 else model.n_targets
+    )
+
+
+def add_average(graph: OnnxGraph, trees: Ensemble, classes: list[np.ndarray]) -> None:
+    sums = graph.scores(trees)  # whole votes add up exactly, so that a tie stays one
+    means = graph.op("Div", sums, float(trees.n_trees))
+    if not classes:
+        return _output(graph, "prediction", means, trees.n_outputs)
+    codes = [
+        graph.op("Add", graph.op("ArgMax", graph.op("Slice", sums, [first], [stop], [1]), axis=1), first)
+        for first, stop in pairwise(accumulate(map(len, classes), initial=0))
+    ]
+    _add_labels(graph, graph.op("Concat", *codes, axis=1), len(classes), np.concatenate(classes))
+    graph.output("probabilities", means, np.float32, trees.n_outputs)
+
+
+def add_median(graph: OnnxGraph, trees: Ensemble, shares: np.ndarray) -> None:
+    """The weighted median of the trees, whose weights are the whole numbers in `shares`."""
+    values, order = graph.ascending(graph.each_tree(trees), trees.n_trees)
+    is_short = graph.op(
+        "Less", graph.op("CumSum", graph.op("Gather", shares, order), 1), (shares.sum() + 1) // 2
+    )
+    places = graph.op("ReduceSum", graph.cast(is_short, np.int64), [1])
+    _output(graph, "prediction", graph.op("GatherElements", values, places, axis=1), 1)
+
+
+def add_vote(graph: OnnxGraph, voters: list[BoostedModel], is_hard: bool, classes: np.ndarray) -> None:
+    votes = []
+    for voter in voters:
+        codes, chances = _codes_and_probabilities(graph, voter)
+        votes.append(
+            graph.cast(graph.op("Equal", codes, np.arange(len(classes))), "f4") if is_hard else chances
+        )
+    totals = graph.op("Sum", *votes)
+    _add_labels(graph, graph.op("ArgMax", totals, axis=1), 1, classes)
+    graph.output("probabilities", graph.op("Div", totals, float(len(voters))), np.float32, len(classes))
+
+
+def _given_as_codes(schema: Schema) -> set[int]:
     """The categorical columns whose values a table of numbers cannot hold."""
     return {column for column, values in schema.categories.items() if values.dtype.kind not in "biuf"}
 
@@ -187,3 +287,49 @@ def _nodes(trees: Ensemble) -> tuple[dict[str, np.ndarray], np.ndarray]:
         "nodes_missing_value_tracks_true": (splits & (missing_left != of_sets)) * 1,
     }
     return attributes, thresholds
+
+
+def _linked(graph: OnnxGraph, scores: str, objective: Objective) -> str:
+    return _LINKS[type(objective).linked](graph, scores, objective.n_outputs)
+
+
+def _output(graph: OnnxGraph, name: str, values: str, width: int, dtype: Any = np.float32) -> None:
+    """As in `predict`, a single column is a vector."""
+    if width == 1:
+        graph.output(name, graph.op("Squeeze", values, [1]), dtype)
+    else:
+        graph.output(name, values, dtype, width)
+
+
+def _codes_and_probabilities(
+    graph: OnnxGraph, model: BoostedModel, zero_is_second: bool = False
+) -> tuple[str, str]:
+    scores, objective = graph.scores(model.learned), model.objective
+    is_logistic = isinstance(objective, classification.Logistic)
+    chances = graph.op("Sigmoid", scores) if is_logistic else _linked(graph, scores, objective)
+    if objective.n_outputs > model.n_targets:
+        return graph.op("ArgMax", scores, axis=1), chances
+    if model.n_targets == 1:
+        chances = graph.op("Concat", graph.op("Sub", 1.0, chances), chances, axis=1)
+    return graph.cast(
+        graph.op("GreaterOrEqual" if zero_is_second else "Greater", scores, 0.0), np.int64
+    ), chances
+
+
+def _add_labels(graph: OnnxGraph, codes: str, n_targets: int, classes: np.ndarray) -> None:
+    classes = np.array(classes.tolist()) if classes.dtype == object else classes
+    labels = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
+    _output(graph, "label", graph.op("Gather", labels, codes), n_targets, labels.dtype)
+
+
+def _caveats(learned: Ensemble | LinearModel, schema: Schema, dtype: np.dtype) -> Iterator[str]:
+    used, is_float32 = used_columns(learned), dtype == np.float32
+    yield from number_caveats(learned, schema, "The ONNX model", is_float32, ' Pass dtype="float64".')
+    if as_codes := used & _given_as_codes(schema):
+        yield (
+            f"The ONNX model takes numbers only. Give it {columns_named(schema, as_codes)} as codes: the "
+            'places in its metadata\'s "categories", and NaN for any other value.'
+        )
+    numeric = {column: schema.categories[column] for column in (used & schema.categories.keys()) - as_codes}
+    if merged := [i for i, values in numeric.items() if len(np.unique(values.astype(dtype))) < len(values)]:
+        yield f"The ONNX model will confuse categories of {columns_named(schema, merged)} in {dtype}."

@@ -1,24 +1,25 @@
-"""Drawing a tree with matplotlib alone. Its data coordinates are points at a font size of 10."""
+"""Drawing with matplotlib: where to draw, how to keep a user's names plain, legible text, and a tree."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.inspection.canvas import FAINT, INK, Axes, axes_for, plain_text, waiting_axes
+from gpuboost.inspection.diagram import FAINT, Box, TreeStyle
 
-# isort: split
-from matplotlib.artist import Artist
-from matplotlib.collections import LineCollection
-from matplotlib.font_manager import FontProperties
-from matplotlib.patches import FancyBboxPatch
-from matplotlib.text import Text
-from matplotlib.textpath import text_to_path
+try:
+    from matplotlib import font_manager, pyplot
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.collections import LineCollection
+    from matplotlib.patches import FancyBboxPatch
+    from matplotlib.text import Text
+    from matplotlib.textpath import text_to_path
+except ImportError as error:
+    raise ImportError("Plots need matplotlib: pip install matplotlib") from error
 
-from gpuboost.inspection.diagram import Box, TreeStyle
-from gpuboost.inspection.layout import centres_across
-
+_INK = "#1F2328"
 _HEADING, _DETAIL, _ANSWER = 10.0, 8.5, 7.5  # font sizes
 _LINE, _PADDING, _GAP = 12.0, 5.0, 8.0
 _BETWEEN_ROWS, _BETWEEN_COLUMNS = 36.0, 70.0
@@ -26,7 +27,49 @@ _SMALLEST_INCHES, _LARGEST_INCHES = (3.0, 1.5), 60.0
 _PAGE = np.array([900.0, 900.0])  # about what a screen shows of a new figure
 
 
-class _Layout(NamedTuple):
+def _waiting_axes(given: Axes | None) -> Axes | None:
+    """The given axes, else the current ones if they are blank."""
+    if given is None and pyplot.get_fignums() and not (pyplot.gcf().axes and pyplot.gca().has_data()):
+        return pyplot.gca()
+    return given
+
+
+def axes_for(given: Axes | None, inches: tuple[float, float]) -> Axes:
+    return _waiting_axes(given) or pyplot.subplots(figsize=inches, layout="constrained")[1]
+
+
+def plain_text(texts: Iterable[str]) -> dict[str, Any]:
+    """Properties under which `$` is no formula, and other installed fonts supply what the usual one lacks."""
+    usual = font_manager.FontProperties()
+    families = list(usual.get_family())
+    lacking = set(map(ord, "".join(texts))) - _characters(font_manager.findfont(usual))
+    regular_first = sorted(font_manager.fontManager.ttflist, key=lambda f: (f.weight != 400, f.name))
+    for font in regular_first if lacking else ():
+        # The last resort has a placeholder for every character.
+        if not font.name.startswith("Last Resort") and (found := lacking & _characters(font.fname)):
+            families.append(font.name)
+            if not (lacking := lacking - found):
+                break
+    return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+def finish_chart(ax: Axes, title: str | None, xlabel: str | None, ylabel: str | None) -> None:
+    for label, text in [(ax.title, title), (ax.xaxis.label, xlabel), (ax.yaxis.label, ylabel)]:
+        if text is not None:
+            label.set(text=text, fontfamily=plain_text([text])["fontfamily"])
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+
+
+@cache
+def _characters(path: str) -> frozenset[int]:
+    try:
+        return frozenset(font_manager.get_font(path).get_charmap())
+    except OSError:  # matplotlib's list of fonts outlives the fonts
+        return frozenset()
+
+
+class _TreeLayout(NamedTuple):
     centres: dict[int, np.ndarray]
     forward: np.ndarray  # from a parent to its children
     low: np.ndarray  # the corners of the whole
@@ -37,9 +80,10 @@ class _Layout(NamedTuple):
 
 
 def draw_tree(boxes: Mapping[int, Box], style: TreeStyle, ax: Axes | None, fontsize: float | None) -> Axes:
+    """The axes' data coordinates are points at a font size of 10."""
     font = plain_text(line for box in boxes.values() for line in box.heading + box.details)
     sizes = _sizes(boxes, font["fontfamily"])
-    ax = waiting_axes(ax)
+    ax = _waiting_axes(ax)
     if style.rankdir is None:
         down, across = (_lay_out(boxes, sizes, direction) for direction in ("TB", "LR"))
         room = _PAGE if ax is None else np.array(ax.bbox.size) * 72 / ax.figure.dpi
@@ -52,6 +96,7 @@ def draw_tree(boxes: Mapping[int, Box], style: TreeStyle, ax: Axes | None, fonts
 
     texts, lines, colours = [], [], []
     font |= {"ha": "center", "va": "center", "clip_on": True, "in_layout": False}
+    backing = {"facecolor": ax.figure.get_facecolor(), "edgecolor": "none", "boxstyle": "square,pad=0.1"}
     for number, box in boxes.items():
         centre, size = centres[number], sizes[number]
         outline = f"round,pad=0,rounding_size={4 if style.rounded else 0}"
@@ -60,17 +105,12 @@ def draw_tree(boxes: Mapping[int, Box], style: TreeStyle, ax: Axes | None, fonts
         )
         for row, (line, points) in enumerate(_lines(box)):
             y = centre[1] + size[1] / 2 - _PADDING - (row + 0.5) * _LINE
-            texts.append(ax.text(centre[0], y, line, size=points, color=INK, **font))
+            texts.append(ax.text(centre[0], y, line, size=points, color=_INK, **font))
         for target, answer, colour in box.arrows:
             start, end = centre + forward * size / 2, centres[target] - forward * sizes[target] / 2
             path, (x, y) = _elbow(start, end, forward)
             lines.append(path)
             colours.append(colour)
-            backing = {
-                "facecolor": ax.figure.get_facecolor(),
-                "edgecolor": "none",
-                "boxstyle": "square,pad=0.1",
-            }
             texts.append(ax.text(x, y, answer, size=_ANSWER, color=colour, bbox=backing, **font))
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=0.8, zorder=0.5))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
@@ -105,7 +145,7 @@ def _lines(box: Box) -> list[tuple[str, float]]:
 def _sizes(boxes: Mapping[int, Box], families: list[str]) -> dict[int, np.ndarray]:
     @cache
     def width(line: str, points: float) -> float:
-        font = FontProperties(family=families, size=points)
+        font = font_manager.FontProperties(family=families, size=points)
         return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0]
 
     return {
@@ -115,11 +155,11 @@ def _sizes(boxes: Mapping[int, Box], families: list[str]) -> dict[int, np.ndarra
     }
 
 
-def _lay_out(boxes: Mapping[int, Box], sizes: Mapping[int, np.ndarray], direction: str) -> _Layout:
+def _lay_out(boxes: Mapping[int, Box], sizes: Mapping[int, np.ndarray], direction: str) -> _TreeLayout:
     forward = np.array({"TB": (0, -1), "BT": (0, 1), "LR": (1, 0), "RL": (-1, 0)}[direction])
     along = int(forward[0] == 0)
     sideways, between = (np.array((1, 0)), _BETWEEN_ROWS) if along else (np.array((0, -1)), _BETWEEN_COLUMNS)
-    across = centres_across(boxes, {number: size[1 - along] for number, size in sizes.items()}, _GAP)
+    across = _centres_across(boxes, {number: size[1 - along] for number, size in sizes.items()}, _GAP)
     lengths = np.zeros(max(box.depth for box in boxes.values()) + 1)
     np.maximum.at(lengths, [box.depth for box in boxes.values()], [sizes[number][along] for number in boxes])
     starts = np.cumsum(lengths + between) - lengths
@@ -128,7 +168,30 @@ def _lay_out(boxes: Mapping[int, Box], sizes: Mapping[int, np.ndarray], directio
         for number, box in boxes.items()
     }
     corners = np.array([centres[number] + side * sizes[number] / 2 for number in boxes for side in (-1, 1)])
-    return _Layout(centres, forward, corners.min(axis=0) - _GAP, corners.max(axis=0) + _GAP)
+    return _TreeLayout(centres, forward, corners.min(axis=0) - _GAP, corners.max(axis=0) + _GAP)
+
+
+def _centres_across(boxes: Mapping[int, Box], breadths: Mapping[int, float], gap: float) -> dict[int, float]:
+    """Each box's centre along its level: midway between its children, whose subtrees tuck in closely."""
+    # A subtree's outline is the first and the last point that it takes on each level, from its root's centre.
+    outlines: dict[int, np.ndarray] = {}
+    spreads: dict[int, float] = {}
+    for number, box in reversed(list(boxes.items())):
+        outline = np.array([[-0.5, 0.5]]) * breadths[number]
+        if box.arrows:
+            first, second = (outlines.pop(arrow.target) for arrow in box.arrows)
+            n_shared = min(len(first), len(second))
+            spread = spreads[number] = ((first[:n_shared, 1] - second[:n_shared, 0]).max() + gap) / 2
+            first, second = first - spread, second + spread
+            shared = np.column_stack([first[:n_shared, 0], second[:n_shared, 1]])
+            outline = np.concatenate([outline, shared, first[n_shared:], second[n_shared:]])
+        outlines[number] = outline
+
+    centres = {next(iter(boxes)): 0.0}
+    for number, box in boxes.items():
+        for arrow, side in zip(box.arrows, (-1, 1), strict=False):
+            centres[arrow.target] = centres[number] + side * spreads[number]
+    return centres
 
 
 def _elbow(start: np.ndarray, end: np.ndarray, forward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

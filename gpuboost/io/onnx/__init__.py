@@ -1,1 +1,0 @@
-"""Models of every family, restated for other programs."""
