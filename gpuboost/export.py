@@ -59,11 +59,9 @@ def to_onnx(model: Any, path: AnyPath | None = None, *, dtype: Any = "float32") 
         raise ImportError("to_onnx needs the onnx package: pip install onnx")
     from gpuboost.io import onnx
 
+    schema = model.model.schema if isinstance(model, Booster) else model._schema
     if isinstance(model, Booster):
-        schema = model.model.schema
         schema = schema._replace(missing=model.model.params.get("missing", schema.missing))
-    else:
-        schema = model._schema
     graph = onnx.OnnxGraph(schema, np.dtype(dtype))
     if isinstance(model, Booster):
         onnx.add_prediction(graph, model.model)

@@ -13,7 +13,7 @@ from gpuboost.inspection.graphviz import export_graphviz, to_graphviz
 from gpuboost.inspection.importances import IMPORTANCE_TYPES
 from gpuboost.inspection.methods import view_of
 from gpuboost.inspection.rules import on_one_line, rounded
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LinearModel
 from gpuboost.training.params import check_choice, check_number
 
 __all__ = ["export_graphviz", "plot_importance", "plot_learning_curve", "plot_tree", "to_graphviz"]

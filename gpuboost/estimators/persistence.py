@@ -21,7 +21,7 @@ from gpuboost.training.cart.gbdt import Progress, choose_loss
 class Family(NamedTuple):
     record: Callable[[Any], Record]
     restore: Callable[[Any, Record], None]  # it checks the record
-    attributes: frozenset[str]  # those that `restore` sets
+    attributes: str  # the names of those that `restore` sets, beside the ones that all families have
 
 
 class Recorded(Picklable):
@@ -45,14 +45,8 @@ class Recorded(Picklable):
         if record is not None:
             self._family.restore(self, record)
 
-    def _recorded_attributes(self) -> frozenset[str]:
-        return self._family.attributes
-
-
-def _family(record: Callable[[Any], Record], restore: Callable[[Any, Record], None], names: str) -> Family:
-    return Family(
-        record, restore, frozenset(f"_schema n_features_in_ device_ classes_ n_classes_ {names}".split())
-    )
+    def _recorded_attributes(self) -> list[str]:
+        return f"_schema n_features_in_ device_ classes_ n_classes_ {self._family.attributes}".split()
 
 
 def _of_cart(model: Any, trees: Ensemble, classes: list[np.ndarray], max_features: int) -> dict[str, Any]:
@@ -225,9 +219,8 @@ def checked_classes(values: Any, booster: Booster) -> np.ndarray:
     return array(values, "classes", None, count_classes(booster))
 
 
-_OF_VOTERS = (
-    "chosen_indices cluster_labels validation_scores validation_metric validation_indices member_features"
-)
+_OF_VOTERS = """chosen_indices_ cluster_labels_ validation_scores_ validation_metric_ validation_indices_
+    member_features_"""
 
 
 def _of_clustered(model: Any) -> Record:
@@ -236,7 +229,7 @@ def _of_clustered(model: Any) -> Record:
         "device": model.device_,
         "classes": model.classes_,
         "voters": model.estimators_,
-    } | {name: getattr(model, f"{name}_") for name in _OF_VOTERS.split()}
+    } | {name.removesuffix("_"): getattr(model, name) for name in _OF_VOTERS.split()}
 
 
 def _to_clustered(model: Any, record: Record) -> None:
@@ -252,27 +245,27 @@ def _to_clustered(model: Any, record: Record) -> None:
     )
     model._mark_fitted(schema, record["device"])
     model.estimators_, model.classes_, model.n_classes_ = voters, classes, len(classes)
-    model.__dict__.update({f"{name}_": record[name] for name in _OF_VOTERS.split()})
+    model.__dict__.update({name: record[name.removesuffix("_")] for name in _OF_VOTERS.split()})
 
 
 _AVERAGED = "ensemble_ _classes n_outputs_"
-TREE = _family(_of_tree, _to_tree, f"{_AVERAGED} max_features_ _structure")
-FOREST = _family(
+TREE = Family(_of_tree, _to_tree, f"{_AVERAGED} max_features_ _structure")
+FOREST = Family(
     _of_forest,
     _to_forest,
     f"""{_AVERAGED} _keys _n_rows _max_features _members _bootstrap
     oob_score_ oob_decision_function_ oob_prediction_""",
 )
-ADABOOST = _family(
+ADABOOST = Family(
     _of_adaboost,
     _to_adaboost,
     "ensemble_ estimator_ estimator_weights_ estimator_errors_ _classes _max_features _members _shares",
 )
-GRADIENT_BOOSTING = _family(
+GRADIENT_BOOSTING = Family(
     _of_gradient_boosting,
     _to_gradient_boosting,
     """ensemble_ _loss _loss_name _member_params _starts_from_zero max_features_ _progress _members
     n_estimators_ n_trees_per_iteration_ train_score_ oob_scores_ oob_improvement_ oob_score_""",
 )
-XGB = _family(_of_xgb, _to_xgb, "_Booster evals_result_ _hardware _from_file")
-CLUSTERED = _family(_of_clustered, _to_clustered, f"estimators_ {_OF_VOTERS.replace(' ', '_ ')}_")
+XGB = Family(_of_xgb, _to_xgb, "_Booster evals_result_ _hardware _from_file")
+CLUSTERED = Family(_of_clustered, _to_clustered, f"estimators_ {_OF_VOTERS}")

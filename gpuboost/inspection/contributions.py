@@ -1,6 +1,5 @@
 """A Booster's predictions, shared out among the features. See backends/shap.py for the layout."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from gpuboost.backends import Backend
 from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
-from gpuboost.backends.shap import dense_columns, path_contributions, shap_values
-from gpuboost.data.batches import BatchTable, by_batch
+from gpuboost.backends.shap import path_contributions, shap_values
+from gpuboost.backends.tables import kind_of
 from gpuboost.data.table import Table
-from gpuboost.model import Ensemble
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import Ensemble, LinearModel
 from gpuboost.prediction import backend_for, prediction_backend
 from gpuboost.training.config import n_jobs_of
 from gpuboost.training.xgb.boosting import check_margins
@@ -33,11 +31,10 @@ def contributions(
     has_pairs: bool = False,
     is_approximate: bool = False,
 ) -> Array:
-    if isinstance(table, BatchTable):
-        of_batch = partial(
-            contributions, model, rounds=rounds, has_pairs=has_pairs, is_approximate=is_approximate
-        )
-        return np.concatenate([to_host(part) for part in by_batch(table, base_margins, of_batch)])
+    """(n_rows, n_outputs, n_features + 1), and with `has_pairs` the last axis twice."""
+    if (kind := kind_of(table)).is_batched:
+        options = rounds, has_pairs, is_approximate
+        return kind.by_batch(lambda part, given: contributions(model, part, given, *options), base_margins)
     learned = model.learned
     check_margins(base_margins, learned)
     if isinstance(learned, LinearModel):
@@ -62,7 +59,7 @@ def by_feature(values: Array) -> Array:
 
 def explanation_fields(values: Array, table: Table, classes: Any) -> dict[str, Any]:
     """The arguments of `shap.Explanation`, from the contributions of the table's rows."""
-    values, data = to_host(values), to_host(dense_columns(table.values, np.arange(table.values.shape[1])))
+    values, data = to_host(values), to_host(table.kind.dense_columns(np.arange(table.values.shape[1])))
     shown = data.astype(object) if table.categories else data
     for column, categories in table.categories.items():
         is_known = ~np.isnan(data[:, column])
@@ -80,9 +77,8 @@ def explanation_fields(values: Array, table: Table, classes: Any) -> dict[str, A
 
 def _linear_terms(model: LinearModel, table: Array, has_pairs: bool) -> np.ndarray:
     """Each weight times its value. As in XGBoost, a feature is measured against 0, and not its mean."""
-    columns = np.arange(table.shape[1])
-    values = to_host(dense_columns(table, columns))
-    terms = np.empty((len(table), model.n_outputs, len(columns) + 1))
+    values = to_host(kind_of(table).dense_columns(np.arange(table.shape[1])))
+    terms = np.empty((len(table), model.n_outputs, table.shape[1] + 1))
     terms[:, :, :-1] = np.where(np.isnan(values), 0, values)[:, None] * model.weights
     terms[:, :, -1] = model.base_scores + model.bias
     if not has_pairs:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from gpuboost.inspection.view import ModelView, NodeView, SplitView
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LinearModel
 from gpuboost.training.params import check_choice
 
 _NEEDS_QUOTES = re.compile(r'[][<{}"\x00-\x1f]')

@@ -5,8 +5,7 @@ from numbers import Integral
 import numpy as np
 
 from gpuboost.inspection.view import ModelView
-from gpuboost.model import LEAF
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LEAF, LinearModel
 from gpuboost.model.structure import as_shares
 from gpuboost.training.params import check_choice, check_number
 

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpuboost.inspection.features import FeatureView, FilePath
-from gpuboost.model import LEAF, Ensemble
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LEAF, Ensemble, LinearModel
 from gpuboost.model.structure import preorder
 from gpuboost.training.params import check_number
 

@@ -1,4 +1,4 @@
-"""The files that a DMatrix reads and writes."""
+"""The files of a DMatrix: its own binary form, and LibSVM and CSV text."""
 
 import io
 import json
@@ -12,17 +12,17 @@ from scipy.sparse import csr_array
 from sklearn.datasets import load_svmlight_file
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 from gpuboost.data.table import Table, read_table
-from gpuboost.io.files import write_file
-from gpuboost.training.xgb.row_info import read_columns, read_group_starts
+from gpuboost.data.targets import read_columns, read_group_starts
+from gpuboost.io.files import AnyPath, write_file
 from gpuboost.training.xgb.rows import Rows
 
 _INFO = ("labels", "weights", "margins", "group_starts", "feature_weights")
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
-def read_file(uri: str | os.PathLike[str]) -> Rows:
+def read_file(uri: AnyPath) -> Rows:
     """A path, then optionally "?format=libsvm" (the default for text), or "?format=csv&label_column=0"."""
     path, query = os.fspath(uri), ""
     if not os.path.exists(path):
@@ -53,11 +53,11 @@ def read_file(uri: str | os.PathLike[str]) -> Rows:
     )
 
 
-def write_binary(rows: Rows, path: str | os.PathLike[str]) -> None:
+def write_binary(rows: Rows, path: AnyPath) -> None:
     """NumPy's archive of arrays, with no pickle in it."""
     table, values = rows.table, rows.source.values
     arrays = {name: array for name in _INFO if (array := getattr(rows, name)) is not None}
-    if isinstance(values, SparseTable):
+    if table.kind.is_sparse:
         arrays |= {name: getattr(values.matrix, name) for name in _SPARSE_PARTS}
         arrays |= {"shape": values.shape, "absent": values.absent}
     else:

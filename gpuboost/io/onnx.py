@@ -21,8 +21,7 @@ from gpuboost.io.thresholds import (
     used_columns,
     without_origins,
 )
-from gpuboost.model import LEAF, Ensemble
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LEAF, Ensemble, LinearModel
 from gpuboost.training.objectives import Objective, classification, log_link, regression
 from gpuboost.training.xgb.features import names_of
 from gpuboost.training.xgb.learners import leaves_only
@@ -211,11 +210,11 @@ def add_prediction(graph: OnnxGraph, model: BoostedModel) -> None:
 
 
 def add_classes(graph: OnnxGraph, model: BoostedModel, classes: np.ndarray, zero_is_second: bool) -> None:
+    """`zero_is_second` gives the second of two classes a raw score of exactly 0."""
     codes, chances = _codes_and_probabilities(graph, model, zero_is_second)
     _add_labels(graph, codes, model.n_targets, classes)
-    graph.output(
-        "probabilities", chances, np.float32, len(classes) if model.n_targets == 1 else model.n_targets
-    )
+    width = len(classes) if model.n_targets == 1 else model.n_targets
+    graph.output("probabilities", chances, np.float32, width)
 
 
 def add_average(graph: OnnxGraph, trees: Ensemble, classes: list[np.ndarray]) -> None:
@@ -234,9 +233,8 @@ def add_average(graph: OnnxGraph, trees: Ensemble, classes: list[np.ndarray]) ->
 def add_median(graph: OnnxGraph, trees: Ensemble, shares: np.ndarray) -> None:
     """The weighted median of the trees, whose weights are the whole numbers in `shares`."""
     values, order = graph.ascending(graph.each_tree(trees), trees.n_trees)
-    is_short = graph.op(
-        "Less", graph.op("CumSum", graph.op("Gather", shares, order), 1), (shares.sum() + 1) // 2
-    )
+    running = graph.op("CumSum", graph.op("Gather", shares, order), 1)
+    is_short = graph.op("Less", running, (shares.sum() + 1) // 2)
     places = graph.op("ReduceSum", graph.cast(is_short, np.int64), [1])
     _output(graph, "prediction", graph.op("GatherElements", values, places, axis=1), 1)
 
@@ -311,9 +309,8 @@ def _codes_and_probabilities(
         return graph.op("ArgMax", scores, axis=1), chances
     if model.n_targets == 1:
         chances = graph.op("Concat", graph.op("Sub", 1.0, chances), chances, axis=1)
-    return graph.cast(
-        graph.op("GreaterOrEqual" if zero_is_second else "Greater", scores, 0.0), np.int64
-    ), chances
+    is_second = graph.op("GreaterOrEqual" if zero_is_second else "Greater", scores, 0.0)
+    return graph.cast(is_second, np.int64), chances
 
 
 def _add_labels(graph: OnnxGraph, codes: str, n_targets: int, classes: np.ndarray) -> None:

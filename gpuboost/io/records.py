@@ -12,8 +12,7 @@ import numpy as np
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_FEATURES
 from gpuboost.data.schema import Schema
 from gpuboost.io.checks import array, check_trees, count, of_type, require
-from gpuboost.model import Ensemble
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import Ensemble, LinearModel
 from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.parameters import canonical
 from gpuboost.training.xgb.setup import BoostingParams

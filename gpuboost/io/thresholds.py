@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.model import LEAF, Ensemble
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LEAF, Ensemble, LinearModel
 
 _MOST_NAMED = 5
 _BEYOND_FLOAT32 = 2.0**128  # where the next float32 would be after the largest

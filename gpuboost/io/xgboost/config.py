@@ -78,24 +78,20 @@ def changes_in(config: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str
 
 
 def _as_text(name: str, value: Any) -> str:
-    is_signs = name == "monotone_constraints" and isinstance(value, list)
-    return (
-        f"({as_setting(value)[1:-1]})" if is_signs else str(int(value) if isinstance(value, bool) else value)
-    )
+    if name == "monotone_constraints" and isinstance(value, list):
+        return f"({as_setting(value)[1:-1]})"
+    return str(int(value) if isinstance(value, bool) else value)
 
 
 def _settings(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     learner = config["learner"]
     yield from read_objective(learner["objective"]).items()
-    yield (
-        "eval_metric",
-        [each["name"] if isinstance(each, dict) else each for each in learner.get("metrics", [])],
-    )
+    metrics = learner.get("metrics", [])
+    yield "eval_metric", [each["name"] if isinstance(each, dict) else each for each in metrics]
     yield from _texts(learner["generic_param"])
     yield from _texts(learner["gradient_booster"])
-    yield from (
-        (name, learner["learner_train_param"][name]) for name in ("booster", "disable_default_eval_metric")
-    )
+    for name in ("booster", "disable_default_eval_metric"):
+        yield name, learner["learner_train_param"][name]
 
 
 def _texts(group: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -15,8 +15,7 @@ from gpuboost.io.xgboost.columns import MOST_OWN_CODES, known_only_by_code, read
 from gpuboost.io.xgboost.numbers import floats, integer_setting
 from gpuboost.io.xgboost.objective import read_base_scores, read_objective, write_base_scores, write_objective
 from gpuboost.io.xgboost.trees import read_trees, write_trees
-from gpuboost.model import LEAF, Ensemble
-from gpuboost.model.linear import LinearModel
+from gpuboost.model import LEAF, Ensemble, LinearModel
 from gpuboost.training.params import check_choice
 from gpuboost.training.xgb.features import names_of, types_of
 from gpuboost.training.xgb.model import BoostedModel, objective_of
