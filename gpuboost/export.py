@@ -13,13 +13,13 @@ from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.cart_base import AveragedTrees
 from gpuboost.estimators.clustered import ClusteredXGBClassifier
 from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier
-from gpuboost.estimators.weighted_median import whole_shares
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.inspection.contributions import contributions, explanation_fields
 from gpuboost.io.files import AnyPath, write_file
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
 from gpuboost.native.matrix import DMatrix, rows_of
+from gpuboost.prediction import whole_shares
 from gpuboost.training.params import check_choice, type_name
 from gpuboost.training.xgb.model import BoostedModel
 

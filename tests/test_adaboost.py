@@ -17,9 +17,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuboost import AdaBoostClassifier, AdaBoostRegressor, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuboost import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    prediction,
+)
 from gpuboost.backends import open_backend
-from gpuboost.estimators import weighted_median
 from gpuboost.training.randomness import keys_of
 from gpuboost.training.sums import to_fixed_point
 from tests.rounds import ONE_GRAPH, cost_of_a_round
@@ -149,7 +154,7 @@ def test_medians_do_not_depend_on_the_chunk(device, monkeypatch):
     X, y = make_table(101)
     model = booster(None).fit(X, y)
     whole = model.predict(X)
-    monkeypatch.setattr(weighted_median, "_CHUNK_BITS", 6)
+    monkeypatch.setattr(prediction, "_CHUNK_BITS", 6)
     assert_equal(model.predict(X), whole)
 
 

@@ -8,14 +8,11 @@ import numpy as np
 import sklearn.tree
 
 from gpuboost.backends import Backend
-from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array, Loss
-from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import read_supervision
 from gpuboost.estimators.adaboost_base import AdaBoost
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gpuboost.estimators.weighted_median import weighted_medians
 from gpuboost.model import Ensemble
 from gpuboost.prediction import Finish
 from gpuboost.training.cart.adaboost import R2_LOSSES, Task
@@ -122,21 +119,11 @@ class AdaBoostClassifier(Classifier, AdaBoost):
 
     def _from_votes(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the mean votes, (n_outputs, n_rows), and returned where X is."""
-        table, (trees, total) = self._read_like_fitted(X), self._summed_trees()
-        return self._from_scores(
-            table, trees, range(trees.n_trees), lambda backend, sums: finish(backend, sums / total)
-        )
+        return self._from_sums(X, lambda backend, sums: finish(backend, sums / self._summed_trees()[1]))
 
     def _from_staged_votes(self, X: Any, finish: Finish) -> Iterator[Array]:
-        table = resident = self._read_like_fitted(X)
-        trees, sums = self.ensemble_, 0.0
-        for index, total in enumerate(self._tree_weights().cumsum().tolist()):
-            # The caller runs between stages, and must not find a device or threads held.
-            with self._prediction_backend(table, 1) as backend:
-                resident, tree = backend.upload(resident), trees.trees(index, index + 1)
-                sums = sums + backend.predict(resident, pack_trees(tree, table.dtype, range(1)))
-                stage = placed_like(finish(backend, sums / total), table)
-            yield stage
+        table = self._read_like_fitted(X)
+        yield from self._predictor().staged(table, finish, self._tree_weights().cumsum().tolist())
 
     def _decisions_of(self, backend: Backend, votes: Array) -> Array:
         return votes[0] if self.n_classes_ == 2 else votes.T
@@ -202,6 +189,4 @@ class AdaBoostRegressor(Regressor, AdaBoost):
         )
 
     def _medians(self, table: Array, n_trees: int) -> Array:
-        with self._prediction_backend(table, n_trees) as backend:
-            medians = weighted_medians(backend, table, self.ensemble_, self.estimator_weights_[:n_trees])
-            return placed_like(medians, table)
+        return self._predictor().weighted_medians(table, self.estimator_weights_[:n_trees])

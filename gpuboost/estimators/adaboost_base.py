@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 
-from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.supervision import Supervision, read_supervision
 from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
@@ -21,6 +20,7 @@ from gpuboost.estimators.tree import DecisionTree
 from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
+from gpuboost.prediction import Predictor
 from gpuboost.training.cart import read_settings
 from gpuboost.training.cart.adaboost import Task, boost
 from gpuboost.training.params import check_number
@@ -134,8 +134,9 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
     def _tree_weights(self) -> np.ndarray:
         return self.estimator_weights_[: self.ensemble_.n_trees]
 
-    def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
-        return self._read_tree()._prediction_backend(table, n_trees)
+    def _predictor(self) -> Predictor:
+        tree = self._read_tree()
+        return Predictor(self.ensemble_, tree.device, tree._checked_n_jobs())
 
     def _read_tree(self) -> DecisionTree:
         """A new, unfitted tree with the parameters that every round uses."""

@@ -11,9 +11,8 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from gpuboost.backends import Backend, open_backend
-from gpuboost.backends.arrays import device_of, placed_like, to_host
+from gpuboost.backends.arrays import device_of, to_host
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
 from gpuboost.backends.shap import shap_values
 from gpuboost.data.table import Schema, Table, read_values
 from gpuboost.data.training import without_blank_lines
@@ -23,8 +22,7 @@ from gpuboost.inspection.features import FeatureView
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
-from gpuboost.model.structure import preorder
-from gpuboost.prediction import Finish, prediction_backend
+from gpuboost.prediction import Finish, Predictor, prediction_backend, preorder_leaves
 from gpuboost.training.params import check_number
 
 
@@ -126,18 +124,18 @@ class Estimator(Inspectable, Recorded, BaseEstimator):
     def _prediction_backend(self, table: Array, n_trees: int) -> Backend:
         return prediction_backend(self.device, self._checked_n_jobs(), table, n_trees)
 
-    def _from_scores(self, table: Array, ensemble: Ensemble, rounds: range, finish: Finish) -> Array:
-        """`finish` applied to the raw scores, (n_outputs, n_rows), and returned where the table is."""
-        trees = pack_trees(ensemble, table.dtype, rounds)
-        with self._prediction_backend(table, len(trees.roots)) as backend:
-            return placed_like(finish(backend, backend.predict(table, trees)), table)
+    def _predictor(self) -> Predictor:
+        """That of the CART families."""
+        return Predictor(vars(self)["ensemble_"], self.device, self._checked_n_jobs())
 
-    def _leaves(self, table: Array, trees: Ensemble) -> Array:
-        """Each row's leaf in each CART tree, (n_rows, n_trees), numbered as in `tree_`."""
-        with self._prediction_backend(table, trees.n_trees) as backend:
-            leaves = backend.apply(table, pack_trees(trees, table.dtype, range(trees.n_rounds)))
-            nodes = leaves.T + backend.upload(trees.tree_starts[:-1])
-            return placed_like(backend.upload(preorder(trees))[nodes], table)
+    def _from_sums(self, X: Any, finish: Finish) -> Array:
+        """`finish` of the sums over all trees, (n_outputs, n_rows), returned where X is."""
+        table = self._read_like_fitted(X)
+        return self._predictor().predict(table, finish)
+
+    def _leaves(self, X: Any) -> Array:
+        table = self._read_like_fitted(X)
+        return preorder_leaves(self._predictor(), table)
 
 
 class HasMembers(ABC):

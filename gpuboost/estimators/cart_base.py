@@ -40,12 +40,8 @@ class AveragedTrees(MultiOutputMixin, Estimator):
 
     def _from_means(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the means, (n_rows, n_values), and returned where X is."""
-        table, n_trees = self._read_like_fitted(X), self.ensemble_.n_trees
-        return self._from_scores(
-            table,
-            self.ensemble_,
-            range(n_trees),
-            lambda backend, sums: finish(backend, sums.T / float(n_trees)),
+        return self._from_sums(
+            X, lambda backend, sums: finish(backend, sums.T / float(self.ensemble_.n_trees))
         )
 
 

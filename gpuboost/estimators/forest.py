@@ -148,7 +148,7 @@ class RandomForest(HasMembers, AveragedTrees):
 
     def apply(self, X: Any) -> Array:
         """The number of each row's leaf in each tree, (n_rows, n_estimators)."""
-        return self._leaves(self._read_like_fitted(X), self.ensemble_)
+        return self._leaves(X)
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
         """A matrix that is 1 where a row passes through a node, and the first column of each tree in it."""

@@ -9,9 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from gpuboost.backends import Backend
-from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
 from gpuboost.data.supervision import Supervision
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
@@ -131,7 +129,7 @@ class GradientBoosting(HasMembers, Estimator):
 
     def apply(self, X: Any) -> Array:
         """Each row's leaf in each tree, (n_rows, n_estimators_); a classifier has a third axis, by output."""
-        leaves = self._leaves(self._read_like_fitted(X), self.ensemble_)
+        leaves = self._leaves(X)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if is_classifier(self) else leaves
 
     def _learning_log(self) -> dict[str, Any]:
@@ -164,21 +162,9 @@ class GradientBoosting(HasMembers, Estimator):
             self.oob_score_ = float(self.oob_scores_[-1])
         return self
 
-    def _final(self, X: Any, finish: Finish) -> Array:
-        table = self._read_like_fitted(X)
-        return self._from_scores(table, self.ensemble_, range(self.n_estimators_), finish)
-
     def _staged(self, X: Any, finish: Finish) -> Iterator[Array]:
-        """As `_final`, after each round. Each tree is walked once, and no backend stays open in between."""
-        table = placed = self._read_like_fitted(X)
-        ensemble, scores = self.ensemble_, None
-        for number in range(ensemble.n_rounds):
-            trees = pack_trees(ensemble, table.dtype, range(number, number + 1))
-            with self._prediction_backend(table, ensemble.n_outputs) as backend:
-                placed = backend.upload(placed)
-                scores = backend.predict(placed, trees, scores)
-                result = placed_like(finish(backend, scores * 1.0), table)  # a copy, for the caller to keep
-            yield result
+        table = self._read_like_fitted(X)
+        yield from self._predictor().staged(table, finish, [1.0] * self.n_estimators_)
 
 
 def _weighted_rows(table: Array, supervision: Supervision) -> LabelledRows:

@@ -96,7 +96,7 @@ class DecisionTree(AveragedTrees):
 
     def apply(self, X: Any) -> Array:
         """The number in `tree_` of each row's leaf."""
-        return self._leaves(self._read_like_fitted(X), self.ensemble_)[:, 0]
+        return self._leaves(X)[:, 0]
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """A matrix, (n_rows, n_nodes), that is 1 where a row passes through a node."""
