@@ -7,7 +7,7 @@ import numpy as np
 import sklearn
 
 from gpuboost import XGBClassifier, __version__
-from gpuboost.backends.report import describe_backends
+from gpuboost.backends.devices import describe_backends
 
 
 def backends_agree() -> bool:

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from gpuboost import XGBClassifier, __main__
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
 from gpuboost.backends.cpu import team
-from gpuboost.backends.cuda import check as cuda_check
+from gpuboost.backends.cuda import backend as cuda_backend
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.backend import CudaBackend
 from tests.families import FAMILIES, classifier, every_family
@@ -124,7 +124,7 @@ def test_an_unusable_gpu_warns_once(driver, monkeypatch, version, advice):
 )
 def test_a_gpu_that_was_full_is_used_once_it_has_room(emulator, monkeypatch, error):
     with monkeypatch.context() as patched:
-        patched.setattr(cuda_check, "check_device", mock.Mock(side_effect=error))
+        patched.setattr(cuda_backend, "check_device", mock.Mock(side_effect=error))
         with pytest.raises(DeviceUnavailableError, match="the GPU is full"):
             XGBClassifier().fit(X, Y)
     assert XGBClassifier(n_estimators=1).fit(X, Y).device_ == "cuda:0"

@@ -170,8 +170,9 @@ def assert_sweeping_is_walking(trees, dtype):
         yield from (backend.predict(rows, packed, start), backend.apply(rows, packed))
 
     with open_backend("cpu", 2, 10**9) as backend:
-        with mock.patch.object(cpu_predict, "_walk_blocks", None):
+        with mock.patch.object(backend._team, "run", wraps=backend._team.run) as run:
             swept = list(results(backend))
+        assert {type(call.args[-1]) for call in run.call_args_list} == {np.ndarray}  # a walk passes None
         with mock.patch.object(cpu_predict, "_WALKS_WORTH_A_SWEEP", np.inf):
             for found, expected in zip(swept, results(backend), strict=True):
                 np.testing.assert_array_equal(found, expected)

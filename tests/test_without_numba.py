@@ -1,17 +1,15 @@
-"""Training on a GPU never waits for Numba: it calls no compiled loop, in a process that has none yet."""
+"""Importing gpuboost does not import Numba, and neither does training on a GPU."""
 
-import json
 import os
-import traceback
-from contextlib import suppress
+import sys
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from numba.core.dispatcher import Dispatcher
 from scipy.sparse import csr_array
 
 import gpuboost
+from gpuboost.backends import devices
 from gpuboost.backends.cuda import runtime
 from tests.emulator import Device, emulating
 from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
@@ -92,27 +90,24 @@ def _fits():
     yield "on the device", lambda: classifier("XGB").fit(runtime.as_cupy(X[FEW]), TWO[FEW])
 
 
-def print_compiled_calls():
-    """For each fit that reaches a compiled loop, the calls that lead there."""
-    found = {}
-
-    def refuse(*_):
-        calls = traceback.extract_stack()
-        found[name] = [f"{call.name}:{call.lineno}" for call in calls if "gpuboost/" in call.filename]
-        raise InterruptedError
-
-    with emulating(gpu := Device()), mock.patch.object(Dispatcher, "compile", refuse):
-        for name, fit in [*_fits(), ("the CPU", _xgb(VALUES, device="cpu"))]:
-            n_launches = gpu.launches.total()
-            with suppress(InterruptedError):
+def fit_each_on_a_gpu():
+    with emulating(gpu := Device()):
+        with mock.patch.object(devices, "_TINY_CELLS", 0):
+            for name, fit in _fits():
+                n_launches = gpu.launches.total()
                 fit()
                 assert gpu.launches.total() > n_launches, name
-    print(json.dumps(found))
+                assert "numba" not in sys.modules, name
+        # A tiny table makes "auto" ask Numba for the CPU's loops, and there are none on disk.
+        assert _xgb(VALUES)().device_ == "cuda:0"
 
 
-def test_no_fit_on_a_gpu_calls_a_compiled_loop(tmp_path):
-    code = f"from {__name__} import print_compiled_calls; print_compiled_calls()"
-    environment = os.environ | {"GPUBOOST_DEVICE": "auto", "NUMBA_CACHE_DIR": str(tmp_path)}
-    found = json.loads(run_python(code, env=environment))
-    assert found.pop("the CPU")
-    assert found == {}
+def test_no_fit_on_a_gpu_needs_numba(tmp_path):
+    code = f"from {__name__} import fit_each_on_a_gpu; fit_each_on_a_gpu()"
+    run_python(code, env=os.environ | {"GPUBOOST_DEVICE": "auto", "NUMBA_CACHE_DIR": str(tmp_path)})
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_importing_gpuboost_imports_no_compiler():
+    code = "import sys; from gpuboost import *; print({'numba', 'llvmlite', 'cupy'} & set(sys.modules))"
+    assert run_python(code) == "set()\n"

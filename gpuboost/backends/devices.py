@@ -1,15 +1,15 @@
-"""Choosing the device that a call runs on."""
+"""Choosing the device that a call runs on. Numba or CuPy is imported only once a call needs it."""
 
 import ctypes
 import os
 import re
 import sys
 from functools import cache
+from importlib import metadata
+from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu import CpuBackend, backend_to_predict, histogram, subtrees, sweep
-from gpuboost.backends.cpu.compiler import is_compiled
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.known_answer import gives_known_answer
 from gpuboost.backends.layout import Array
@@ -68,7 +68,7 @@ def _lasting_obstacle(ordinal: int | None) -> str | None:
         )
     remedy = f'pip install "cupy-cuda{min(version[0], 13)}x[ctk]"'
     try:
-        from gpuboost.backends.cuda.check import check_device
+        from gpuboost.backends.cuda.backend import check_device
         from gpuboost.backends.cuda.runtime import count_devices, current_device, versions
     except Exception as error:  # a broken CuPy can raise anything at import
         return f"CuPy cannot be imported ({type(error).__name__}: {error}). Run: {remedy}"
@@ -119,6 +119,14 @@ def _parse(device: str | None) -> tuple[str, int | None]:
     return (device if device in ("auto", "cpu") else "cuda"), ordinal
 
 
+@cache
+def _cpu() -> ModuleType:
+    """An import statement in each call would slow the prediction of one row."""
+    from gpuboost.backends.cpu import backend
+
+    return backend
+
+
 def _cuda_backend(ordinal: int | None, returns_memory: bool, has_device_input: bool = False) -> Backend:
     from gpuboost.backends.cuda.backend import CudaBackend
 
@@ -129,9 +137,7 @@ def _is_quicker_on_cpu(table: Array, is_cart: bool) -> bool:
     """Whether a fit would be over before a GPU had been started. Compiling its loops takes longer still."""
     if not isinstance(table, np.ndarray | SparseTable) or table.size > _TINY_CELLS:
         return False
-    if isinstance(table, SparseTable) and not is_compiled(sweep.find_splits):
-        return False
-    return is_compiled(subtrees.grow_twigs if is_cart else histogram.build_histograms)
+    return _cpu().has_compiled_loops(is_cart, isinstance(table, SparseTable))
 
 
 def open_backend(
@@ -151,7 +157,7 @@ def open_backend(
             raise DeviceUnavailableError(f"device={name!r} cannot be used because {obstacle}")
         if driver_version() is not None and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
             _warn_once(obstacle)
-    return CpuBackend(n_jobs, n_cells)
+    return _cpu().CpuBackend(n_jobs, n_cells)
 
 
 def open_prediction_backend(
@@ -165,4 +171,24 @@ def open_prediction_backend(
             return _cuda_backend(ordinal, returns_memory=False, has_device_input=has_device_input)
         if obstacle == WRONG_ANSWER:
             _warn_once(obstacle)
-    return backend_to_predict(n_jobs, n_cells)
+    return _cpu().backend_to_predict(n_jobs, n_cells)
+
+
+def describe_backends() -> dict[str, str]:
+    """The versions and devices that the backends find, in words."""
+    lines = {"Numba": metadata.version("numba"), "cpu": f"{_cpu().count_threads(None)} thread(s)"}
+    if version := driver_version():
+        lines["NVIDIA driver"] = "for CUDA {}.{}".format(*version)
+    if obstacle := cuda_obstacle(None):
+        lines["cuda"] = f"not usable: {obstacle}"
+        if obstacle != WRONG_ANSWER:  # whose report needs the card and the compiler
+            return lines
+
+    from gpuboost.backends.cuda import runtime
+
+    lines |= runtime.versions()
+    for ordinal in range(runtime.count_devices()):
+        gpu = runtime.properties(ordinal)
+        capability = "{}.{}".format(*gpu.compute_capability)
+        lines[f"cuda:{ordinal}"] = f"{gpu.name}, {gpu.memory_bytes / 2**30:.1f} GiB, capability {capability}"
+    return lines

@@ -8,16 +8,7 @@ import numpy as np
 from gpuboost.backends import workspace
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import (
-    CURSOR,
-    N_STATS,
-    Array,
-    Columns,
-    Level,
-    Rules,
-    node_record,
-    route_record,
-)
+from gpuboost.backends.layout import CURSOR, N_STATS, Array, Columns, Level, Rules, node_record, route_record
 from gpuboost.backends.paging import Pages
 from gpuboost.backends.stages import Stages
 

@@ -1,5 +1,6 @@
-"""What the linear booster's loops work on. kernels/linear.cu declares the same."""
+"""A backend's part in the linear booster. kernels/linear.cu declares the same records."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -28,3 +29,17 @@ class Descent(NamedTuple):
     learning_rate: float
     l1: float  # the penalties, which the bias is free of
     l2: float
+
+
+class Linear(ABC):
+    @abstractmethod
+    def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
+        """Step along each column of `order`, a host array. Backends round these sums differently."""
+
+    @abstractmethod
+    def propose_steps(self, columns: Lines, descent: Descent) -> Array:
+        """The full step that each column but the bias's would take if it were next."""
+
+    @abstractmethod
+    def add_products(self, rows: Lines, weights: Array, scores: Array) -> None:
+        """Add a linear model, (n_outputs, n_features + 1) with the bias last, to raw scores."""

@@ -1,9 +1,16 @@
-"""Knowing beforehand that memory will not suffice, and saying so."""
+"""A backend's part in making and moving arrays, and knowing beforehand that memory will not suffice."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
+
+from gpuboost.backends.layout import Array, Page
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SURELY_THERE = 2**26  # asking the system takes longer than a small fit
@@ -33,3 +40,58 @@ def require_host_memory(n_bytes: float, what: str, remedy: str) -> None:
     if n_bytes > _SURELY_THERE and n_bytes > (free := free_host_bytes()):
         needed = format_bytes(n_bytes)
         raise MemoryError(f"{what} needs about {needed}, but {format_bytes(free)} is free. {remedy}")
+
+
+class Budget(NamedTuple):
+    """How much a backend takes on at once. No figure here can change a model."""
+
+    histogram_bytes: int
+    advance_bytes: int  # of histograms that may be set aside before a tree needs them
+    row_list_bytes: int
+    max_jobs: int
+    sort_cells: int
+    grove_bytes: int
+
+
+class Arrays(ABC):
+    name: str
+    xp: ModuleType  # numpy or cupy
+    n_host_threads: int  # for work that the device has no part in
+    is_asynchronous: bool  # reading a result makes the host wait
+
+    @abstractmethod
+    def budget(self) -> Budget:
+        """What the device can afford, given what it holds now."""
+
+    def require_memory(self, n_bytes: int, remedy: str) -> None:  # noqa: B027
+        """Refuse at once if a GPU lacks this many more bytes. The CPU takes pages as it uses them."""
+
+    @abstractmethod
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """A new array. Unlike `xp.zeros`, it also takes the record types of layout.py."""
+
+    @abstractmethod
+    def upload(self, array: Array) -> Array:
+        """A host or device array as one of this backend's, copied only if it must be."""
+
+    @abstractmethod
+    def download(self, array: Array, record: np.dtype | None = None) -> np.ndarray:
+        """A host copy. An array of records needs their type."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Apply array-level code to each item, at the same time if that helps."""
+
+    def pinned_copy(self, array: Array) -> np.ndarray | None:
+        """A host copy that the device can read while it works, or None if the host is the device."""
+        return None
+
+    def stream_pages(
+        self, stored: Iterator[np.ndarray], outlines: Sequence[Page], features: np.ndarray | None
+    ) -> Iterator[Page]:
+        """Each outline with the next of `stored` as its tiles, or else as its columns.
+
+        Of the columns, only those of the ascending `features` may be read.
+        """
+        for page, bins in zip(outlines, stored, strict=True):
+            yield page._replace(tiles=bins) if features is None else page._replace(columns=bins)

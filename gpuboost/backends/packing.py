@@ -1,5 +1,6 @@
-"""A fitted ensemble in the form that the prediction loops walk."""
+"""A backend's part in predicting, and a fitted ensemble in the form that its loops walk."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, Self, TypeVar
@@ -9,6 +10,8 @@ import numpy as np
 
 from gpuboost.backends.keys import missing_key, threshold_keys
 from gpuboost.backends.layout import Array, route_record
+from gpuboost.backends.memory import Arrays
+from gpuboost.backends.paths import Integral
 from gpuboost.model import LEAF, Ensemble
 
 # A split by category owns a run of bits, set for what goes right: missing values first, then each code.
@@ -136,3 +139,34 @@ def _route_categories(ensemble: Ensemble, routes: np.ndarray) -> np.ndarray:
     owners = first_words[:-1].repeat(ensemble.n_categories[nodes])
     np.bitwise_or.at(words, owners + places // 32, (1 << places % 32).astype(np.uint32))
     return words
+
+
+class Predicting(Arrays):
+    @abstractmethod
+    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
+        """Send each row down each tree, and fill those of the outputs that are not empty.
+
+        Here a table may also be a `SparseTable`.
+        """
+
+    def predict(self, table: Array, trees: PackedTrees, start: Array | None = None) -> Array:
+        """Raw scores, (n_outputs, n_rows). Trees add in order to the base scores, or a copy of `start`."""
+        out = Outputs.empty(self.xp, len(table), n_outputs=trees.n_outputs)
+        if start is not None:
+            out.scores[...] = start
+            out = out._replace(is_started=True)
+        self.walk(table, trees, out)
+        return out.scores
+
+    def apply(self, table: Array, trees: PackedTrees) -> Array:
+        """Each row's leaf, (n_trees, n_rows), counted from the root of its tree."""
+        out = Outputs.empty(self.xp, len(table), n_trees=len(trees.roots))
+        self.walk(table, trees, out)
+        return out.leaves
+
+    @abstractmethod
+    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
+        """Write the SHAP values of the trees' features into zeroed `values`, (n_rows, n_outputs, width).
+
+        With pairs, the last axis comes twice. On a GPU the table is a dense device array.
+        """

@@ -4,15 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from gpuboost.backends.layout import (
-    AnyPage,
-    Array,
-    Forest,
-    Level,
-    Rows,
-    Rules,
-    Search,
-)
+from gpuboost.backends.layout import AnyPage, Array, Forest, Level, Rows, Rules, Search
 
 
 class Stages(ABC):

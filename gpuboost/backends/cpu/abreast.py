@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.binning import Table, key_of, read_bits
 from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.impurity import Tally, split_score
+from gpuboost.backends.cpu.keys import Table, key_of, read_bits
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
 
 LANES, MAX_ROWS = 8, 48

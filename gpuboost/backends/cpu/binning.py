@@ -1,86 +1,23 @@
-"""From a table of floats to bins. The twin of kernels/binning.cu."""
-
-from typing import NamedTuple
+"""Choosing cuts and binning a table, on the CPU. The loops are the twins of kernels/binning.cu."""
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal, use_widest_vectors
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.cpu.accumulate import TILE_WIDTH
+from gpuboost.backends.cpu.compiler import at, compiled, internal, use_widest_vectors
+from gpuboost.backends.cpu.cuts import cut_sorted, pick_keys, sort_columns
+from gpuboost.backends.cpu.keys import Table, flatten, is_flat, narrow_down, read_keys
+from gpuboost.backends.cpu.memory import CpuArrays, aligned_zeros
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors
-from gpuboost.backends.keys import infinity_key, key_dtype
+from gpuboost.backends.cuts import FIRST_CUT, IS_EXACT, N_CUTS, Binning, Picks, Sample
+from gpuboost.backends.keys import missing_key, to_keys, widest
 from gpuboost.backends.layout import Array, Page
 
 BLOCK_ROWS = 256
 _TASK_ROWS = 16 * BLOCK_ROWS
 LANES = 16  # the cuts need this many entries to spare
-
-
-class Table(NamedTuple):
-    """A table in any memory order as one flat array, so that all share one compiled loop."""
-
-    bits: np.ndarray
-    n_rows: int
-    row_step: int
-    column_step: int
-    infinity: int
-
-
-def is_flat(table: Array) -> bool:
-    """Whether `flatten` takes it without a copy."""
-    is_aligned = isinstance(table, np.ndarray) and table.flags.aligned
-    return is_aligned and all(step >= 0 and step % table.itemsize == 0 for step in table.strides)
-
-
-def flatten(table: np.ndarray) -> Table:
-    table, size = table if is_flat(table) else table.copy(), table.itemsize
-    (n_rows, n_columns), row_step, column_step = (
-        table.shape,
-        table.strides[0] // size,
-        table.strides[1] // size,
-    )
-    if table.flags.forc:
-        values = table.ravel("K")
-    else:
-        values = as_strided(table, [(n_rows - 1) * row_step + (n_columns - 1) * column_step + 1], [size])
-    bits = values.view(key_dtype(table.dtype))
-    bits.setflags(write=False)
-    return Table(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
-
-
-@inlined
-def read_bits(table: Table, row: int, column: int) -> int:
-    return table.bits[at(row * table.row_step + column * table.column_step)]
-
-
-@inlined
-def key_of(bits: int, table: Table) -> int:
-    kind = table.bits.dtype.type
-    missing = kind(np.iinfo(table.bits.dtype).max)
-    magnitude = kind(bits & missing)
-    return missing if magnitude > kind(table.infinity) else kind(-magnitude if bits < 0 else magnitude)
-
-
-@internal
-def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
-    """Fill `keys` from a column, starting at row `begin`. The second loop can then run in vectors."""
-    for i in range(len(keys)):
-        keys[i] = read_bits(table, begin + i, column)
-    for i in range(len(keys)):
-        keys[i] = key_of(keys[i], table)
-
-
-@inlined
-def narrow_down(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray, length: int, goal: int) -> None:
-    """The first cut that is at least a key is among `length` from its bin on. Bring that down to `goal`.
-
-    All keys take a step together, so none waits for a load.
-    """
-    while length > goal:
-        half = length // 2
-        for i in range(len(keys)):
-            bins[i] += half * (cuts[at(bins[i] + half - 1)] < keys[i])
-        length -= half
 
 
 @in_vectors
@@ -145,3 +82,48 @@ def bin_table(
     """Fill `page`, and widen each worker's (2, n_cells) `ranges`. `scratch` is (n_workers, 3, BLOCK_ROWS)."""
     n_tasks = len(page.tiles) * -(-table.n_rows // _TASK_ROWS)
     parallel_for(board, n_tasks, _bin_rows, (table, cuts, offsets, page, ranges, scratch))
+
+
+class CpuBinning(Binning, CpuArrays):
+    def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
+        return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
+
+    def cut_columns(
+        self, sample: Sample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
+    ) -> None:
+        table, places, masses = sample.table, features, sample.masses
+        if not is_flat(table):
+            table, places = table[:, features.tolist()], np.arange(len(features))
+        if masses is not None and sample.rows is not None:
+            masses = masses[sample.rows]
+        keys, masses = sort_columns(table, places, masses)
+        if picks is not None:
+            keys = pick_keys(keys, to_keys(picks.outliers.table[:, features.tolist()].T), picks)
+        masses = np.empty((len(keys), 0), np.int64) if masses is None else masses
+        cuts, counts = np.empty(keys.shape, keys.dtype), np.empty((2, len(keys)), np.int64)
+        cut_sorted(keys, masses, n_bins, cuts, counts, np.empty(keys.shape[1], np.int64))
+        found[:, N_CUTS], found[:, IS_EXACT], most = counts[0], counts[1] < n_bins, counts[0].max()
+        found[:, FIRST_CUT : FIRST_CUT + most] = cuts[:, :most]
+
+    def sort_on_host(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (keys,), (order,) = sort_columns(values[:, None], np.zeros(1, np.intp), np.arange(len(values)))
+        return keys, order
+
+    def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        missing = missing_key(cuts.dtype)
+        ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
+        ranges[:, 0], ranges[:, 1] = missing, -missing
+        scratch = aligned_zeros((self._team.size, 3, BLOCK_ROWS), cuts.dtype)
+        cuts = np.append(cuts, np.zeros(LANES, cuts.dtype))
+
+        def fill(page: Page, rows: np.ndarray) -> None:
+            self._team.run(bin_table, flatten(rows), cuts, offsets, page, ranges, scratch)
+
+        if not isinstance(table, ColumnTable):
+            fill(page, to_host(table))
+        else:
+            for rows, block in table.blocks():
+                part = Page(page.tiles[:, rows].copy(), page.columns[:, rows].copy(), len(block), rows.start)
+                fill(part, block)
+                page.tiles[:, rows], page.columns[:, rows] = part.tiles, part.columns
+        return widest(ranges)

@@ -8,8 +8,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cpu.binning import Table, flatten, key_of, read_bits, read_keys
 from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, uint64
+from gpuboost.backends.cpu.keys import Table, flatten, key_of, read_bits, read_keys
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import FIRST_CODE_BIT, MISSING_BIT, PackedTrees, derived

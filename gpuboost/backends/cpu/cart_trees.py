@@ -5,21 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cart_trees import Listing, Pruning, TreeBuffer
-from gpuboost.backends.cpu.binning import Table, key_of, read_bits
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.heap import pop, push
 from gpuboost.backends.cpu.impurity import impurity_of_share
+from gpuboost.backends.cpu.keys import Table, key_of, read_bits
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.cpu.trimming import _pop, _push
 from gpuboost.backends.twigs import Grove, Impurity, TwigRules
 from gpuboost.model import LEAF
 
 WALK_ROWS = 1024  # per task
 _VARIANCE, _ENTROPY = int(Impurity.VARIANCE), int(Impurity.ENTROPY)
 _EPSILON, _LARGEST_FLOAT = 2.0**-52, float(np.finfo(np.float32).max)
-
-
-class Order(NamedTuple):
-    is_best_first: bool
 
 
 class Batch(NamedTuple):
@@ -83,11 +79,11 @@ def _take_best_splits(root: int, heap: np.ndarray, nodes: np.ndarray, pruning: P
     for _ in range(pruning.max_leaves - 1):
         for offer in range(first_offer, first_offer + n_offers):
             if _may_stay(nodes[offer], nodes[root].weight, pruning):
-                _push(offer, heap, size, nodes, Order(True))
+                push(offer, heap, size, nodes, True)
                 size += 1
         if size == 0:
             break
-        taken = nodes[_pop(heap, size, nodes, Order(True))]
+        taken = nodes[pop(heap, size, nodes, True)]
         taken.is_taken, size, first_offer, n_offers = True, size - 1, 2 * int64(taken.middle), 2
 
 

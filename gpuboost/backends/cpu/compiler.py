@@ -2,19 +2,17 @@
 
 import gc
 import hashlib
-import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, typeof, types
+from numba import typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gpuboost.backends.cpu.linking import LinkedFunction
+from gpuboost.backends.cpu.numba_internals import LinkedFunction, cached_function
 
 # An unsigned index spares the test for a negative one.
 at: Any = np.uint64
@@ -23,13 +21,15 @@ at: Any = np.uint64
 int64: Any = np.int64
 uint64: Any = np.uint64
 
-# The loops allocate nothing, so they do without reference counts, which all threads would contend for.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
 _LAYOUT_FLAGS = 0x503  # NumPy's for C order, Fortran order, alignment and writing
 _entries: dict[tuple, Callable[..., Any]] = {}
 
-_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[1].glob("*.py")])
+# The files whose functions, constants and records can end up in machine code.
+_PACKAGE = Path(__file__).parents[__name__.count(".") - 1]
+_SOURCES = sorted(
+    {*_PACKAGE.glob("backends/**/*.py"), *_PACKAGE.glob("model/**/*.py")}
+    - {*_PACKAGE.glob("backends/cuda/**/*.py")}
+)
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
@@ -37,21 +37,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the result on disk."""
     # Numba names its cache files after the function, and would miss a change in a file that it calls into.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    dispatcher = njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable
-        dispatcher.enable_caching()
-        # Numba counts its files up from 1. Two processes that compile for different types at once would
-        # take the same number, and leave one's code under the other's types for good.
-        files = dispatcher._cache._cache_file
-        numbered = files._data_name
-        files._data_name = lambda _: numbered(secrets.randbits(64))
-    return dispatcher
-
-
-def is_compiled(function: Any) -> bool:
-    """Whether a `compiled` function has machine code for any types, in this process or on disk."""
-    files = getattr(function._cache, "_cache_file", None)  # there are none if no folder is writable
-    return bool(function.overloads or (files and files._load_index()))
+    return cached_function(function)
 
 
 def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:
@@ -81,12 +67,12 @@ def _kind_of(value: Any) -> Any:
 
 def internal(function: Callable[..., Any]) -> Any:
     """Compile a function that only other compiled functions call."""
-    return LinkedFunction(function, forceinline=False, **_OPTIONS)  # unless said, it follows the caller
+    return LinkedFunction(function, forceinline=False)  # unless said, it follows the caller
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a function into each of its compiled callers."""
-    return LinkedFunction(function, forceinline=True, **_OPTIONS)
+    return LinkedFunction(function, forceinline=True)
 
 
 def element_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.binning import Table, flatten, read_keys
 from gpuboost.backends.cpu.compiler import at, compiled, inlined
-from gpuboost.backends.cpu.ordering import LANES, N_COUNTS, sort_keys
+from gpuboost.backends.cpu.keys import LANES, N_COUNTS, Table, flatten, read_keys, sort_keys
 from gpuboost.backends.cuts import MASS_PER_ROW, REFINEMENTS, Picks
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array

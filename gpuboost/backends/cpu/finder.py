@@ -4,14 +4,13 @@ import numpy as np
 
 from gpuboost.backends.cart_trees import Listing, Pruning, TreeBuffer
 from gpuboost.backends.cpu import abreast, cart_trees, ranks, subtrees
-from gpuboost.backends.cpu.binning import flatten
 from gpuboost.backends.cpu.compiler import specialised
 from gpuboost.backends.cpu.impurity import Tally
-from gpuboost.backends.cpu.ordering import LANES, N_COUNTS
-from gpuboost.backends.cpu.stages import aligned_zeros
+from gpuboost.backends.cpu.keys import LANES, N_COUNTS, flatten
+from gpuboost.backends.cpu.memory import aligned_zeros
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.cpu.trunk import list_rows, open_twigs
-from gpuboost.backends.interface import Finder
+from gpuboost.backends.growing import Finder
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.twigs import TWIG, Grove, Sample, Trunk, TwigRules, Wave
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu import line_search
-from gpuboost.backends.cpu.arithmetic import LN2_HIGH, LN2_LOW, SQRT_HALF_BITS, exp, log
+from gpuboost.backends.cpu.arithmetic import exp, log
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.gradients import softmax
 from gpuboost.backends.cpu.sampling import mix
@@ -20,6 +20,7 @@ from gpuboost.backends.gbdt import (
     Ranked,
     ScoredRows,
 )
+from gpuboost.backends.host_math import LN2_HIGH, LN2_LOW, SQRT_HALF_BITS
 
 _LANES, _TASK_CHUNKS = 32, 16
 _LEAST_PROBABILITY = 1e-300

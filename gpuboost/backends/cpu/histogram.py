@@ -8,13 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.accumulate import (
-    Accumulator,
-    accumulate,
-    accumulator_of,
-    move_narrow,
-    move_wide,
-)
+from gpuboost.backends.cpu.accumulate import Accumulator, accumulate, accumulator_of, move_narrow, move_wide
 from gpuboost.backends.cpu.compiler import compiled, inlined, internal
 from gpuboost.backends.cpu.jobs import Job, count_jobs, first_node, job_at, place_segments
 from gpuboost.backends.cpu.sampling import node_may_use, place_in_tree

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.memory import CpuArrays
 from gpuboost.backends.cpu.team import parallel_for
-from gpuboost.backends.linear import LEAST_CURVATURE, Descent, Lines
+from gpuboost.backends.linear import LEAST_CURVATURE, Descent, Linear, Lines
 
-PIECE = 8192  # values of a column; pieces are summed apart, so the number of threads cannot matter
+_PIECE = 8192  # values of a column; pieces are summed apart, so the number of threads cannot matter
 _BLOCK_ROWS = 1024
 
 
@@ -44,8 +45,8 @@ def _step(columns: Lines, descent: Descent, column: int, slope: float, curvature
 
 @inlined
 def _piece(columns: Lines, column: int, task: int) -> tuple[int, int]:
-    begin = columns.starts[column] + task * PIECE
-    return begin, min(begin + PIECE, columns.starts[column + 1])
+    begin = columns.starts[column] + task * _PIECE
+    return begin, min(begin + _PIECE, columns.starts[column + 1])
 
 
 @internal
@@ -63,16 +64,18 @@ def _move_piece(task: int, worker: int, columns: Lines, moves: np.ndarray, colum
         for i in range(begin, end):
             moves[at(columns.places[at(i)])] += step * _present(columns.values[at(i)])
     else:
-        values, piece = columns.values[begin:end], moves[task * PIECE :]
+        values, piece = columns.values[begin:end], moves[task * _PIECE :]
         for i in range(len(values)):
             piece[i] += step * _present(values[i])
 
 
 @compiled
-def descend(board: np.ndarray, columns: Lines, descent: Descent, order: np.ndarray, sums: np.ndarray) -> None:
+def _descend(
+    board: np.ndarray, columns: Lines, descent: Descent, order: np.ndarray, sums: np.ndarray
+) -> None:
     """`sums` has a pair for each piece of the longest column."""
     for column in order:
-        n_pieces = -(-columns.sizes[column] // PIECE)
+        n_pieces = -(-columns.sizes[column] // _PIECE)
         if n_pieces > 1:
             parallel_for(board, n_pieces, _sum_piece, (columns, descent, column, sums))
         else:
@@ -97,7 +100,7 @@ def _propose_step(column: int, worker: int, columns: Lines, descent: Descent, st
 
 
 @compiled
-def propose_steps(board: np.ndarray, columns: Lines, descent: Descent, steps: np.ndarray) -> None:
+def _propose_steps(board: np.ndarray, columns: Lines, descent: Descent, steps: np.ndarray) -> None:
     parallel_for(board, len(steps), _propose_step, (columns, descent, steps))
 
 
@@ -115,5 +118,19 @@ def _add_block(task: int, worker: int, rows: Lines, weights: np.ndarray, scores:
 
 
 @compiled
-def add_products(board: np.ndarray, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
+def _add_products(board: np.ndarray, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
     parallel_for(board, -(-rows.n_lines // _BLOCK_ROWS), _add_block, (rows, weights, scores))
+
+
+class CpuLinear(Linear, CpuArrays):
+    def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
+        sums = np.empty((len(descent.moves) // _PIECE + 1, 2))
+        self._team.run(_descend, columns, descent, order, sums)
+
+    def propose_steps(self, columns: Lines, descent: Descent) -> np.ndarray:
+        steps = np.empty(columns.n_lines - 1)
+        self._team.run(_propose_steps, columns, descent, steps)
+        return steps
+
+    def add_products(self, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
+        self._team.run(_add_products, rows, weights, scores)

@@ -6,17 +6,15 @@ from functools import partial
 import numpy as np
 
 from gpuboost.backends.cpu import gradients, losses, measures
-from gpuboost.backends.cpu.ranker import CpuRanker
-from gpuboost.backends.cpu.team import Team
+from gpuboost.backends.cpu.memory import CpuArrays
+from gpuboost.backends.cpu.ranking import CpuRanker
 from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import BLOCK_ROWS, Link, Measure
 from gpuboost.backends.objectives import Objectives, Summer
 from gpuboost.backends.ranking import Groups, Ranker
 
 
-class CpuObjectives(Objectives):
-    _team: Team
-
+class CpuObjectives(Objectives, CpuArrays):
     def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray, knobs: Array = None) -> None:
         scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))
         pairs = stats.reshape(len(stats), -1)

@@ -8,14 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import (
-    at,
-    atomic_update,
-    compiled,
-    inlined,
-    int64,
-    internal,
-)
+from gpuboost.backends.cpu.compiler import at, atomic_update, compiled, inlined, int64, internal
 from gpuboost.backends.cpu.jobs import count_slots, first_node
 from gpuboost.backends.cpu.scores import is_in_set
 from gpuboost.backends.cpu.tape import is_taped

@@ -1,29 +1,23 @@
 """Predicting a table block by block, with a walk or with stripes.py. The twin of kernels/predict.cu."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.cpu import shap
 from gpuboost.backends.cpu.blocks import Source, empty_keys, load_block, source_of, unload_block
-from gpuboost.backends.cpu.compiler import at, compiled, internal
+from gpuboost.backends.cpu.compiler import compiled, internal
 from gpuboost.backends.cpu.crowns import Crowns, crowns_of
-from gpuboost.backends.cpu.stages import aligned_zeros
-from gpuboost.backends.cpu.stripes import STRIPE_ROWS, sweep_blocks
+from gpuboost.backends.cpu.memory import CpuArrays, aligned_zeros
+from gpuboost.backends.cpu.stripes import STRIPE_ROWS, sweep_trees
 from gpuboost.backends.cpu.tape import Tape, is_taped
 from gpuboost.backends.cpu.team import Team, parallel_for
-from gpuboost.backends.cpu.walks import (
-    NODES,
-    ROWS,
-    WALK_FIELDS,
-    Scratch,
-    close_totals,
-    descend,
-    open_totals,
-    take_leaves,
-)
+from gpuboost.backends.cpu.walks import WALK_FIELDS, Block, Scratch, close_totals, open_totals, walk_trees
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import Outputs, PackedTrees, derived
+from gpuboost.backends.packing import Outputs, PackedTrees, Predicting, derived
+from gpuboost.backends.paths import Integral
 
 FEW_ROWS, FEW_CELLS = 32, 2**14  # a model keeps a call ready for each shape up to this
 _WALKS_TOGETHER = 256  # a block of fewer rows walks several trees at once
@@ -34,6 +28,25 @@ _WALKS_PER_CALL = 2**23  # per thread: about a tenth of a second, after which Ct
 _TREES_WORTH_A_SWEEP, _WALKS_WORTH_A_SWEEP = 8, 2**16
 
 
+class CpuPredicting(Predicting, CpuArrays):
+    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
+        if not isinstance(table, ColumnTable):
+            return _walk(self._team, table, trees, out)
+        for rows, block in table.blocks():
+            scores, leaves = out.scores[:, rows].copy(), out.leaves[:, rows].copy()
+            self.walk(block, trees, out._replace(scores=scores, leaves=leaves, n_rows=len(block)))
+            out.scores[:, rows], out.leaves[:, rows] = scores, leaves
+
+    def predict(self, table: Array, trees: PackedTrees, start: Array | None = None) -> Array:
+        is_few = type(table) is np.ndarray and len(table) <= FEW_ROWS and 0 < table.size <= FEW_CELLS
+        if is_few and start is None and self._team.size == 1:
+            return _predict_few(table, trees)
+        return super().predict(table, trees, start)
+
+    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
+        shap.add_contributions(self._team, table, trees, integral, values)
+
+
 class _ReadyWalk(NamedTuple):
     """The call that walks a table of one shape. For a few rows, preparing it takes longer than making it."""
 
@@ -42,7 +55,7 @@ class _ReadyWalk(NamedTuple):
     play: Callable[[], None]
 
 
-def predict_few(rows: np.ndarray, trees: PackedTrees) -> np.ndarray:
+def _predict_few(rows: np.ndarray, trees: PackedTrees) -> np.ndarray:
     idle: dict[tuple[int, ...], _ReadyWalk] = derived(trees.roots, dict)
     ready = idle.pop(rows.shape, None) or _make_ready(rows, trees)  # no other thread can take it meanwhile
     ready.rows[...] = rows
@@ -55,9 +68,8 @@ def _make_ready(example: np.ndarray, trees: PackedTrees) -> _ReadyWalk:
     rows, n_rows = np.empty(example.shape, example.dtype), len(example)
     trees = trees._replace(roots=trees.roots.copy())  # as `derived` asks
     source, out, tape = source_of(rows, trees), Outputs.empty(np, n_rows, trees.n_outputs), Tape(Team(1))
-    tape.add(
-        _walk_blocks, (0, n_rows, n_rows), source, trees, out, _new_scratch(source, trees, out, 1, n_rows)
-    )
+    scratch = _new_scratch(source, trees, out, 1, n_rows)
+    tape.add(_predict_blocks, (0, n_rows, n_rows), source, trees, out, scratch, None, None)
     return _ReadyWalk(rows, out.scores, tape.player())
 
 
@@ -72,18 +84,17 @@ def _new_scratch(
     )
 
 
-def walk(team: Team, table: Array, trees: PackedTrees, out: Outputs) -> None:
+def _walk(team: Team, table: Array, trees: PackedTrees, out: Outputs) -> None:
     source, n_rows = source_of(table, trees), out.n_rows
     block_rows, crowns = (1, None) if n_rows <= 1 else _plan(trees, n_rows, team.size, table.dtype.itemsize)
-    scratch = _new_scratch(source, trees, out, team.size, block_rows)
-    loop = _walk_blocks
-    arguments: tuple[Any, ...] = (source, trees, out, scratch)
+    scratch, stripes = _new_scratch(source, trees, out, team.size, block_rows), None
     if crowns is not None:
         shape = (team.size, -(-block_rows // STRIPE_ROWS), len(crowns.rungs) + 1, STRIPE_ROWS)
-        loop, arguments = sweep_blocks, (*arguments, crowns, aligned_zeros(shape, np.uint8))
+        stripes = aligned_zeros(shape, np.uint8)
     step = team.size * block_rows * max(4, _WALKS_PER_CALL // (block_rows * max(len(trees.roots), 1)))
     for first in range(0, n_rows, step):
-        team.run(loop, (first, min(first + step, n_rows), block_rows), *arguments)
+        span = (first, min(first + step, n_rows), block_rows)
+        team.run(_predict_blocks, span, source, trees, out, scratch, crowns, stripes)
 
 
 def _plan(trees: PackedTrees, n_rows: int, n_threads: int, key_bytes: int) -> tuple[int, Crowns | None]:
@@ -100,7 +111,7 @@ def _plan(trees: PackedTrees, n_rows: int, n_threads: int, key_bytes: int) -> tu
 
 
 @internal
-def _walk_block(
+def _predict_block(
     task: int,
     worker: int,
     span: tuple[int, int, int],
@@ -108,40 +119,36 @@ def _walk_block(
     trees: PackedTrees,
     out: Outputs,
     scratch: Scratch,
+    crowns: Crowns | None,
+    stripes: Array,
 ) -> None:
-    begin, n_trees = span[0] + task * span[2], len(trees.roots)
+    begin = span[0] + task * span[2]
     n_rows = min(span[2], span[1] - begin)
     keys, walks, totals = scratch.keys[worker], scratch.walks[worker], scratch.totals[worker]
     load_block(source, trees.features, begin, n_rows, keys)
     open_totals(trees, out, begin, n_rows, totals)
-    trees_together = walks.shape[1] // n_rows
-    for first in range(0, n_trees, trees_together):
-        n_together, depth = min(trees_together, n_trees - first), 0
-        roots, depths = trees.roots[first:], trees.depths[first:]
-        for tree in range(n_together):
-            depth = max(depth, depths[tree])
-        for i in range(n_rows):
-            for tree in range(n_together):
-                walks[NODES, at(tree * n_rows + i)], walks[ROWS, at(tree * n_rows + i)] = roots[tree], i
-        descend(trees, keys, walks, n_together * n_rows, depth)
-        for tree in range(n_together):
-            leaves = walks[NODES, tree * n_rows : (tree + 1) * n_rows]
-            take_leaves(trees, first + tree, leaves, out, begin, totals)
+    block = Block(begin, n_rows, keys, walks, totals)
+    if crowns is None:  # which its type tells, so only one branch is compiled
+        walk_trees(trees, block, out)
+    else:
+        sweep_trees(trees, block, out, crowns, stripes[worker])
     close_totals(out, trees.value_width, begin, n_rows, totals)
     unload_block(source, begin, n_rows, keys)
 
 
 @compiled
-def _walk_blocks(
+def _predict_blocks(
     board: np.ndarray,
     span: tuple[int, int, int],
     source: Source,
     trees: PackedTrees,
     out: Outputs,
     scratch: Scratch,
+    crowns: Crowns | None,
+    stripes: Array,
 ) -> None:
     """`span` is the first row, the row to stop at, and the rows in a block."""
     if is_taped(board):
         return
     n_tasks = -(-(span[1] - span[0]) // span[2])
-    parallel_for(board, n_tasks, _walk_block, (span, source, trees, out, scratch))
+    parallel_for(board, n_tasks, _predict_block, (span, source, trees, out, scratch, crowns, stripes))

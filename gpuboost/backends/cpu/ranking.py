@@ -8,11 +8,25 @@ import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import exp, log, nearest_integer
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
-from gpuboost.backends.cpu.gradients import to_stat
-from gpuboost.backends.cpu.ordering import LANES, N_COUNTS, sort_keys
+from gpuboost.backends.cpu.gradients import compute_logs, to_stat
+from gpuboost.backends.cpu.keys import LANES, N_COUNTS, sort_keys
 from gpuboost.backends.cpu.sampling import below, mix
 from gpuboost.backends.cpu.team import Team, parallel_for
-from gpuboost.backends.ranking import ROW_BITS, Contest, Groups, Lineup, Pairs, Standings
+from gpuboost.backends.layout import Array
+from gpuboost.backends.ranking import (
+    ROW_BITS,
+    Contest,
+    Curves,
+    Groups,
+    Lineup,
+    Pairs,
+    Ranker,
+    Relevance,
+    Standings,
+    TopPlaces,
+    keys_of_entries,
+    rows_of,
+)
 
 _BLOCK_ROWS = 2048
 _ROW_MASK = 2**ROW_BITS - 1
@@ -65,13 +79,6 @@ def _rank(
     counts: np.ndarray,
 ) -> None:
     parallel_for(board, _count_tasks(groups), _rank_block, (groups, scores, out, room, counts))
-
-
-def rank_rows(team: Team, groups: Groups, scores: np.ndarray) -> np.ndarray:
-    ranked = np.empty(len(scores), np.int64)
-    room = np.empty(4 * (len(scores) + LANES * (len(scores) // _BLOCK_ROWS + 1)), np.int32)
-    team.run(_rank, groups, scores, ranked, room, np.empty((team.size, N_COUNTS + LANES), np.int32))
-    return ranked
 
 
 @inlined
@@ -188,7 +195,7 @@ def _gradient_block(
 
 
 @compiled
-def pair_gradients(
+def _pair_gradients(
     board: np.ndarray, contest: Contest, standings: Standings, scores: np.ndarray, key: int, stats: np.ndarray
 ) -> None:
     parallel_for(
@@ -207,5 +214,76 @@ def _count_block(task: int, worker: int, groups: Groups, scores: np.ndarray, out
 
 
 @compiled
-def count_wins(board: np.ndarray, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
+def _count_wins(board: np.ndarray, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
     parallel_for(board, _count_tasks(groups), _count_block, (groups, scores, out))
+
+
+def _running_totals(integers: np.ndarray) -> np.ndarray:
+    """The sums of the first 0, 1, ... n values."""
+    totals = np.zeros(len(integers) + 1, np.int64)
+    np.cumsum(integers, out=totals[1:])
+    return totals
+
+
+class CpuRanker(Ranker):
+    def __init__(self, team: Team, groups: Groups) -> None:
+        self._team, self._groups = team, groups
+
+    def rank(self, scores: Array) -> Array:
+        ranked = np.empty(len(scores), np.int64)
+        room = np.empty(4 * (len(scores) + LANES * (len(scores) // _BLOCK_ROWS + 1)), np.int32)
+        counts = np.empty((self._team.size, N_COUNTS + LANES), np.int32)
+        self._team.run(_rank, self._groups, scores, ranked, room, counts)
+        return ranked
+
+    def precision_standings(self, relevance: Relevance, ranked: Array) -> Standings:
+        labels, earlier_hits, reciprocals, unit = relevance
+        is_relevant = labels.take(rows_of(ranked))
+        shares = reciprocals * is_relevant
+        # The shares of earlier groups cancel in every difference.
+        worth = (_running_totals(is_relevant)[:-1] - earlier_hits) * reciprocals - _running_totals(shares)[
+            :-1
+        ]
+        return Standings(ranked, (worth + reciprocals - shares) * unit, (worth + shares) * unit)
+
+    def pair_gradients(
+        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+    ) -> None:
+        self._team.run(_pair_gradients, contest, standings, scores, np.uint64(key), stats)
+
+    def count_wins(self, scores: Array) -> Array:
+        out = np.empty_like(scores)
+        self._team.run(_count_wins, self._groups, scores, out)
+        return out
+
+    def top_gains(self, top: TopPlaces, ranked: Array) -> Array:
+        found = top.gains.take(rows_of(ranked.take(top.places)))
+        if len(top.firsts):
+            hits = _running_totals(found.astype(np.int64))
+            found *= hits[1:] - hits.take(top.firsts)
+        return found
+
+    def curve_areas(self, curves: Curves, ranked: Array) -> Array:
+        keys, rows, is_edge = keys_of_entries(ranked), rows_of(ranked), np.empty(len(ranked) + 1, bool)
+        is_edge[1:-1], is_edge[self._groups.starts] = keys[1:] != keys[:-1], True
+        edges = np.flatnonzero(is_edge)
+        groups = self._groups.of_row.take(edges[:-1])
+
+        def steps(kind: int) -> tuple[np.ndarray, np.ndarray]:
+            """The weight of one class before each run, and within it."""
+            running = _running_totals(curves.weights[kind].take(rows)).take(edges)
+            before = running[:-1] - curves.offsets[kind].take(groups)
+            return before.astype(np.float64), (running[1:] - running[:-1]).astype(np.float64)
+
+        (positives_before, positives), (negatives_before, negatives) = steps(0), steps(1)
+        if curves.is_precision:  # its integral, as both classes grow evenly through a run
+            before = np.maximum(positives_before + negatives_before, 1.0)
+            within = np.maximum(positives + negatives, 1.0)
+            tilt = (negatives_before * positives - positives_before * negatives) / within
+            logs = np.empty_like(within)
+            compute_logs(1.0 + within / before, logs)
+            areas = positives / within * (positives - tilt * logs)
+        else:
+            areas = negatives * (positives_before + 0.5 * positives)
+        areas *= curves.factors.take(groups)
+        return areas

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.binning import narrow_down
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
+from gpuboost.backends.cpu.keys import narrow_down
 from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules

@@ -40,11 +40,7 @@ def count_magnitudes(
     """`bits` is the statistics viewed as int32. `scratch` is (n_workers, N_TALLIES * N_EXPONENTS) zeros."""
     if is_taped(board):
         return
-    n_chunks, length = (
-        even_tasks(board, bits.shape[1], _CHUNK_ROWS)
-        if len(bits) == 1
-        else (-(-bits.shape[1] // _CHUNK_ROWS), _CHUNK_ROWS)
-    )
+    n_chunks, length = even_tasks(board, bits.shape[1], _CHUNK_ROWS)
     parallel_for(board, len(bits) * n_chunks, _count_chunk, (bits, length, magnitudes, scratch))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cpu.blocks import passes_threshold, takes_right, used_feature
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
-from gpuboost.backends.cpu.stages import aligned_zeros
+from gpuboost.backends.cpu.memory import aligned_zeros
 from gpuboost.backends.cpu.team import Team, parallel_for
 from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import Array

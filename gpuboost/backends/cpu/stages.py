@@ -1,6 +1,5 @@
 """The steps of a round on the CPU: each hands its compiled loop the scratch memory that it needs."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from gpuboost.backends.cpu import (
 )
 from gpuboost.backends.cpu.accumulate import BLOCK_ROWS, TILE_WIDTH, Accumulator, cells_per_feature
 from gpuboost.backends.cpu.compiler import specialised
+from gpuboost.backends.cpu.memory import aligned_zeros
 from gpuboost.backends.cpu.tape import Tape
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.layout import (
@@ -40,13 +40,6 @@ from gpuboost.backends.stages import Stages
 STRETCH_ROWS = 8192  # of a row list, per task
 MIN_SHARE_ROWS = 2048  # fewer rows do not repay merging a thread's histograms with the others'
 _SWEEPS_PER_THREAD = 16
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, so that no row of a tile lies across two."""
-    n_bytes = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
 
 
 class CpuStages(Stages):

@@ -5,8 +5,7 @@ That is far more comparisons than a walk makes, but none needs a load that depen
 
 import numpy as np
 
-from gpuboost.backends.cpu.blocks import Source, load_block, unload_block
-from gpuboost.backends.cpu.compiler import at, compiled, internal
+from gpuboost.backends.cpu.compiler import at, inlined, internal
 from gpuboost.backends.cpu.crowns import (
     LABEL,
     LADDER,
@@ -17,18 +16,8 @@ from gpuboost.backends.cpu.crowns import (
     RUNGS_PER_FLIGHT,
     Crowns,
 )
-from gpuboost.backends.cpu.team import parallel_for
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
-from gpuboost.backends.cpu.walks import (
-    NODES,
-    ROWS,
-    Scratch,
-    close_totals,
-    descend,
-    fetch_tree,
-    open_totals,
-    take_leaves,
-)
+from gpuboost.backends.cpu.walks import NODES, ROWS, Block, descend, fetch_tree, take_leaves
 from gpuboost.backends.packing import Outputs, PackedTrees
 
 _VECTOR_BYTES = 64
@@ -80,38 +69,23 @@ def _rank_stripe(crowns: Crowns, keys: np.ndarray, first: int, n_rows: int, rank
             ranks[ladder, i] = LOWEST_RANK + flight + _count_passed(rungs, flight, key)
 
 
-@internal
-def _sweep_block(
-    task: int,
-    worker: int,
-    span: tuple[int, int, int],
-    source: Source,
-    trees: PackedTrees,
-    out: Outputs,
-    scratch: Scratch,
-    crowns: Crowns,
-    stripes: np.ndarray,
-) -> None:
-    begin = span[0] + task * span[2]
-    n_rows = min(span[2], span[1] - begin)
-    keys, walks, totals = scratch.keys[worker], scratch.walks[worker], scratch.totals[worker]
+@inlined
+def sweep_trees(trees: PackedTrees, block: Block, out: Outputs, crowns: Crowns, stripes: np.ndarray) -> None:
+    """`stripes` is uint8 room for ranks and labels: (in a block, n_ladders + 1, STRIPE_ROWS)."""
+    begin, n_rows, keys, walks, totals = block
     nodes = walks[NODES, :n_rows]
-    load_block(source, trees.features, begin, n_rows, keys)
-    open_totals(trees, out, begin, n_rows, totals)
     for first in range(0, n_rows, STRIPE_ROWS):
-        _rank_stripe(
-            crowns, keys, first, min(STRIPE_ROWS, n_rows - first), stripes[worker, first // STRIPE_ROWS]
-        )
+        _rank_stripe(crowns, keys, first, min(STRIPE_ROWS, n_rows - first), stripes[first // STRIPE_ROWS])
     for i in range(n_rows):
         walks[ROWS, i] = i
 
-    labels = stripes[worker, 0, len(crowns.rungs)]
+    labels = stripes[0, len(crowns.rungs)]
     for tree in range(len(trees.roots)):
         forks = crowns.forks[crowns.fork_starts[tree] : crowns.fork_starts[tree + 1]]
         ends, values, depth = crowns.ends[tree], crowns.values[tree], crowns.depths_below[tree]
         is_plain = depth == 0 and trees.value_width == 1 and len(out.leaves) == 0
         for first in range(0, n_rows, STRIPE_ROWS):
-            _sweep_stripe(forks, stripes[worker, first // STRIPE_ROWS], labels)
+            _sweep_stripe(forks, stripes[first // STRIPE_ROWS], labels)
             if is_plain:
                 part = totals[tree % len(totals), first:]
                 for i in range(min(STRIPE_ROWS, n_rows - first)):
@@ -124,21 +98,3 @@ def _sweep_block(
             descend(trees, keys, walks, n_rows, depth)
             fetch_tree(trees, tree, trees.values, trees.value_width, n_rows)
             take_leaves(trees, tree, nodes, out, begin, totals)
-    close_totals(out, trees.value_width, begin, n_rows, totals)
-    unload_block(source, begin, n_rows, keys)
-
-
-@compiled
-def sweep_blocks(
-    board: np.ndarray,
-    span: tuple[int, int, int],
-    source: Source,
-    trees: PackedTrees,
-    out: Outputs,
-    scratch: Scratch,
-    crowns: Crowns,
-    stripes: np.ndarray,
-) -> None:
-    """`stripes` is uint8 room for ranks and labels: (n_workers, in a block, n_ladders + 1, STRIPE_ROWS)."""
-    n_tasks = -(-(span[1] - span[0]) // span[2])
-    parallel_for(board, n_tasks, _sweep_block, (span, source, trees, out, scratch, crowns, stripes))

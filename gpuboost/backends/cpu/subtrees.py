@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu import abreast
-from gpuboost.backends.cpu.binning import Table, key_of, read_bits
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
-from gpuboost.backends.cpu.ordering import sort_keys
+from gpuboost.backends.cpu.keys import Table, key_of, read_bits, sort_keys
 from gpuboost.backends.cpu.ranks import Ranks, sort_by_rank
 from gpuboost.backends.cpu.sampling import first_draw, mix
 from gpuboost.backends.cpu.team import parallel_for

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpuboost.backends.cpu.compiler import compiled, element_pointer, specialised
+from gpuboost.backends.cpu.numba_internals import emit_repeated_call, own_arguments
 from gpuboost.backends.cpu.team import NOTE, Team, new_task_entry, run_task
 
 _NOTE_WORDS = 512  # at most
@@ -59,17 +60,14 @@ def is_taped(_: Any, board: Any) -> Any:
     """Whether a tape has taken this call of the calling function, which must then return at once."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function, word = builder.function, ir.IntType(64)
-        parameters = context.call_conv.get_arguments(function)
+        parameters, word = own_arguments(context, builder), ir.IntType(64)
         kind = ir.LiteralStructType([word, word, ir.LiteralStructType([each.type for each in parameters])])
         n_words = context.get_abi_sizeof(kind) // 8
         assert n_words <= _NOTE_WORDS
 
         entry, inner = new_task_entry(builder.module)
         noted = inner.load(inner.inttoptr(entry.args[0], kind.elements[2].as_pointer()))
-        results = [inner.alloca(each.type.pointee) for each in function.args[: -len(parameters)]]
-        code = inner.call(function, [*results, *cgutils.unpack_tuple(inner, noted)], attrs=["noinline"])
-        inner.ret(inner.zext(inner.icmp_signed(">", code, code.type(0)), cgutils.int32_t))
+        inner.ret(emit_repeated_call(inner, builder.function, cgutils.unpack_tuple(inner, noted)))
 
         address = builder.load(element_pointer(context, builder, board, arguments[0], word(NOTE)))
         with builder.if_then(is_noted := cgutils.is_not_null(builder, address)):

@@ -30,6 +30,7 @@ from gpuboost.backends.cpu.compiler import (
     internal,
     specialised,
 )
+from gpuboost.backends.cpu.numba_internals import emit_call, is_pending
 
 # Places on the board, the int64 array that a team shares. Those written often have a cache line each.
 _LINE = 16  # two, in fact, since processors fetch them in pairs
@@ -75,7 +76,7 @@ class Team:
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a compiled `function(board, *arguments)`, which may pass the board to `parallel_for`."""
-        if not getattr(function, "overloads", True):  # rather than have helpers spin while it compiles
+        if is_pending(function):  # rather than have helpers spin while it compiles
             specialised(function, (self.board, *arguments))
         if self.size == 1:
             function(self.board, *arguments)
@@ -218,24 +219,18 @@ def _lead(board: np.ndarray, n_tasks: int, entry: int, arguments: int) -> None:
 def parallel_for(typing: Any, board: Any, n_tasks: Any, body: Any, arguments: Any) -> Any:
     """Run `body(task, worker, *arguments)` for each task below `n_tasks`, on the team that owns `board`."""
     int64 = types.int64
-    body_types = typing.resolve_function_type(body, (int64, int64, *map(types.unliteral, arguments)), {}).args
+    body_signature = typing.resolve_function_type(body, (int64, int64, *map(types.unliteral, arguments)), {})
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        task_code = body.dispatcher.overloads[body_types]
-        lead_code = _lead.get_compile_result(types.void(board, int64, int64, int64))
-        context.add_linking_libs([task_code.library, lead_code.library])
         on_stack = cgutils.alloca_once_value(builder, values[3])
 
         entry, inner = new_task_entry(builder.module)
         address, task, worker = entry.args
         unpacked = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, on_stack.type)))
-        status, _ = context.call_internal_no_propagate(
-            inner, task_code.fndesc, task_code.signature, [task, worker, *unpacked]
-        )
-        inner.ret(inner.zext(status.is_error, cgutils.int32_t))
+        inner.ret(emit_call(context, inner, body, body_signature, [task, worker, *unpacked]))
 
         addresses = [builder.ptrtoint(pointer, ir.IntType(64)) for pointer in (entry, on_stack)]
-        context.call_internal(builder, lead_code.fndesc, lead_code.signature, [*values[:2], *addresses])
+        emit_call(context, builder, _lead, types.void(board, int64, int64, int64), [*values[:2], *addresses])
 
     return types.void(board, int64, body, arguments), generate
 

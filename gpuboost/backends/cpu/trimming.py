@@ -7,38 +7,10 @@ back, so the tree ends the same, after far fewer and larger steps.
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import compiled, inlined, int64, internal
+from gpuboost.backends.cpu.compiler import compiled, inlined, int64
+from gpuboost.backends.cpu.heap import pop, push
 from gpuboost.backends.cpu.tape import is_taped
 from gpuboost.backends.layout import Forest, Level, Rules
-
-
-@inlined
-def _comes_first(a: int, b: int, nodes: np.ndarray, rules: Rules) -> bool:
-    if rules.is_best_first and nodes[a].gain != nodes[b].gain:
-        return nodes[a].gain > nodes[b].gain
-    return a < b
-
-
-@internal
-def _push(offer: int, heap: np.ndarray, size: int, nodes: np.ndarray, rules: Rules) -> None:
-    hole = size
-    while hole and _comes_first(offer, heap[(hole - 1) // 2], nodes, rules):
-        heap[hole] = heap[(hole - 1) // 2]
-        hole = (hole - 1) // 2
-    heap[hole] = offer
-
-
-@internal
-def _pop(heap: np.ndarray, size: int, nodes: np.ndarray, rules: Rules) -> int:
-    """Sink the first item's hole to the bottom, and fill it with the last item."""
-    first, hole = heap[0], 0
-    while 2 * hole + 2 < size:
-        child = 2 * hole + 1 + _comes_first(heap[2 * hole + 2], heap[2 * hole + 1], nodes, rules)
-        heap[hole] = heap[child]
-        hole = child
-    if hole < size - 1:
-        _push(heap[size - 1], heap, hole, nodes, rules)
-    return first
 
 
 @inlined
@@ -48,11 +20,11 @@ def _keep_first_splits(root: int, forest: Forest, rules: Rules, heap: np.ndarray
     for _ in range(rules.max_leaves - 1):
         for offer in range(first_offer, first_offer + n_offers):
             if routes[offer].span:
-                _push(offer, heap, size, nodes, rules)
+                push(offer, heap, size, nodes, rules.is_best_first)
                 size += 1
         if size == 0:
             break
-        taken = _pop(heap, size, nodes, rules)
+        taken = pop(heap, size, nodes, rules.is_best_first)
         nodes[taken].stays, size, first_offer, n_offers = 1, size - 1, int64(routes[taken].left), 2
 
 

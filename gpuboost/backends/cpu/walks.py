@@ -1,4 +1,4 @@
-"""What the two ways of predicting a block of rows share: stepping down trees, and keeping the scores."""
+"""Walking a block of rows down trees, and keeping its scores."""
 
 from typing import NamedTuple
 
@@ -24,6 +24,16 @@ class Scratch(NamedTuple):
     keys: np.ndarray  # (n_used_features, rows in a block and some padding)
     walks: np.ndarray  # (WALK_FIELDS, n_walks) uint32
     totals: np.ndarray  # the block's scores: (trees in a round, rows in a block * value_width)
+
+
+class Block(NamedTuple):
+    """Some rows of the table, and one worker's part of the `Scratch`."""
+
+    begin: int
+    n_rows: int
+    keys: np.ndarray
+    walks: np.ndarray
+    totals: np.ndarray
 
 
 @inlined
@@ -109,3 +119,21 @@ def close_totals(out: Outputs, width: int, begin: int, n_rows: int, totals: np.n
         part, k = totals[output // width], output % width
         for i in range(n_rows):
             out.scores[output, at(begin + i)] = part[at(i * width + k)]
+
+
+@inlined
+def walk_trees(trees: PackedTrees, block: Block, out: Outputs) -> None:
+    (begin, n_rows, keys, walks, totals), n_trees = block, len(trees.roots)
+    trees_together = walks.shape[1] // n_rows
+    for first in range(0, n_trees, trees_together):
+        n_together, depth = min(trees_together, n_trees - first), 0
+        roots, depths = trees.roots[first:], trees.depths[first:]
+        for tree in range(n_together):
+            depth = max(depth, depths[tree])
+        for i in range(n_rows):
+            for tree in range(n_together):
+                walks[NODES, at(tree * n_rows + i)], walks[ROWS, at(tree * n_rows + i)] = roots[tree], i
+        descend(trees, keys, walks, n_together * n_rows, depth)
+        for tree in range(n_together):
+            leaves = walks[NODES, tree * n_rows : (tree + 1) * n_rows]
+            take_leaves(trees, first + tree, leaves, out, begin, totals)

@@ -1,69 +1,33 @@
-"""A GPU as a backend. All work is queued on the caller's current stream, as CuPy's own is."""
+"""A GPU as a backend: its parts put together, and the choice of the stages that grow trees.
 
-from collections.abc import Callable, Sequence
-from typing import Any
+All work is queued on the caller's current stream, as CuPy's own is.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from gpuboost.backends.cuda import (
-    linear,
-    predict,
-    resident,
-    runtime,
-    shap,
-)
-from gpuboost.backends.cuda.binner import CudaBinning
-from gpuboost.backends.cuda.cart_rounds import CudaCartRounds
+from gpuboost.backends.adaboost import AdaBoost, AdaBoostStages
+from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.adaboost import CudaAdaBoostStages, add_draws
+from gpuboost.backends.cuda.binning import CudaBinning
 from gpuboost.backends.cuda.class_stages import CudaClassStages
 from gpuboost.backends.cuda.finder import CudaFinder
-from gpuboost.backends.cuda.memory import CudaMemory
+from gpuboost.backends.cuda.gbdt import CudaGbdtStages
+from gpuboost.backends.cuda.linear import CudaLinear
 from gpuboost.backends.cuda.objectives import CudaObjectives
+from gpuboost.backends.cuda.predict import CudaPredicting
+from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
-from gpuboost.backends.interface import Finder
+from gpuboost.backends.gbdt import Gbdt, GbdtStages
+from gpuboost.backends.growing import Finder
+from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import AnyPage, Array, Columns, Page, Rules, SparsePage
-from gpuboost.backends.linear import Descent, Lines
-from gpuboost.backends.packing import Outputs, PackedTrees
-from gpuboost.backends.paths import Integral
 from gpuboost.backends.stages import Stages
 from gpuboost.backends.twigs import Impurity, TwigRules
 
 
-class CudaBackend(CudaBinning, CudaObjectives, CudaCartRounds, CudaMemory):
-    is_asynchronous = True
-    n_host_threads = 4
-
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return [function(item) for item in items]
-
-    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
-        predict.walk(self._gpu, table, self._with_model_arrays(trees), out)
-
-    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
-        trees, integral = self._with_model_arrays(trees), self._with_model_arrays(integral)
-        shap.add_contributions(self._gpu, table, trees, integral, values)
-
-    def _with_model_arrays(self, fields: Any) -> Any:
-        """A named tuple with its host arrays on the device."""
-        return fields._make(self._copy_of(each) if isinstance(each, np.ndarray) else each for each in fields)
-
-    def _copy_of(self, array: np.ndarray) -> Array:
-        if self._returns_memory:  # a fit's model changes with every round
-            return self.upload(array)
-        if id(array) not in self._model_copies:  # one call may walk many runs of rows
-            stays = self._has_device_input
-            copy = resident.copy_of(self._gpu.ordinal, self.upload, array) if stays else self.upload(array)
-            self._model_copies[id(array)] = array, copy
-        return self._model_copies[id(array)][1]
-
-    def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
-        linear.descend(self._gpu, columns, descent, order)
-
-    def propose_steps(self, columns: Lines, descent: Descent) -> Array:
-        return linear.propose_steps(self._gpu, columns, descent)
-
-    def add_products(self, rows: Lines, weights: Array, scores: Array) -> None:
-        linear.add_products(self._gpu, rows, weights, scores)
-
+class CudaBackend(CudaBinning, CudaObjectives, CudaPredicting, CudaLinear, Backend):
     def record(self, run: Callable[[], None]) -> Callable[[], None]:
         return runtime.record_graph(run)
 
@@ -79,3 +43,25 @@ class CudaBackend(CudaBinning, CudaObjectives, CudaCartRounds, CudaMemory):
         if isinstance(page, SparsePage):
             return CudaSweepStages(self._gpu, rules, page)
         return CudaHistogramStages(self._gpu, rules, page, columns, n_stats)
+
+    def count_draws(self, keys: Array, n_draws: int, n_rows: int, ends: Array) -> Array:
+        counts = self.zeros((len(keys), n_rows), np.int32)
+        add_draws(self._gpu, keys, n_draws, ends, counts)
+        return counts
+
+    def repeat(self, values: np.ndarray, n_times: int) -> Array:
+        out, shape = self.xp.empty((len(values), n_times)), self._gpu.shape_for(n_times, len(values))
+        self._gpu.launch("gbdt.repeat_values", Variant(), shape, self.upload(values), out, *out.shape)
+        return out
+
+    def adaboost_stages(self, state: AdaBoost) -> AdaBoostStages:
+        return CudaAdaBoostStages(self, self._gpu, state)
+
+    def gbdt_stages(self, state: Gbdt, max_nodes: int, first_round: int) -> GbdtStages:
+        return CudaGbdtStages(self, self._gpu, state, max_nodes, first_round)
+
+
+def check_device(ordinal: int) -> None:
+    """Raise whatever goes wrong in compiling and running one of CuPy's kernels and one of ours."""
+    with CudaBackend(ordinal, returns_memory=False) as backend:
+        backend.download(backend.log(backend.zeros((1,), np.float64) + 1.0))

@@ -10,8 +10,9 @@ from gpuboost.backends.arrays import is_on_device
 from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.cuda import pools, runtime
 from gpuboost.backends.cuda.arguments import Strided
-from gpuboost.backends.keys import key_dtype
+from gpuboost.backends.keys import key_dtype, missing_key
 from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 
 _COPY_THREADS = 4  # one core cannot fill pinned memory as fast as the bus empties it
 _UPLOAD_BYTES = 2**25  # per copy; CuPy alone would pin a whole array, rounded up to a power of two
@@ -103,3 +104,38 @@ def _copy_each(pairs: Iterable[tuple[np.ndarray, Array]], size: int, dtype: np.d
     finally:
         if copies:  # the buffers go back to a pool, where others would overwrite them
             copies[-1].synchronize()
+
+
+class Source(NamedTuple):
+    """A run of the rows of a dense or sparse table. The struct of that name in kernels/walk.cuh."""
+
+    chunk: Chunk
+    row_starts: Array
+    columns: Array
+    absent: int
+
+
+def device_sources(table: Array, chunk_bytes: int) -> Iterator[Source]:
+    """Each is valid for the kernels that are queued before the next one is asked for."""
+    xp = runtime.array_module()
+    if not isinstance(table, SparseTable):
+        no_starts, no_columns = xp.empty(0, np.int64), xp.empty(0, np.int32)
+        for chunk in device_chunks(table, chunk_bytes):
+            yield Source(chunk, no_starts, no_columns, 0)
+        return
+
+    matrix, absent = table.matrix, missing_key(table.dtype) if np.isnan(table.absent) else 0
+    starts = matrix.indptr.astype(np.int64)
+    bytes_before = starts * (table.dtype.itemsize + 4) + np.arange(len(starts)) * 8
+    pools.POOLS.note_pinned_buffers()
+    first = 0
+    while first < len(table):
+        stop = max(first + 1, int(bytes_before.searchsorted(bytes_before[first] + chunk_bytes, "right")) - 1)
+        entries = slice(starts[first], starts[stop])
+        yield Source(
+            as_chunk(xp.asarray(matrix.data[entries, None]), first)._replace(n_rows=stop - first),
+            xp.asarray(starts[first : stop + 1] - starts[first]),
+            xp.asarray(matrix.indices[entries].astype(np.int32, copy=False)),
+            absent,
+        )
+        first = stop

@@ -9,7 +9,7 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.chunks import as_chunk
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.interface import Finder
+from gpuboost.backends.growing import Finder
 from gpuboost.backends.keys import key_dtype
 from gpuboost.backends.layout import Array
 from gpuboost.backends.twigs import SMALL_NODE_ROWS, TWIG, Grove, Sample, Trunk, TwigRules, Wave

@@ -1,7 +1,12 @@
-"""Launching kernels, and the shapes of the launches."""
+"""Launching kernels, and the shapes of the launches.
+
+Long work is cut into short launches: a display's watchdog ends a kernel after about two seconds, and Ctrl-C
+has to wait for all that is queued.
+"""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -76,3 +81,17 @@ def _load(
     source = kernel_source(stage, variant)
     packers = tuple(map(packer, kernel_parameters(source)[name]))
     return runtime.load_kernel(source, name, ordinal, uses_shared_memory), packers
+
+
+def even_parts(n_items: int, most: int) -> list[range]:
+    """The fewest runs of at most `most` items, or of one. None is much shorter than the others."""
+    n_parts = max(1, -(-n_items // max(most, 1)))
+    return [range(part * n_items // n_parts, (part + 1) * n_items // n_parts) for part in range(n_parts)]
+
+
+@contextmanager
+def short_queue() -> Iterator[None]:
+    """Afterwards, wait for what was queued before. The device has the new work to go on with."""
+    earlier = runtime.current_stream().record()
+    yield
+    earlier.synchronize()

@@ -1,6 +1,6 @@
-"""Holding a GPU for a call: its memory, and copies to and from it."""
+"""Holding a GPU for a call: its memory, and copies to and from it. The other parts build on this one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -8,14 +8,16 @@ import numpy as np
 
 from gpuboost.backends.cuda import chunks, paging, pools, resident, runtime
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.backends.interface import Backend, Budget
 from gpuboost.backends.layout import Array, Page
-from gpuboost.backends.memory import DeviceMemoryError, format_bytes
+from gpuboost.backends.memory import Arrays, Budget, DeviceMemoryError, format_bytes
 
 _ASSUMED_FREE_SHARE = 1 / 4  # of a device, when another allocator's pool may hold what the driver lacks
 
 
-class CudaMemory(Backend):
+class CudaArrays(Arrays):
+    is_asynchronous = True
+    n_host_threads = 4
+
     def __init__(self, ordinal: int | None, returns_memory: bool, has_device_input: bool = False) -> None:
         """`returns_memory` is for a fit: what CuPy's pool holds unused afterwards goes back to the device.
 
@@ -100,6 +102,9 @@ class CudaMemory(Backend):
 
     def download(self, array: Array, record: np.dtype | None = None) -> np.ndarray:
         return array.get() if record is None else array.get().view(record)[..., 0]
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return [function(item) for item in items]
 
     def pinned_copy(self, array: Array) -> np.ndarray:
         return paging.pinned_copy(array)

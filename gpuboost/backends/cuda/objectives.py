@@ -1,12 +1,11 @@
 """Gradients, links and metrics, on a GPU."""
 
 from collections.abc import Callable
-from types import ModuleType
 
 import numpy as np
 
 from gpuboost.backends.cuda.chunks import upload
-from gpuboost.backends.cuda.launch import Gpu
+from gpuboost.backends.cuda.memory import CudaArrays
 from gpuboost.backends.cuda.ranking import CudaRanker
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import Array, Loss, Targets
@@ -15,10 +14,7 @@ from gpuboost.backends.objectives import Objectives, Summer
 from gpuboost.backends.ranking import Groups, Ranker
 
 
-class CudaObjectives(Objectives):
-    _gpu: Gpu
-    xp: ModuleType
-
+class CudaObjectives(Objectives, CudaArrays):
     def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
         n_outputs, n_rows = targets.scores.shape
         shape, knobs = self._gpu.shape_for(n_rows), self.xp.empty(0) if knobs is None else knobs

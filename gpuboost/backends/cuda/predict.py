@@ -1,26 +1,51 @@
-"""Launches the prediction kernel of kernels/predict.cu."""
+"""Predicting on a GPU. Launches kernels/predict.cu."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
+from typing import Any
 
-from gpuboost.backends.cuda.launch import Gpu, Shape
-from gpuboost.backends.cuda.pacing import even_parts, short_queue
+import numpy as np
+
+from gpuboost.backends.cuda import resident, shap
+from gpuboost.backends.cuda.chunks import Source, device_sources
+from gpuboost.backends.cuda.launch import Gpu, Shape, even_parts, short_queue
+from gpuboost.backends.cuda.memory import CudaArrays
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.cuda.sources import Source, device_sources
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import Outputs, PackedTrees
+from gpuboost.backends.packing import Outputs, PackedTrees, Predicting
+from gpuboost.backends.paths import Integral
 
 _FEWEST_STAGING_THREADS = 64
 # Of a row down an edge, in one launch. Sized for half a second on a slow card if every load misses the cache.
 _STEPS_PER_MULTIPROCESSOR = 2**24
 _STEPS_PER_ROW = 2**16  # each waits for the one before, however few the rows
-_ROWS_PER_MULTIPROCESSOR = (
-    2**12
-)  # keep it busy, so more steps than these rows allow are left to later launches
+_ROWS_PER_MULTIPROCESSOR = 2**12  # keep it busy; more steps than these allow are left to later launches
 _STEPS_PER_SEARCH = 8  # for a column among a sparse row's entries
 
 
-def walk(gpu: Gpu, table: Array, trees: PackedTrees, out: Outputs) -> None:
+class CudaPredicting(Predicting, CudaArrays):
+    def walk(self, table: Array, trees: PackedTrees, out: Outputs) -> None:
+        _walk(self._gpu, table, self._with_model_arrays(trees), out)
+
+    def add_contributions(self, table: Array, trees: PackedTrees, integral: Integral, values: Array) -> None:
+        trees, integral = self._with_model_arrays(trees), self._with_model_arrays(integral)
+        shap.add_contributions(self._gpu, table, trees, integral, values)
+
+    def _with_model_arrays(self, fields: Any) -> Any:
+        """A named tuple with its host arrays on the device."""
+        return fields._make(self._copy_of(each) if isinstance(each, np.ndarray) else each for each in fields)
+
+    def _copy_of(self, array: np.ndarray) -> Array:
+        if self._returns_memory:  # a fit's model changes with every round
+            return self.upload(array)
+        if id(array) not in self._model_copies:  # one call may walk many runs of rows
+            stays = self._has_device_input
+            copy = resident.copy_of(self._gpu.ordinal, self.upload, array) if stays else self.upload(array)
+            self._model_copies[id(array)] = array, copy
+        return self._model_copies[id(array)][1]
+
+
+def _walk(gpu: Gpu, table: Array, trees: PackedTrees, out: Outputs) -> None:
     """The arrays of `trees` must be on the device."""
     key_bytes = table.dtype.itemsize
     row_bytes = trees.n_used_features * key_bytes

@@ -8,8 +8,7 @@ import numpy as np
 
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.keys import gather_keys
-from gpuboost.backends.cuda.launch import MAX_GRID_Y, WARP, Gpu, Shape
-from gpuboost.backends.cuda.pacing import even_parts, short_queue
+from gpuboost.backends.cuda.launch import MAX_GRID_Y, WARP, Gpu, Shape, even_parts, short_queue
 from gpuboost.backends.cuda.source import Variant, declare, kernel_source
 from gpuboost.backends.cuts import Sample
 from gpuboost.backends.layout import Array

@@ -1,17 +1,78 @@
-"""Sorting the keys of a node's rows. The twin of kernels/ordering.cuh. Equal keys keep their order."""
+"""Reading a table as keys, sorting keys, and searching sorted ones.
+
+The sorts are the twins of kernels/ordering.cuh. Equal keys keep their order.
+"""
 
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
+from gpuboost.backends.keys import infinity_key, key_dtype
+from gpuboost.backends.layout import Array
 
 LANES = 16  # buffers of keys need this many entries to spare
 N_COUNTS = 256
 _MAX_ROWS_TO_COMPARE = 256
 _N_TALLIES = 4  # neighbouring keys count in different tallies, so that none waits for the one before
+
+
+class Table(NamedTuple):
+    """A table in any memory order as one flat array, so that all share one compiled loop."""
+
+    bits: np.ndarray
+    n_rows: int
+    row_step: int
+    column_step: int
+    infinity: int
+
+
+def is_flat(table: Array) -> bool:
+    """Whether `flatten` takes it without a copy."""
+    is_aligned = isinstance(table, np.ndarray) and table.flags.aligned
+    return is_aligned and all(step >= 0 and step % table.itemsize == 0 for step in table.strides)
+
+
+def flatten(table: np.ndarray) -> Table:
+    table, size = table if is_flat(table) else table.copy(), table.itemsize
+    (n_rows, n_columns), row_step, column_step = (
+        table.shape,
+        table.strides[0] // size,
+        table.strides[1] // size,
+    )
+    if table.flags.forc:
+        values = table.ravel("K")
+    else:
+        values = as_strided(table, [(n_rows - 1) * row_step + (n_columns - 1) * column_step + 1], [size])
+    bits = values.view(key_dtype(table.dtype))
+    bits.setflags(write=False)
+    return Table(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
+
+
+@inlined
+def read_bits(table: Table, row: int, column: int) -> int:
+    return table.bits[at(row * table.row_step + column * table.column_step)]
+
+
+@inlined
+def key_of(bits: int, table: Table) -> int:
+    kind = table.bits.dtype.type
+    missing = kind(np.iinfo(table.bits.dtype).max)
+    magnitude = kind(bits & missing)
+    return missing if magnitude > kind(table.infinity) else kind(-magnitude if bits < 0 else magnitude)
+
+
+@internal
+def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
+    """Fill `keys` from a column, starting at row `begin`. The second loop can then run in vectors."""
+    for i in range(len(keys)):
+        keys[i] = read_bits(table, begin + i, column)
+    for i in range(len(keys)):
+        keys[i] = key_of(keys[i], table)
 
 
 @in_vectors
@@ -93,3 +154,16 @@ def sort_keys(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndarray) -
         return _sort_by_digits(keys, order, n, counts)
     _sort_by_comparing(keys, order, n, counts)
     return 1
+
+
+@inlined
+def narrow_down(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray, length: int, goal: int) -> None:
+    """The first cut that is at least a key is among `length` from its bin on. Bring that down to `goal`.
+
+    All keys take a step together, so none waits for a load.
+    """
+    while length > goal:
+        half = length // 2
+        for i in range(len(keys)):
+            bins[i] += half * (cuts[at(bins[i] + half - 1)] < keys[i])
+        length -= half

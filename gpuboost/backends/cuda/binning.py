@@ -1,17 +1,16 @@
 """Choosing cuts and binning a table, on a GPU. Launches kernels/cuts.cu and kernels/binning.cu."""
 
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.binning import Binning
 from gpuboost.backends.cuda import histogram, runtime
 from gpuboost.backends.cuda.chunks import device_chunks
 from gpuboost.backends.cuda.keys import KeyColumns, gather_keys, sort_columns
-from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
+from gpuboost.backends.cuda.launch import WARP, Shape
+from gpuboost.backends.cuda.memory import CudaArrays
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.cuts import Picks, Sample
+from gpuboost.backends.cuts import Binning, Picks, Sample
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page
 
@@ -35,10 +34,7 @@ class _Cuts(NamedTuple):
     tile_width: int
 
 
-class CudaBinning(Binning):
-    _gpu: Gpu
-    xp: ModuleType
-
+class CudaBinning(Binning, CudaArrays):
     def tile_width(self, n_features: int, max_bins: int, n_stats: int) -> int:
         return histogram.tile_width(self._gpu, n_features, max_bins, n_stats)
 
