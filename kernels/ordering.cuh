@@ -1,4 +1,4 @@
-// A block sorts the keys of a node's rows. The twin of backends/cpu/ordering.py. Equal keys come in any order.
+// A block sorts the keys of a node's rows. The twin of backends/cpu/keys.py. Equal keys come in any order.
 //
 // `keys` and `order` each have two layers, `length` apart. The keys start in layer 0. Each sort returns the
 // layer that holds them at the end, where `order` tells which place each came from.

@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.memory import CpuArrays, aligned_zeros
 from gpuboost.backends.cpu.stripes import STRIPE_ROWS, sweep_trees
 from gpuboost.backends.cpu.tape import Tape, is_taped
 from gpuboost.backends.cpu.team import Team, parallel_for
-from gpuboost.backends.cpu.walks import WALK_FIELDS, Block, Scratch, close_totals, open_totals, walk_trees
+from gpuboost.backends.cpu.walks import WALK_FIELDS, RowBlock, Scratch, close_totals, open_totals, walk_trees
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import Outputs, PackedTrees, Predicting, derived
 from gpuboost.backends.paths import Integral
@@ -127,7 +127,7 @@ def _predict_block(
     keys, walks, totals = scratch.keys[worker], scratch.walks[worker], scratch.totals[worker]
     load_block(source, trees.features, begin, n_rows, keys)
     open_totals(trees, out, begin, n_rows, totals)
-    block = Block(begin, n_rows, keys, walks, totals)
+    block = RowBlock(begin, n_rows, keys, walks, totals)
     if crowns is None:  # which its type tells, so only one branch is compiled
         walk_trees(trees, block, out)
     else:

@@ -17,7 +17,7 @@ from gpuboost.backends.cpu.crowns import (
     Crowns,
 )
 from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
-from gpuboost.backends.cpu.walks import NODES, ROWS, Block, descend, fetch_tree, take_leaves
+from gpuboost.backends.cpu.walks import NODES, ROWS, RowBlock, descend, fetch_tree, take_leaves
 from gpuboost.backends.packing import Outputs, PackedTrees
 
 _VECTOR_BYTES = 64
@@ -70,7 +70,9 @@ def _rank_stripe(crowns: Crowns, keys: np.ndarray, first: int, n_rows: int, rank
 
 
 @inlined
-def sweep_trees(trees: PackedTrees, block: Block, out: Outputs, crowns: Crowns, stripes: np.ndarray) -> None:
+def sweep_trees(
+    trees: PackedTrees, block: RowBlock, out: Outputs, crowns: Crowns, stripes: np.ndarray
+) -> None:
     """`stripes` is uint8 room for ranks and labels: (in a block, n_ladders + 1, STRIPE_ROWS)."""
     begin, n_rows, keys, walks, totals = block
     nodes = walks[NODES, :n_rows]

@@ -26,7 +26,7 @@ class Scratch(NamedTuple):
     totals: np.ndarray  # the block's scores: (trees in a round, rows in a block * value_width)
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Some rows of the table, and one worker's part of the `Scratch`."""
 
     begin: int
@@ -122,7 +122,7 @@ def close_totals(out: Outputs, width: int, begin: int, n_rows: int, totals: np.n
 
 
 @inlined
-def walk_trees(trees: PackedTrees, block: Block, out: Outputs) -> None:
+def walk_trees(trees: PackedTrees, block: RowBlock, out: Outputs) -> None:
     (begin, n_rows, keys, walks, totals), n_trees = block, len(trees.roots)
     trees_together = walks.shape[1] // n_rows
     for first in range(0, n_trees, trees_together):

@@ -36,7 +36,7 @@ class KeyColumns(NamedTuple):
         return Variant(key_bytes=self.keys.dtype.itemsize)
 
 
-class _Selection(NamedTuple):
+class _KeySelection(NamedTuple):
     rows: Array
     features: Array
     masses: Array
@@ -54,7 +54,7 @@ def gather_keys(gpu: Gpu, sample: Sample, features: Array) -> KeyColumns:
         table = table[:, features[0] : features[-1] + 1] if is_run else table[:, features.tolist()]
         features = xp.empty(0, np.int32)
     rows, masses = (xp.empty(0, np.int64) if each is None else each for each in (sample.rows, sample.masses))
-    selection = _Selection(rows, runtime.on_current_device(features), masses, has_other_rows)
+    selection = _KeySelection(rows, runtime.on_current_device(features), masses, has_other_rows)
     for chunk in device_chunks(table, gpu.tuning.chunk_bytes):
         chunk = chunk._replace(n_rows=out.length) if has_other_rows else chunk
         shape = gpu.shape_for(chunk.n_rows, -(-out.n_columns // _COLUMNS_PER_THREAD))
