@@ -106,7 +106,7 @@ def test_every_objective_in_onnx(case):
 
 
 def test_every_link_has_operators():
-    assert {kind.linked for kind in _OBJECTIVES.values()} == _LINKS.keys()
+    assert {kind.link for kind in _OBJECTIVES.values()} == _LINKS.keys()
 
 
 @both_precisions

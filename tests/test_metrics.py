@@ -12,7 +12,7 @@ from gpuboost.backends.measures import Measure
 from gpuboost.training.dataset import Dataset
 from gpuboost.training.evaluation import Scorer, UnreadTotals
 from gpuboost.training.metrics import higher_is_better, make_metric
-from gpuboost.training.objectives import _OBJECTIVES, make_objective
+from gpuboost.training.objectives import make_objective
 from tests.support import on_both
 from tests.test_objectives import make_rows
 
@@ -184,12 +184,11 @@ def test_divergence_is_an_error():
         score("rmse", {}, make_objective({}), Dataset(None, np.zeros(2), None), np.array([[1e200, 0]]))
 
 
-@pytest.mark.parametrize("name", _OBJECTIVES)
-def test_metrics_get_the_predictions_that_users_get(backend, name):
-    params = {"num_class": 3} if name.startswith("multi:") else {"quantile_alpha": [0.1, 0.5, 0.9]}
+@pytest.mark.parametrize("name", ["binary:logistic", "binary:logitraw", "multi:softprob"])
+def test_metrics_get_the_probabilities_that_users_get(backend, name):
+    params = {"num_class": 3} if name.startswith("multi:") else {}
     objective = make_objective({"objective": name} | params)
     scores = backend.upload(np.random.default_rng(0).normal(0, 3, (objective.n_outputs, 100)))
-    pairs = (objective.link, objective.linked), (objective.probability_link, objective.probabilities)
-    for link, expected in pairs:
-        found = backend.download(backend.linker(link, scores.shape)(scores))
-        np.testing.assert_array_equal(found, backend.download(expected(backend, scores)))
+    found = backend.download(backend.linker(objective.probability_link, scores.shape)(scores)).T
+    expected = backend.download(objective.class_probabilities(backend, scores))
+    np.testing.assert_array_equal(found, expected[:, -objective.n_outputs :])

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from sklearn.base import is_classifier
 
+from gpuboost.backends.measures import Link
 from gpuboost.cautions import warn_caller
 from gpuboost.data.schema import Schema
 from gpuboost.estimators.adaboost import AdaBoostRegressor
@@ -24,22 +25,16 @@ from gpuboost.native.booster import Booster
 from gpuboost.native.features import names_of
 from gpuboost.native.model import BoostedModel
 from gpuboost.training.learners import leaves_only
-from gpuboost.training.objectives import Objective, classification, log_link, regression
+from gpuboost.training.objectives import classification
 
-# By the `linked` of an objective, so that one with a link of its own cannot be given another by mistake.
-_LINKS: dict[Any, Callable[[Graph, str, int], str]] = {
-    Objective.linked: lambda graph, scores, width: scores,
-    classification.LogOdds.linked: lambda graph, scores, width: scores,
-    classification.Logistic.linked: lambda graph, scores, width: graph.op("Sigmoid", scores),
-    classification.Hinge.linked: lambda graph, scores, width: graph.cast(
-        graph.op("Greater", scores, 0.0), "f4"
-    ),
-    classification.Softmax.linked: lambda graph, scores, width: graph.op("Softmax", scores, axis=1),
-    log_link.Tweedie.linked: lambda graph, scores, width: graph.op("Exp", scores),
-    regression.SquaredErrorOfLogs.linked: lambda graph, scores, width: graph.op(
-        "Sub", graph.op("Exp", scores), 1.0
-    ),
-    regression.Quantiles.linked: lambda graph, scores, width: graph.ascending(scores, width)[0],
+_LINKS: dict[Link, Callable[[Graph, str, int], str]] = {
+    Link.IDENTITY: lambda graph, scores, width: scores,
+    Link.SIGMOID: lambda graph, scores, width: graph.op("Sigmoid", scores),
+    Link.EXP: lambda graph, scores, width: graph.op("Exp", scores),
+    Link.EXP_MINUS_ONE: lambda graph, scores, width: graph.op("Sub", graph.op("Exp", scores), 1.0),
+    Link.STEP: lambda graph, scores, width: graph.cast(graph.op("Greater", scores, 0.0), "f4"),
+    Link.SORTED: lambda graph, scores, width: graph.ascending(scores, width)[0],
+    Link.SOFTMAX: lambda graph, scores, width: graph.op("Softmax", scores, axis=1),
 }
 
 
@@ -99,10 +94,6 @@ def _scores(graph: Graph, model: BoostedModel) -> str:
     )
 
 
-def _linked(graph: Graph, scores: str, objective: Objective) -> str:
-    return _LINKS[type(objective).linked](graph, scores, objective.n_outputs)
-
-
 def _output(graph: Graph, name: str, values: str, width: int, dtype: Any = np.float32) -> None:
     """As in `predict`, a single column is a vector."""
     if width == 1:
@@ -116,15 +107,15 @@ def _add_prediction(graph: Graph, model: BoostedModel) -> None:
     if isinstance(objective, classification.LikeliestClass):
         _output(graph, "prediction", graph.cast(graph.op("ArgMax", scores, axis=1), np.float32), 1)
     else:
-        _output(graph, "prediction", _linked(graph, scores, objective), objective.n_outputs)
+        width = objective.n_outputs
+        _output(graph, "prediction", _LINKS[objective.link](graph, scores, width), width)
 
 
 def _codes_and_probabilities(
     graph: Graph, model: BoostedModel, zero_is_second: bool = False
 ) -> tuple[str, str]:
     scores, objective = _scores(graph, model), model.objective
-    is_logistic = isinstance(objective, classification.Logistic)
-    chances = graph.op("Sigmoid", scores) if is_logistic else _linked(graph, scores, objective)
+    chances = _LINKS[objective.probability_link](graph, scores, objective.n_outputs)
     if objective.n_outputs > model.n_targets:
         return graph.op("ArgMax", scores, axis=1), chances
     if model.n_targets == 1:

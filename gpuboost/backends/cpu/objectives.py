@@ -42,23 +42,36 @@ class CpuObjectives(Objectives):
         rows: np.ndarray | None = None,
         classes: np.ndarray | None = None,
     ) -> Callable[[Array], Array]:
-        own_cells = np.empty(0, np.intp)
-        if link == Link.OWN_CLASS:
-            own_cells = np.arange(shape[1]) * shape[0] + np.asarray(classes, np.intp)
-        links: dict[Link, Callable[[Array], Array]] = {
-            Link.IDENTITY: lambda scores: scores,
-            Link.SIGMOID: lambda scores: self.sigmoid(scores.ravel()).reshape(shape),
-            Link.EXP: lambda scores: self.exp(scores.ravel()).reshape(shape),
-            Link.EXP_MINUS_ONE: lambda scores: self.exp(scores.ravel()).reshape(shape) - 1.0,
-            Link.STEP: lambda scores: scores > 0,
-            Link.SORTED: lambda scores: np.sort(scores.T, axis=1).T,
-            Link.SOFTMAX: lambda scores: self.probabilities(Loss.SOFTMAX, scores).T,
-            Link.OWN_CLASS: lambda scores: self.probabilities(Loss.SOFTMAX, scores).take(own_cells)[None],
-            Link.WRONG_CLASS: lambda scores: (scores.argmax(axis=0) != classes)[None],
-        }
-        return lambda scores: np.ascontiguousarray(
-            links[link](scores if rows is None else scores.take(rows, axis=1)), np.float64
+        cells = (
+            np.arange(shape[1]) * shape[0] + np.asarray(classes, np.intp)
+            if link == Link.OWN_CLASS
+            else classes
         )
+        return lambda scores: np.ascontiguousarray(
+            self._link(link, scores if rows is None else scores.take(rows, axis=1), cells), np.float64
+        )
+
+    def _link(self, link: Link, scores: np.ndarray, own: Array) -> np.ndarray:
+        """`own` is each row's class, or for OWN_CLASS the cell of its probability."""
+        match link:
+            case Link.IDENTITY:
+                return scores
+            case Link.SIGMOID:
+                return self.sigmoid(scores.ravel()).reshape(scores.shape)
+            case Link.EXP:
+                return self.exp(scores.ravel()).reshape(scores.shape)
+            case Link.EXP_MINUS_ONE:
+                return self._link(Link.EXP, scores, own) - 1.0
+            case Link.STEP:
+                return scores > 0
+            case Link.SORTED:
+                return np.sort(scores, axis=0) if len(scores) > 1 else scores
+            case Link.SOFTMAX:
+                return self.probabilities(Loss.SOFTMAX, scores).T
+            case Link.OWN_CLASS:
+                return self.probabilities(Loss.SOFTMAX, scores).take(own)[None]
+            case Link.WRONG_CLASS:
+                return (scores.argmax(axis=0) != own)[None]
 
     def square_mean(self, total: np.ndarray, weight: float) -> None:
         mean = total[0] / weight

@@ -28,7 +28,7 @@ class Objective(ABC):
     """What boosting minimises. Raw scores are (n_outputs, n_rows) float64 arrays of a backend."""
 
     loss: Loss
-    link = Link.IDENTITY  # what `linked` does, for the metrics
+    link = Link.IDENTITY  # from raw scores to the scale of the labels
     gradient_bits = 126  # a smaller unweighted gradient than 2 ** -gradient_bits is as good as zero
     takes_several_targets = True
     takes_scale_pos_weight = False
@@ -69,7 +69,7 @@ class Objective(ABC):
 
     @property
     def probability_link(self) -> Link:
-        """What `probabilities` does."""
+        """For those who will read the result as probabilities."""
         return self.link
 
     @property
@@ -135,26 +135,13 @@ class Objective(ABC):
 
     def predictions(self, backend: Backend, scores: Array) -> Array:
         """What XGBoost's `Booster.predict` returns: (n_rows,) or (n_rows, k) float64."""
-        values = self.linked(backend, scores)
+        values = backend.linker(self.link, scores.shape)(scores)
         return values[0] if len(values) == 1 else values.T
-
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        """Raw scores on the scale of the labels, in the same shape."""
-        return scores
-
-    def probabilities(self, backend: Backend, scores: Array) -> Array:
-        """`linked`, for those who will read the result as probabilities."""
-        return self.linked(backend, scores)
 
     def class_probabilities(self, backend: Backend, scores: Array) -> Array:
         """(n_rows, n_classes); with several targets, the probability of each."""
-        values = self.probabilities(backend, scores)
+        values = backend.linker(self.probability_link, scores.shape)(scores)
         return (backend.xp.concatenate([1.0 - values, values]) if len(values) == 1 else values).T
-
-
-def of_each(function: Callable[[Array], Array], scores: Array) -> Array:
-    """A backend's function of 1-D arrays, applied to raw scores."""
-    return function(scores.ravel()).reshape(scores.shape)
 
 
 def upload_columns(backend: Backend, columns: Sequence[Column]) -> list[Column]:

@@ -8,7 +8,7 @@ from gpuboost.backends.layout import Array, Loss
 from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Column, Objective, of_each
+from gpuboost.training.objectives.base import Column, Objective
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, log_odds
 from gpuboost.training.objectives.labels import BINARY, PROBABILITY, Domain, classes
 from gpuboost.training.sums import weighted_mean
@@ -40,9 +40,6 @@ class Logistic(Objective):
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         return label_log_odds(labels, weights, peers)
 
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        return of_each(backend.sigmoid, scores)
-
     def class_probabilities(self, backend: Backend, scores: Array) -> Array:
         if len(scores) == 1:
             return backend.probabilities(self.loss, scores)
@@ -64,21 +61,12 @@ class LogOdds(Logistic):
     def _to_score(self, base_score: float) -> float:
         return base_score
 
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        return scores
-
-    def probabilities(self, backend: Backend, scores: Array) -> Array:
-        return super().linked(backend, scores)
-
 
 class Hinge(Objective):
     loss, link, default_metric, domain = Loss.HINGE, Link.STEP, "error", BINARY
 
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
         return float(np.sign(weighted_mean(2 * labels - 1, weights, peers=peers)))
-
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        return (scores > 0).astype(np.float64)
 
 
 class Softmax(Objective):
@@ -97,8 +85,8 @@ class Softmax(Objective):
     def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> np.ndarray:
         return class_scores(labels, weights, self.n_outputs, peers)
 
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        return self.class_probabilities(backend, scores).T
+    def predictions(self, backend: Backend, scores: Array) -> Array:
+        return self.class_probabilities(backend, scores)  # which are written by row, and need no transposing
 
     def class_probabilities(self, backend: Backend, scores: Array) -> Array:
         return backend.probabilities(self.loss, scores)

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from gpuboost.backends import Backend
 from gpuboost.backends.host_math import host_exp, host_log
-from gpuboost.backends.layout import Array, Loss
+from gpuboost.backends.layout import Loss
 from gpuboost.backends.measures import Link
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Objective, of_each
+from gpuboost.training.objectives.base import Objective
 from gpuboost.training.objectives.intercepts import mean_label
 from gpuboost.training.objectives.labels import NOT_NEGATIVE, POSITIVE, label_columns
 
@@ -39,9 +38,6 @@ class Tweedie(Objective):
         largest = np.maximum(label_columns(dataset).max(axis=1), host_exp(base_scores))
         # A gain is about as large as a gradient here, not as its square.
         return float(np.sqrt(largest * host_exp((1 - self.knob) * base_scores)).max())
-
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        return of_each(backend.exp, scores)
 
 
 class Poisson(Tweedie):

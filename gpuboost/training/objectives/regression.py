@@ -8,7 +8,7 @@ from gpuboost.backends.layout import Array, Loss, Targets
 from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.peers import Peers
 from gpuboost.training.dataset import Dataset
-from gpuboost.training.objectives.base import Column, Gradients, Objective, of_each, upload_columns
+from gpuboost.training.objectives.base import Column, Gradients, Objective, upload_columns
 from gpuboost.training.objectives.intercepts import label_quantiles, mean_label
 from gpuboost.training.objectives.labels import ABOVE_MINUS_ONE
 from gpuboost.training.sums import total_weight
@@ -65,9 +65,6 @@ class SquaredErrorOfLogs(_OfResiduals):
     def given_base_score(self, base_scores: np.ndarray) -> np.ndarray:
         return np.expm1(base_scores)
 
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        return of_each(backend.exp, scores) - 1.0
-
 
 class PseudoHuber(_OfResiduals):
     loss, default_metric = Loss.PSEUDO_HUBER, "mphe"
@@ -115,16 +112,10 @@ class AbsoluteError(_Smoothed):
 
 
 class Quantiles(_Smoothed):
+    """Each row's quantiles are sorted, so that they never cross."""
+
     loss, link, default_metric, takes_several_targets = Loss.QUANTILE, Link.SORTED, "quantile", False
 
     def _count_outputs(self) -> int:
         self.levels = self.params.quantiles(f"objective {self.name!r}")
         return super()._count_outputs() * len(self.levels)
-
-    def linked(self, backend: Backend, scores: Array) -> Array:
-        """Each row's quantiles are sorted, so that they never cross."""
-        if len(scores) == 1:
-            return scores
-        by_row = scores.T.copy()
-        by_row.sort(axis=1)
-        return by_row.T
