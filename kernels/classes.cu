@@ -5,10 +5,9 @@
 // memory holds the low 32 bits of each sum, and the thread that sees one wrap adds the carry in global memory.
 // Most nodes are too light for that and have a block to themselves, which scans their sums where they are.
 // The others are completed in global memory, and scanned there by the last of their blocks to finish.
-#include "arithmetic.cuh"
 #include "jobs.cuh"
 #include "threads.cuh"
-#include "twigs.cuh"
+#include "totals.cuh"
 
 struct ClassHistograms {
     i64* sums;      // a group's histograms, twice for each block; zero between launches
@@ -169,7 +168,6 @@ __device__ inline void accumulate_bins(Sum* sums, Piece& piece, const ClassHisto
 }
 
 __device__ inline u64 square(u32 x) { return u64(x) * x; }
-__device__ inline double x_log_x(double x) { return x * portable_log(fmax(x, 1.0)); }
 
 // A node's running sums. Its splits are numbered by feature, then the side of the missing values, then bin,
 // and of equal scores the lowest number wins.

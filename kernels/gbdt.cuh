@@ -54,13 +54,6 @@ struct GbdtRound {
 __device__ inline bool is_finite(double value) { return exponent_of(value) != 0x7FF; }
 __device__ inline bool is_zero(double value) { return u64(__double_as_longlong(value)) << 1 == 0; }
 
-// An unsigned integer of the same order as the float, and back.
-__device__ inline u64 ordered_bits(double value) {
-    const i64 bits = __double_as_longlong(value);
-    return u64(bits) ^ (u64(bits >> 63) | 1ull << 63);
-}
-__device__ inline double ordered_value(u64 key) { return __longlong_as_double(key >> 63 ? key ^ 1ull << 63 : ~key); }
-
 __device__ inline double clipped(double value, double delta) { return fmin(fmax(value, -delta), delta) + 0.0; }
 
 // The weights that the round's trees see, or null if all are 1.

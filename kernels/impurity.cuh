@@ -114,8 +114,6 @@ __device__ inline Totals total_rows(const u32* rows, const Twig& twig, const Sam
     return totals;
 }
 
-__device__ inline double x_log_x(double x) { return x * portable_log(fmax(x, 1.0)); }
-
 __device__ inline double score_part(i64 sum, const TwigRules& rules) {
     return rules.impurity == ENTROPY ? x_log_x(double(sum)) : double(sum) * double(sum);
 }

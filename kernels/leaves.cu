@@ -2,15 +2,15 @@
 // of the device idle. The sums are the same integers. It serves trees of one target.
 //
 // A row of the grid owns a twig, and as many of its blocks as there is work for share the twig's rows.
+#include "fixed_point.cuh"
 #include "threads.cuh"
 #include "totals.cuh"
 
 constexpr int ROWS_PER_THREAD = 4;  // at least
-constexpr u64 SIGN = 1ull << 63;
 
 // Of one twig; zero between trees.
 struct LeafSums {
-    u64 heaviest;  // these three as `ordered`
+    u64 heaviest;  // these three as `ordered_bits`
     u64 highest;
     u64 lowest_negated;
     i64 weight;
@@ -27,13 +27,6 @@ struct Leaves {
 };
 
 extern __shared__ int class_halves[];  // the low and the high half of each class's weight
-
-__device__ inline u64 ordered(double x) {
-    const u64 bits = __double_as_longlong(x);
-    return bits & SIGN ? ~bits : bits | SIGN;
-}
-
-__device__ inline double value_of(u64 key) { return __longlong_as_double(key & SIGN ? key & ~SIGN : ~key); }
 
 // How many blocks share this block's twig. 0 if it is left to subtrees.cu.
 __device__ inline int count_sharers(const Leaves& leaves, const TwigRules& rules) {
@@ -53,8 +46,8 @@ extern "C" __global__ void bound_leaves(Sample sample, TwigRules rules, Leaves l
     u64 heaviest = 0, highest = 0, lowest_negated = 0;
 #pragma unroll 4
     for (i64 i = grid_thread(); i < twig.end - twig.begin; i += n_sharers * blockDim.x) {
-        const u64 label = ordered(sample.labels[rows[i]]);
-        heaviest = max(heaviest, ordered(weights[rows[i]]));
+        const u64 label = ordered_bits(sample.labels[rows[i]]);
+        heaviest = max(heaviest, ordered_bits(weights[rows[i]]));
         highest = max(highest, label);
         lowest_negated = max(lowest_negated, ~label);
     }
@@ -85,9 +78,9 @@ extern "C" __global__ void total_leaves(Sample sample, TwigRules rules, Leaves l
     for (int i = threadIdx.x; i < 2 * n_classes; i += blockDim.x) class_halves[i] = 0;
     __syncthreads();
 
-    const int shift = weight_shift(twig.end - twig.begin, value_of(sums.heaviest));
-    const double low = value_of(~sums.lowest_negated);
-    const int exponent = exponent_above(fmax(value_of(sums.highest) - low, 0.0));
+    const int shift = weight_shift(twig.end - twig.begin, ordered_value(sums.heaviest));
+    const double low = ordered_value(~sums.lowest_negated);
+    const int exponent = exponent_above(fmax(ordered_value(sums.highest) - low, 0.0));
     const u32* rows = rows_of(twig, grove);
     const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
     i64 all_weight = 0;

@@ -30,6 +30,8 @@ struct Moments {
     }
 };
 
+__device__ inline double x_log_x(double x) { return x * portable_log(fmax(x, 1.0)); }
+
 // What a class with this share of a node's weight adds to its impurity.
 __device__ inline double impurity_of_share(double share, const TwigRules& rules) {
     if (share <= 0.0 || share >= 1.0) return 0.0;
