@@ -115,6 +115,7 @@ extern "C" __global__ void prune_trees(Grove grove, TwigRules rules, Pruning pru
     u32* entries = listing.entries + blockIdx.x * listing.width;
     u32* level_ends = listing.spare + blockIdx.x * listing.width;
     const int n_levels = list_levels(root, entries, level_ends, grove);
+    const bool has_too_many = pruning.max_leaves && level_ends[n_levels - 1] / 2 >= u32(pruning.max_leaves);
     const auto for_each_node = [&](bool goes_up, auto visit) {
         for (int step = 0; step < n_levels; ++step) {
             const int level = goes_up ? n_levels - 1 - step : step;
@@ -128,9 +129,9 @@ extern "C" __global__ void prune_trees(Grove grove, TwigRules rules, Pruning pru
     for_each_node(true, [&](u32 entry, Grown& node) {
         if (node.middle && node.weight == 0.0) add_up_children(entry, grove, rules);
         node.gain = node.middle ? gain_of(node, grove, pruning) : 0.0;
-        node.is_taken = pruning.max_leaves == 0;
+        node.is_taken = !has_too_many;
     });
-    if (pruning.max_leaves) take_best_splits(root, level_ends + listing.width / 2, grove, pruning);
+    if (has_too_many) take_best_splits(root, level_ends + listing.width / 2, grove, pruning);
     const double all_weight = grove.nodes[root].weight;
     for_each_node(true, [&](u32, Grown& node) {
         const Grown* children = children_of(node, grove);

@@ -8,6 +8,7 @@ constexpr int ROWS_PER_LANE = 8;
 extern "C" __global__ void list_rows(Sample sample, TwigRules rules, Trunk trunk, Grove grove) {
     const i64 first = i64(blockIdx.y) * sample.n_rows;
     if (trunk.trees && grid_thread() == 0) trunk.trees[blockIdx.y].key = sample.keys[blockIdx.y];
+    if (blockIdx.y == 0 && grid_thread() == 0) *grove.n_claimed = 0;
     const i64 first_stretch = (grid_thread() - lane()) * ROWS_PER_LANE;
     for (i64 stretch = first_stretch; stretch < sample.n_rows; stretch += grid_threads() * ROWS_PER_LANE) {
         u32 kept[ROWS_PER_LANE];

@@ -184,6 +184,13 @@ def test_a_later_round_is_one_graph(emulator, n_classes, n_rows):
     assert cost_of_a_round(emulator, lambda n: booster(n_classes, n_estimators=n).fit(X, y)) == ONE_GRAPH
 
 
+def test_stumps_of_many_classes_need_little_memory_and_no_waits(emulator):
+    X, y = make_table(1000, 2, n_classes=100)
+    emulator.memory_bytes = 1_500_000  # less than the shares would take in two nodes for each row
+    assert cost_of_a_round(emulator, lambda n: booster(100, n_estimators=n).fit(X, y)) == ONE_GRAPH
+    assert_same_model(booster(100).fit(X, y), booster(100, device="cpu").fit(X, y))
+
+
 @pytest.mark.parametrize(("n_classes", "seed", "n_kept", "n_run"), [(2, 10, 4, 6), (None, 21, 10, 12)])
 def test_rounds_past_a_stop_are_dropped(emulator, n_classes, seed, n_kept, n_run, monkeypatch):
     monkeypatch.setattr("gpuboost.training.cart.grower._MAX_UNREAD_ROUNDS", 3)

@@ -11,6 +11,7 @@ from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart import CartGrower, Labels
 from gpuboost.training.cart.joining import Joiner
 from gpuboost.training.cart.settings import read_settings
+from tests.emulator.kernels import counting_traffic
 
 SHAPES = [
     {},
@@ -80,6 +81,36 @@ def test_a_tree_of_limited_depth_is_one_graph(emulator, params):
         backend.record(add_tree)()
         assert not any(emulator.counts[name] for name in ("syncs", "array operations", "allocations"))
         assert grower.take_trees().equals(Ensemble.joined([expected] * 2))
+
+
+def test_shallow_trees_of_many_classes_grow_together(emulator):
+    X, _ = make_rows(1000)
+    emulator.memory_bytes = 2**22
+    settings = read_settings({"max_depth": 3}, X.shape, 1, (200,))
+    with open_backend("cuda", None, n_cells=10**9) as backend:
+        assert CartGrower(backend, X, settings, n_trees=4).trees_at_once == 4
+
+
+@pytest.mark.parametrize("min_samples_leaf", [2, 3, 50, 101])
+def test_large_leaves_bound_the_room_for_a_tree(backend, min_samples_leaf):
+    X = np.arange(100.0)[:, None]
+    y = 4.0 ** (X // min_samples_leaf)  # each split cuts off one leaf of the least size
+    grower, add_tree = start(backend, X, y, min_samples_leaf=min_samples_leaf)
+    add_tree()
+    assert len(grower.take_trees().left) == grower.max_nodes
+
+
+def test_a_limit_on_leaves_that_is_not_reached_costs_nothing(emulator):
+    X, y = make_rows(100)
+    trees, costs = [], []
+    with open_backend("cuda", None, n_cells=10**9) as backend:
+        for limit in (None, 100):
+            with counting_traffic() as traffic:
+                trees.append(grow(backend, X, y, max_leaf_nodes=limit))
+            costs.append(traffic["prune_trees"].total())
+        assert len(grow(backend, X, y, max_leaf_nodes=99).left) == 2 * 99 - 1
+    assert trees[0].equals(trees[1])
+    assert costs[1] < 1.05 * costs[0]
 
 
 @pytest.mark.parametrize("n_waves", [1, 2, None])

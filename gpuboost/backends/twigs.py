@@ -84,7 +84,7 @@ class Grove(NamedTuple):
     values: Array  # (2 * list_length, n_values), or fewer rows if there are `slots`
     list_length: int
     slots: Array  # (2 * list_length,) int64, or empty: the row of `values` that each node has claimed
-    n_claimed: Array  # (1,) int64
+    n_claimed: Array  # (1,) int64; listing the rows resets it
     last_slot: int  # shared by all nodes that come too late
 
 

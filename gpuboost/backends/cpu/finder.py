@@ -61,7 +61,7 @@ class CpuFinder(Finder):
         )
 
     def list_rows(self, sample: Sample, trunk: Trunk, grove: Grove) -> None:
-        self._weights = sample.weights[0]
+        self._weights, grove.n_claimed[0] = sample.weights[0], 0
         pairs = trunk.stats.reshape(len(trunk.stats), 2 * sample.n_rows)
         self._team.run(list_rows, sample, trunk, pairs, grove.lists[0], self._rules.n_values > 1)
 

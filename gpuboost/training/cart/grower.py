@@ -66,20 +66,20 @@ class CartGrower:
         multiple of `n_kept`, the trees of a round.
         """
         n_rows, n_features = table.shape
-        n_grown = min(2 * n_rows, 2 << min(settings.max_depth, 31)) - 1
-        self.max_nodes = min(n_grown, 2 * (settings.max_leaf_nodes or n_rows) - 1)
-        n_bytes = _least_bytes(table, settings) + n_kept * self.max_nodes * CART_NODE.itemsize
-        backend.require_memory(n_bytes, "Use fewer rows or columns, or float32 values")
-        self._backend, self.table = backend, backend.upload(table)
         is_binned = settings.max_bins is not None and n_rows > EXACT_TABLE_ROWS
         self._rules = rules = _twig_rules(settings, table.shape, SMALL_NODE_ROWS if is_binned else n_rows)
+        n_grown = 2 * min(max(n_rows // rules.min_leaf_rows, 1), 1 << min(rules.max_depth, 31)) - 1
+        self.max_nodes = min(n_grown, 2 * (settings.max_leaf_nodes or n_rows) - 1)
+        n_bytes = _least_bytes(table, settings, is_binned) + n_kept * self.max_nodes * CART_NODE.itemsize
+        backend.require_memory(n_bytes, "Use fewer rows or columns, or float32 values")
+        self._backend, self.table = backend, backend.upload(table)
 
-        budget = backend.budget()
-        positions = min(
-            budget.grove_bytes // (_BYTES_PER_POSITION + 16 * rules.n_values), workspace.MAX_LIST_LENGTH
-        )
-        # Some steps give each thread whole trees.
-        n_affordable, n_threads = positions // n_rows, backend.n_host_threads
+        # Room for the shares of many classes in every entry could take far more than the trees do.
+        budget, has_many_classes = backend.budget(), rules.n_values > 2 and bool(settings.n_classes)
+        slots_per_tree = n_grown + 1 if has_many_classes else 2 * n_rows
+        tree_bytes = n_rows * _BYTES_PER_POSITION + 8 * rules.n_values * slots_per_tree
+        n_affordable = min(budget.grove_bytes // tree_bytes, workspace.MAX_LIST_LENGTH // n_rows)
+        n_threads = backend.n_host_threads  # some steps give each thread whole trees
         n_affordable = n_affordable // n_threads * n_threads or n_affordable
         self.trees_at_once = max(1, min(n_trees, n_affordable, budget.max_jobs))
 
@@ -94,12 +94,16 @@ class CartGrower:
         directions, offsets = backend.upload(directions.astype(np.int32)), backend.upload(offsets)
         self._sample = Sample(None, None, None, None, directions, columns, offsets, n_rows)
         self._without_loop = _empty_trunk(backend, self.trees_at_once, ranges.astype(table.dtype))
-        self._grove = self._new_grove(settings, budget)
+        n_wanted = self.trees_at_once * slots_per_tree
+        n_slots = (
+            min(n_wanted, 1 + budget.grove_bytes // (8 * rules.n_values)) if has_many_classes else n_wanted
+        )
+        self._grove, self._may_lack_slots = self._new_grove(n_slots), n_slots < n_wanted
         self._finder = backend.finder(self.table, rules, self._grove.list_length)
 
         self._max_waves = self._count_waves()
         # Whether `grow` only queues the same kernels each time.
-        self.is_fixed = self._max_waves is not None and len(self._grove.slots) == 0
+        self.is_fixed = self._max_waves is not None and not self._may_lack_slots
         self._pruning = settings.pruning(has_trunk=self._loop is not None)
         self._listing = Listing(
             entries=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
@@ -110,7 +114,7 @@ class CartGrower:
         )
         n_values = sum(settings.n_classes) or settings.n_targets
         round_bytes = n_kept * self.max_nodes * (CART_NODE.itemsize + 8 * n_values)
-        room = 0 if len(self._grove.slots) else min(_UNREAD_BYTES, budget.grove_bytes // 8)
+        room = 0 if self._may_lack_slots else min(_UNREAD_BYTES, budget.grove_bytes // 8)
         n_rounds = min(max(room // round_bytes, 1), _MAX_UNREAD_ROUNDS)
         self.capacity = n_kept * n_rounds if n_trees == 1 else self.trees_at_once
         self.trees = TreeBuffer(
@@ -128,7 +132,7 @@ class CartGrower:
         """
         sample = self._sample._replace(labels=labels.values, centre=labels.centre, weights=weights, keys=keys)
         self._grow_in_grove(sample)
-        while not self._had_enough_slots():
+        while self._may_lack_slots and not self._had_enough_slots():
             self._grow_in_grove(sample)
         listing = self._listing._replace(entries=self._listing.entries[: len(keys)])
         self._finder.store_trees(self._grove, self._pruning, listing, self.trees)
@@ -201,12 +205,8 @@ class CartGrower:
         n_waves = min(rules.max_depth, max(len(self.table) - SMALL_NODE_ROWS, 0)) + 1
         return n_waves if n_waves <= _MAX_FIXED_WAVES else None
 
-    def _new_grove(self, settings: TreeSettings, budget: Budget) -> Grove:
+    def _new_grove(self, n_slots: int) -> Grove:
         backend, n_values, length = self._backend, self._rules.n_values, self.trees_at_once * len(self.table)
-        # Room for the shares of many classes in every possible node could take far more than the trees do.
-        n_slots = 2 * length
-        if n_values > 2 and settings.n_classes:
-            n_slots = min(n_slots, 1 + budget.grove_bytes // (8 * n_values))
         return Grove(
             lists=self._loop.rows[0].lists if self._loop else backend.zeros((2, length), np.uint32),
             nodes=backend.zeros((2 * length,), GROWN),
@@ -219,16 +219,13 @@ class CartGrower:
 
     def _new_stored_values(self, n_values: int) -> Array:
         grove, n_nodes = self._grove, self.capacity * self.max_nodes
-        n_nodes = min(n_nodes, len(grove.values)) if len(grove.slots) else n_nodes
+        n_nodes = min(n_nodes, len(grove.values)) if self._may_lack_slots else n_nodes
         return self._backend.zeros((n_nodes, n_values), np.float64)
 
     def _had_enough_slots(self) -> bool:
         """If the last trees had more nodes than there was room for the values of, make that room."""
         backend, grove = self._backend, self._grove
-        if len(grove.slots) == 0:
-            return True
         n_nodes = int(backend.download(grove.n_claimed)[0])
-        grove.n_claimed[...] = 0
         if n_nodes <= len(grove.values):
             return True
         shape = (min(n_nodes + n_nodes // 4, len(grove.slots)), self._rules.n_values)
@@ -252,9 +249,8 @@ def _empty_trunk(backend: Backend, n_trees: int, ranges: np.ndarray) -> Trunk:
     )
 
 
-def _least_bytes(table: Array, settings: TreeSettings) -> int:
+def _least_bytes(table: Array, settings: TreeSettings, is_binned: bool) -> int:
     """To grow one tree at a time, besides the histograms and the values, which adapt to what is left."""
-    is_binned = settings.max_bins is not None and len(table) > EXACT_TABLE_ROWS
     bin_bytes = 0 if not is_binned else 2 if (settings.max_bins or 0) <= 256 else 4
     per_cell = bin_bytes + (0 if is_on_device(table) else table.dtype.itemsize)
     return table.size * per_cell + len(table) * (_BYTES_PER_POSITION + 32 * settings.n_targets)
