@@ -8,8 +8,10 @@ import pytest
 from scipy import sparse
 
 from gpuboost import DecisionTreeClassifier, DeviceMemoryError, RandomForestRegressor
-from gpuboost.backends import Backend, memory, open_backend
+from gpuboost.backends import memory, open_backend
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda import launch, runtime
+from gpuboost.backends.cuda.backend import CudaBackend
 from tests.families import assert_same_fit, classifier, every_family
 from tests.support import assert_same_model, make_table
 
@@ -141,7 +143,7 @@ def test_many_classes_take_room_only_for_the_nodes_that_exist(emulator):
 def test_trees_with_more_nodes_than_there_was_room_for(device, monkeypatch):
     X, y = make_table(150, 3, n_classes=5)
     expected = classifier("RandomForest", device="cpu").fit(X, y)
-    for backend in Backend.__subclasses__():
+    for backend in (CpuBackend, CudaBackend):
         monkeypatch.setattr(
             backend, "budget", lambda self, usual=backend.budget: usual(self)._replace(grove_bytes=400)
         )
