@@ -110,14 +110,6 @@ extern "C" __global__ void compute_probabilities(int loss, const double* scores,
     }
 }
 
-extern "C" __global__ void compute_sigmoids(const double* values, double* out, i64 n_values) {
-    for (i64 i = grid_thread(); i < n_values; i += grid_threads()) out[i] = sigmoid_pair(values[i]).positive;
-}
-
 extern "C" __global__ void compute_logs(const double* values, double* out, i64 n_values) {
     for (i64 i = grid_thread(); i < n_values; i += grid_threads()) out[i] = portable_log(values[i]);
-}
-
-extern "C" __global__ void compute_exps(const double* values, double* out, i64 n_values) {
-    for (i64 i = grid_thread(); i < n_values; i += grid_threads()) out[i] = portable_exp(values[i]);
 }

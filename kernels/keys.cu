@@ -40,7 +40,7 @@ __device__ inline i64 stretch_start(const KeyColumns& columns, int stretch) {
 }
 
 // Block (x, y) owns stretch y of column x. `counts` is (n_columns, n_stretches, N_DIGITS).
-extern "C" __global__ void __launch_bounds__(N_DIGITS) count_digits(KeyColumns from, int shift, int* counts) {
+extern "C" __global__ void __launch_bounds__(N_DIGITS) count_key_digits(KeyColumns from, int shift, int* counts) {
     __shared__ int own[N_DIGITS];
     own[threadIdx.x] = 0;
     __syncthreads();

@@ -11,6 +11,7 @@ from gpuboost.backends import open_backend
 from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.cuda import chunks, paging, runtime
 from gpuboost.backends.layout import Page
+from gpuboost.backends.measures import Link
 from tests.emulator import Device, DeviceFault, make_cupy
 from tests.support import make_table
 
@@ -94,10 +95,12 @@ def stream_pages(module):
     stored = VALUES.reshape(7, 1, 3000, 1)
     outlines = [Page(np.empty((1, 0, 1)), None, 3000, 0)] * len(stored)
     with open_backend("cuda", None, 10**9) as backend:
-        expected = backend.download(backend.exp(backend.upload(VALUES.ravel())))
-        found = [
-            backend.exp(page.tiles.ravel()) for page in module.stream_pages(iter(stored), outlines, None)
-        ]
+
+        def exp(values):
+            return backend.linker(Link.EXP, (1, len(values)))(values[None])[0]
+
+        expected = backend.download(exp(backend.upload(VALUES.ravel())))
+        found = [exp(page.tiles.ravel()) for page in module.stream_pages(iter(stored), outlines, None)]
         np.testing.assert_array_equal(backend.download(backend.xp.concatenate(found)), expected)
 
 

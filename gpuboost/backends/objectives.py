@@ -62,17 +62,9 @@ class Objectives(ABC):
     def ranker(self, groups: Groups) -> Ranker: ...
 
     @abstractmethod
-    def sigmoid(self, values: Array) -> Array:
-        """The logistic function of float64 values in a 1-D array."""
-
-    @abstractmethod
     def probabilities(self, loss: Loss, scores: Array) -> Array:
         """Class probabilities, (n_rows, n_classes), of raw scores."""
 
     @abstractmethod
     def log(self, values: Array) -> Array:
         """The natural logarithm of positive, normal float64 values in a 1-D array."""
-
-    @abstractmethod
-    def exp(self, values: Array) -> Array:
-        """e to the power of float64 values in a 1-D array, which are clipped to [-700, 700]."""

@@ -113,30 +113,6 @@ class Ensemble:
             depths[trees] = depth
         return depths
 
-    def collapsed(self, becomes_leaf: np.ndarray) -> Self:
-        """These trees with the marked nodes as leaves, and without the nodes below those."""
-        if not (becomes_leaf & (self.left != LEAF)).any():
-            return self
-        is_kept = np.ones(len(self.left), bool)
-        for nodes, left, _ in self.levels():
-            is_kept[left] = is_kept[left + 1] = is_kept[nodes] & ~becomes_leaf[nodes]
-        n_before = np.concatenate([[0], np.cumsum(is_kept)])
-        roots, splits = self.tree_starts[self.tree_of_nodes()], (self.left != LEAF) & ~becomes_leaf
-        arrays = self.node_arrays() | {
-            "left": np.where(splits, n_before[roots + self.left] - n_before[roots], LEAF)
-        }
-        arrays |= {
-            name: np.where(splits, arrays[name], 0)
-            for name in arrays.keys() & {"feature", "threshold", "missing_left", "gain", "n_categories"}
-        }
-        kept: dict[str, Any] = {
-            name: array[is_kept].astype(getattr(self, name).dtype) for name, array in arrays.items()
-        }
-        codes = None
-        if self.categories is not None:
-            codes = self.categories[(is_kept & splits).repeat(np.diff(self.category_starts()))]
-        return replace(self, tree_starts=n_before[self.tree_starts], **kept)._with_codes(codes)
-
     def _with_codes(self, codes: np.ndarray | None) -> Self:
         if codes is None or len(codes) == 0:
             return replace(self, n_categories=None, categories=None)

@@ -14,6 +14,12 @@ from gpuboost.backends.objectives import Objectives, Summer
 from gpuboost.backends.ranking import Groups, Ranker
 
 
+def _of_each(loop: Callable[[np.ndarray, np.ndarray], None], values: np.ndarray) -> np.ndarray:
+    out = np.empty(values.shape)
+    loop(values.ravel(), out.ravel())
+    return out
+
+
 class CpuObjectives(Objectives):
     _team: Team
 
@@ -57,9 +63,9 @@ class CpuObjectives(Objectives):
             case Link.IDENTITY:
                 return scores
             case Link.SIGMOID:
-                return self.sigmoid(scores.ravel()).reshape(scores.shape)
+                return _of_each(gradients.compute_sigmoids, scores)
             case Link.EXP:
-                return self.exp(scores.ravel()).reshape(scores.shape)
+                return _of_each(gradients.compute_exps, scores)
             case Link.EXP_MINUS_ONE:
                 return self._link(Link.EXP, scores, own) - 1.0
             case Link.STEP:
@@ -80,11 +86,6 @@ class CpuObjectives(Objectives):
     def ranker(self, groups: Groups) -> Ranker:
         return CpuRanker(self._team, groups)
 
-    def sigmoid(self, values: np.ndarray) -> np.ndarray:
-        out = np.empty_like(values)
-        gradients.compute_sigmoids(values, out)
-        return out
-
     def probabilities(self, loss: Loss, scores: np.ndarray) -> np.ndarray:
         n_outputs, n_rows = scores.shape
         out = np.empty((n_rows, max(n_outputs, 2)))
@@ -93,11 +94,4 @@ class CpuObjectives(Objectives):
         return out
 
     def log(self, values: np.ndarray) -> np.ndarray:
-        out = np.empty_like(values)
-        gradients.compute_logs(values, out)
-        return out
-
-    def exp(self, values: np.ndarray) -> np.ndarray:
-        out = np.empty_like(values)
-        gradients.compute_exps(values, out)
-        return out
+        return _of_each(gradients.compute_logs, values)

@@ -70,6 +70,6 @@ def sort_columns(gpu: Gpu, columns: KeyColumns) -> None:
     counts = runtime.array_module().empty((*shape.grid, _N_DIGITS), np.int32)
     spare = KeyColumns.empty(columns.n_columns, columns.length, dtype, columns.masses.size > 0)
     for shift in range(0, 8 * dtype.itemsize, 8):  # an even number of passes
-        gpu.launch("keys.count_digits", variant, shape, columns, shift, counts)
+        gpu.launch("keys.count_key_digits", variant, shape, columns, shift, counts)
         gpu.launch("keys.move_by_digit", variant, shape, columns, shift, counts, spare)
         columns, spare = spare, columns

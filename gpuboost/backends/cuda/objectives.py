@@ -72,9 +72,6 @@ class CudaObjectives(Objectives):
     def ranker(self, groups: Groups) -> Ranker:
         return CudaRanker(self._gpu, groups)
 
-    def sigmoid(self, values: Array) -> Array:
-        return self._of_each("gradients.compute_sigmoids", values)
-
     def probabilities(self, loss: Loss, scores: Array) -> Array:
         n_outputs, n_rows = scores.shape
         out, shape = self.xp.empty((n_rows, max(n_outputs, 2)), np.float64), self._gpu.shape_for(n_rows)
@@ -84,12 +81,8 @@ class CudaObjectives(Objectives):
         return out
 
     def log(self, values: Array) -> Array:
-        return self._of_each("gradients.compute_logs", values)
-
-    def exp(self, values: Array) -> Array:
-        return self._of_each("gradients.compute_exps", values)
-
-    def _of_each(self, kernel: str, values: Array) -> Array:
         out = self.xp.empty(values.shape, np.float64)
-        self._gpu.launch(kernel, Variant(), self._gpu.shape_for(len(out)), values, out, len(out))
+        self._gpu.launch(
+            "gradients.compute_logs", Variant(), self._gpu.shape_for(len(out)), values, out, len(out)
+        )
         return out
