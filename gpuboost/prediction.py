@@ -54,9 +54,14 @@ class Predictor(NamedTuple):
         base_margins: np.ndarray | None = None,
     ) -> Array:
         """`finish` of the raw scores of some `rounds`, by default all."""
-        rounds = range(self.learned.n_rounds) if rounds is None else rounds
+        learned, device, n_jobs = self
+        rounds = range(learned.n_rounds) if rounds is None else rounds
+        if type(table) is np.ndarray and type(learned) is Ensemble and base_margins is None:
+            trees = pack_trees(learned, table.dtype, rounds)  # the usual case, where each call counts
+            with prediction_backend(device, n_jobs, table, len(trees.roots)) as backend:
+                return placed_like(finish(backend, backend.predict(table, trees)), table)
         with self.backend(table, len(rounds)) as backend:
-            scores = raw_scores(backend, self.learned, table, base_margins, rounds)
+            scores = raw_scores(backend, learned, table, base_margins, rounds)
             return placed_like(finish(backend, scores), table)
 
     def staged(self, table: Array, finish: Finish, divisors: Iterable[float]) -> Iterator[Array]:

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 import gpuboost
 from gpuboost import saving
 from gpuboost.io.archive import VERSION
-from gpuboost.training.cart.gbdt import BoostingLoss
+from gpuboost.training.cart.losses import BoostingLoss
 from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
 
 FIXTURES = Path(__file__).parent / "fixtures"

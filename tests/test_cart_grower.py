@@ -9,7 +9,7 @@ from gpuboost.backends.packing import pack_trees
 from gpuboost.data.binning import threshold_between
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart import CartGrower, Labels
-from gpuboost.training.cart.joining import Joiner
+from gpuboost.training.cart.forest import Joiner
 from gpuboost.training.cart.settings import read_settings
 from tests.emulator.kernels import counting_traffic
 

@@ -20,8 +20,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import DecisionTreeRegressor, GradientBoostingClassifier, GradientBoostingRegressor
 from gpuboost.backends.cuda.source import Variant, kernel_parameters, kernel_source
+from gpuboost.data.reading import class_labels, numeric_labels, read_dense_dataset
 from gpuboost.training.cart import CartGrower
-from gpuboost.training.cart.gbdt.rows import LabelledRows
+from gpuboost.training.cart.gbdt import split_validation
 from tests.rounds import ONE_GRAPH, cost_of_a_round
 from tests.support import REPOSITORY, assert_same_model, make_table
 
@@ -159,10 +160,10 @@ def test_early_stopping_matches_scikit_learn_given_the_same_rows(case, monkeypat
     model, X, y = make(case, n_estimators=200, n_iter_no_change=3, tol=0.01, validation_fraction=0.2)
     model.set_params(learning_rate=0.3, min_samples_leaf=20)
     weights = make_weights(len(y))
-    training, held = LabelledRows(X, y, weights).split(0, 0.2, is_classifier(model))
+    dataset = read_dense_dataset(X, y, weights, class_labels if is_classifier(model) else numeric_labels)
+    training, held = split_validation(dataset, 0, 0.2)
     assert len(held.labels) == 60
-    parts = [part for pair in zip(training, held, strict=True) for part in pair]
-    parts[2:4] = [labels.astype(float) for labels in parts[2:4]]
+    parts = [getattr(part, name) for name in ("values", "labels", "weights") for part in (training, held)]
     monkeypatch.setattr("sklearn.ensemble._gb.train_test_split", lambda *_, **__: parts)
     ours, theirs = model.fit(X, y, weights), counterpart(model).fit(X, y, weights)
     assert 3 < ours.n_estimators_ == theirs.n_estimators_ == len(ours) < 200
@@ -224,7 +225,7 @@ def test_rounds_past_a_stop_are_dropped(emulator, case, monkeypatch):
 
 @pytest.mark.parametrize(("case", "chunk_rows"), [("binomial", 64), ("multinomial", 512)])
 def test_losses_agree_to_the_bit_over_many_chunks_or_long_ones(cuda, case, chunk_rows, monkeypatch):
-    monkeypatch.setattr("gpuboost.training.cart.gbdt.loop.chunk_rows_of", lambda n_rows: chunk_rows)
+    monkeypatch.setattr("gpuboost.training.cart.gbdt.chunk_rows_of", lambda n_rows: chunk_rows)
     model, X, y = make(case, 2500, n_estimators=1, max_depth=1, subsample=0.5)
     on_cuda, on_cpu = (clone(model).set_params(device=name).fit(X, y) for name in ("cuda", "cpu"))
     assert (on_cuda.train_score_, on_cuda.oob_score_) == (on_cpu.train_score_, on_cpu.oob_score_)

@@ -37,9 +37,9 @@ class Dataset:
     cache: dict[str, Any] = field(default_factory=dict)  # the table's binned forms, shared by all that use it
 
     @classmethod
-    def of(cls, table: Table, *fields: Any, **named: Any) -> Self:
+    def of(cls, table: Table, **fields: Any) -> Self:
         """With the peers that hold the rest of `table`."""
-        return cls(table, *fields, peers=table.kind.peers, **named)
+        return cls(table, peers=table.kind.peers, **fields)
 
     def __len__(self) -> int:
         return len(self.table.values if self.rows is None else self.rows)

@@ -12,8 +12,8 @@ from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.data.batches import BatchTable, Paging
 from gpuboost.data.columns import as_text
 from gpuboost.data.limits import MAX_CATEGORIES, check_shape
+from gpuboost.data.reading import without_weightless_categories
 from gpuboost.data.table import Schema, Table, read_table
-from gpuboost.data.training import without_weightless_categories
 
 _MOST_CELLS_PER_ENTRY, _FEW_CELLS = 64, 2**28
 

@@ -67,9 +67,9 @@ def read_table(
     shares the frame's floats.
     """
     missing = _read_missing(missing, schema)
-    wants_numbers = schema is not None and schema.has_only_numbers()
-    if schema and wants_numbers and missing != missing and feature_types is None and _is_ready(X, schema):
+    if schema is not None and feature_types is None and _is_ready(X, schema, missing):
         return Table(X, schema.feature_names, numerals=schema.numerals)
+    wants_numbers = schema is not None and schema.has_only_numbers()
     frame = None if type(X) is np.ndarray else open_frame(X, name, wants_numbers)
     is_sparse = frame is None and issparse(X)
     source: Any = frame or (X if is_sparse else _as_array(X, name))
@@ -97,16 +97,22 @@ def read_table(
 
 
 def read_values(X: Any, name: str, schema: Schema, missing: float | None = np.nan) -> Array:
-    """The values of `read_table`, to predict from."""
+    """The values of `read_table`, to predict from. Making a Table would be a tenth of one row's time."""
+    if _is_ready(X, schema, missing):
+        return X
     return read_table(X, name, schema, missing=missing, keeps_columns=True).values
 
 
-def _is_ready(X: Any, schema: Schema) -> bool:
+def _is_ready(X: Any, schema: Schema, missing: float | None) -> bool:
+    """Whether reading X would change nothing."""
     return (
         type(X) is np.ndarray
         and X.dtype in _FLOATS
         and X.shape[1:] == (schema.n_features,)
         and 0 < len(X) <= MAX_ROWS
+        and missing != missing
+        and schema.missing != schema.missing
+        and schema.has_only_numbers()
     )
 
 

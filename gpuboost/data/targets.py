@@ -1,5 +1,6 @@
 """Reading labels, weights, base margins and groups into checked host arrays."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,37 @@ def read_known_classes(column: Any, n_rows: int, classes: np.ndarray, name: str)
     example = labels[is_unknown.argmax()]
     _refuse_rows(is_unknown, f"{name} has a label that y lacks ({example})", "Drop those rows.")
     return np.searchsorted(classes, labels).astype(np.float64)
+
+
+def read_class_weights(
+    class_weight: Any,
+    labels: np.ndarray,
+    classes: Sequence[np.ndarray],
+    weights: np.ndarray | None = None,
+    balances_weights: bool = False,
+) -> np.ndarray | None:
+    """`weights` times each row's weight by its class in each target. `labels` are (n_rows, n_targets)."""
+    n_targets = len(classes)
+    rules = list(class_weight) if isinstance(class_weight, list | tuple) else [class_weight]
+    rules *= n_targets if isinstance(class_weight, str) else 1
+    if len(rules) != n_targets or not all(isinstance(rule, Mapping) or rule == "balanced" for rule in rules):
+        raise ValueError(
+            f"class_weight must be 'balanced', or a dict for each of the {n_targets} target(s), "
+            f"got {class_weight!r}."
+        )
+    product = np.ones(len(labels))
+    for rule, known, codes in zip(rules, classes, labels.T.astype(np.intp), strict=True):
+        if rule == "balanced":
+            totals = np.bincount(codes, weights if balances_weights else None)
+            by_class = totals.sum() / (len(known) * np.where(totals > 0, totals, 1))
+        else:
+            names = known.tolist()
+            # A fold may lack a class, so a spare key is an error only where it can be a misspelt one.
+            if set(rule) - set(names) and set(names) - set(rule):
+                raise ValueError(f"class_weight names {list(rule)}, but the classes of y are {names}.")
+            by_class = np.array([rule.get(name, 1.0) for name in names], float)
+        product *= by_class[codes]
+    return read_weights(product if weights is None else product * weights, len(labels), "class_weight")
 
 
 def check_size(what: str, size: float, remedy: str) -> None:

@@ -8,14 +8,14 @@ import numpy as np
 import sklearn.tree
 
 from gpuboost.backends import Backend
+from gpuboost.backends.adaboost import RowLoss
 from gpuboost.backends.layout import Array, Loss
-from gpuboost.data.supervision import read_supervision
-from gpuboost.estimators.adaboost_base import AdaBoost
+from gpuboost.estimators.adaboost_base import BaseAdaBoost
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
-from gpuboost.estimators.tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from gpuboost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuboost.model import Ensemble
 from gpuboost.prediction import Finish
-from gpuboost.training.cart.adaboost import R2_LOSSES, Task
+from gpuboost.training.cart.adaboost import R2_LOSSES
 from gpuboost.training.params import check_choice
 
 _PARAMETERS_DOC = """n_estimators : int, default=50
@@ -28,7 +28,7 @@ _PARAMETERS_DOC = """n_estimators : int, default=50
         Show a progress bar."""
 
 
-class AdaBoostClassifier(Classifier, AdaBoost):
+class AdaBoostClassifier(Classifier, BaseAdaBoost):
     __doc__ = f"""AdaBoost by SAMME, with scikit-learn's parameters and fitted attributes.
 
     Parameters
@@ -87,18 +87,13 @@ class AdaBoostClassifier(Classifier, AdaBoost):
         """`predict_proba` after each tree."""
         return self._from_staged_votes(X, self._probabilities_of)
 
-    def _completed(self, task: Task, tree: DecisionTree) -> Task:
+    def _read_loss(self) -> RowLoss:
         if self.algorithm != "SAMME":
             raise ValueError(
                 f"algorithm must be 'SAMME', got {self.algorithm!r}. "
                 "SAMME.R is not supported, and scikit-learn has dropped it too."
             )
-        class_weights = None
-        if (rule := vars(tree)["class_weight"]) is not None:
-            # "balanced" counts rows. Balancing each round's weights would undo part of the boosting.
-            y = task.supervision.classes[0][task.supervision.labels[:, 0].astype(np.intp)]
-            class_weights = read_supervision(y, None, len(y), True, rule).weights
-        return task._replace(class_weights=class_weights)
+        return RowLoss.MISCLASSIFIED
 
     def _adopt(self, trees: Ensemble) -> None:
         """Turn each node's class shares into its tree's vote, so that prediction is a plain sum."""
@@ -139,7 +134,7 @@ class AdaBoostClassifier(Classifier, AdaBoost):
         return backend.probabilities(loss, votes / float(self.n_classes_ - 1))
 
 
-class AdaBoostRegressor(Regressor, AdaBoost):
+class AdaBoostRegressor(Regressor, BaseAdaBoost):
     __doc__ = f"""AdaBoost.R2, with scikit-learn's parameters and fitted attributes.
 
     Parameters
@@ -179,8 +174,8 @@ class AdaBoostRegressor(Regressor, AdaBoost):
         table = self._read_like_fitted(X)
         return (self._medians(table, index + 1) for index in range(self.ensemble_.n_trees))
 
-    def _completed(self, task: Task, tree: DecisionTree) -> Task:
-        return task._replace(loss=R2_LOSSES[check_choice("loss", self.loss, list(R2_LOSSES))])
+    def _read_loss(self) -> RowLoss:
+        return R2_LOSSES[check_choice("loss", self.loss, list(R2_LOSSES))]
 
     def _summed_trees(self) -> tuple[Ensemble, float]:
         raise TypeError(

@@ -8,21 +8,21 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import MetaEstimatorMixin, clone
 
+from gpuboost.backends.adaboost import RowLoss
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision, read_supervision
-from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.targets import check_magnitudes, read_class_weights
 from gpuboost.estimators import persistence
 from gpuboost.estimators.base import Estimator, HasMembers
-from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTree
 from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares, impurity_decreases
 from gpuboost.prediction import Predictor
 from gpuboost.training.cart import read_settings
-from gpuboost.training.cart.adaboost import Task, boost
+from gpuboost.training.cart.adaboost import AdaBoostParams, boost
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed
@@ -31,7 +31,7 @@ from gpuboost.training.randomness import read_fresh_seed
 _SHARED_DEFAULTS = {"random_state": None, "max_bins": 255, "n_jobs": None, "device": "auto"}
 
 
-class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
+class BaseAdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
     _family = persistence.ADABOOST
     _tree_type: ClassVar[type[DecisionTree]]
     _sklearn_tree_type: ClassVar[type]
@@ -45,35 +45,32 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost trees on X, (n_rows, n_features), and y, (n_rows,)."""
-        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
-        tree, table = self._read_tree(), read_dense_table(X)
+        tree = self._read_tree()
         n_rounds = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
         learning_rate = check_number("learning_rate", self.learning_rate, "(0, 1e100]")
-        supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self))
-        if (n_targets := supervision.labels.shape[1]) > 1:
+        dataset = tree._read_dataset(X, y, sample_weight)
+        if dataset.n_targets > 1:
             raise ValueError(
-                f"y should be a 1d array, but has {n_targets} columns. AdaBoost fits one target."
+                f"y should be a 1d array, but has {dataset.n_targets} columns. AdaBoost fits one target."
             )
-        table = with_ranked_categories(table, supervision, vars(tree)["monotonic_cst"] is not None)
-        values, supervision = without_weightless_rows(table.values, supervision)
-        supervision = _without_absent_classes(supervision)
-        settings = read_settings(vars(tree), values.shape, 1, supervision.n_classes)
-        seed = read_fresh_seed(tree.random_state)
-        task = self._completed(Task(values, supervision, settings, seed, n_rounds, learning_rate), tree)
+        dataset = _without_absent_classes(dataset.without_weightless_rows())
+        settings = read_settings(vars(tree), dataset.values.shape, 1, dataset.n_classes)
+        seed, loss = read_fresh_seed(tree.random_state), self._read_loss()
+        params = AdaBoostParams(n_rounds, learning_rate, loss, _class_weights(dataset, tree), seed)
 
         batches = []
         with (
-            tree._training_backend(values) as backend,
+            tree._training_backend(dataset.values) as backend,
             progress_bar(n_rounds, "tree", self.verbose) as advance,
         ):
-            for batch in boost(backend, task):
+            for batch in boost(backend, dataset, settings, params):
                 batches.append(batch)
                 advance(len(batch.errors), error=batch.errors[-1])
 
         trees, weights, errors = zip(*batches, strict=True)
         unused = (0, n_rounds - sum(map(len, weights)))
-        self._mark_fitted(self._schema_of(table), backend.name)
-        self.estimator_, self._classes = tree, supervision.classes
+        self._mark_fitted(self._schema_of(dataset.table), backend.name)
+        self.estimator_, self._classes = tree, list(dataset.classes)
         self.estimator_weights_ = np.pad(np.concatenate(weights), unused)
         self.estimator_errors_ = np.pad(np.concatenate(errors), unused, constant_values=1.0)
         self._max_features, self._members = settings.max_features, None
@@ -114,8 +111,8 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         return np.average(by_tree, axis=0, weights=weights if weights.any() else None)
 
     @abstractmethod
-    def _completed(self, task: Task, tree: DecisionTree) -> Task:
-        """Check the remaining parameters, and add them to the task."""
+    def _read_loss(self) -> RowLoss:
+        """That which the parameters name."""
 
     def _adopt(self, trees: Ensemble) -> None:
         self.ensemble_ = trees
@@ -165,12 +162,21 @@ class AdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         return given
 
 
-def _without_absent_classes(supervision: Supervision) -> Supervision:
+def _without_absent_classes(dataset: Dataset) -> Dataset:
     """The number of classes enters every tree's weight, so one whose rows were all dropped must go too."""
-    if not supervision.classes or supervision.weights is None:
-        return supervision
-    codes = supervision.labels.astype(np.intp)
-    is_present = np.bincount(codes[:, 0], minlength=supervision.n_classes[0]) > 0
-    return supervision._replace(
-        labels=(np.cumsum(is_present) - 1.0)[codes], classes=[supervision.classes[0][is_present]]
+    if not dataset.classes or dataset.weights is None:
+        return dataset
+    codes = dataset.labels.astype(np.intp)
+    is_present = np.bincount(codes[:, 0], minlength=dataset.n_classes[0]) > 0
+    return replace(
+        dataset, labels=(np.cumsum(is_present) - 1.0)[codes], classes=[dataset.classes[0][is_present]]
     )
+
+
+def _class_weights(dataset: Dataset, tree: DecisionTree) -> np.ndarray | None:
+    if (rule := vars(tree).get("class_weight")) is None:
+        return None
+    # "balanced" counts rows. Balancing each round's weights would undo part of the boosting.
+    weights = read_class_weights(rule, dataset.labels, dataset.classes)
+    check_magnitudes(dataset.labels, weights)
+    return weights

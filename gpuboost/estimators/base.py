@@ -14,8 +14,8 @@ from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.arrays import device_of, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.shap import shap_values
+from gpuboost.data.reading import without_blank_lines
 from gpuboost.data.table import Schema, Table, read_values
-from gpuboost.data.training import without_blank_lines
 from gpuboost.estimators.persistence import Recorded
 from gpuboost.inspection.contributions import by_feature, shap_backend
 from gpuboost.inspection.features import FeatureView
@@ -126,7 +126,7 @@ class Estimator(Inspectable, Recorded, BaseEstimator):
 
     def _predictor(self) -> Predictor:
         """That of the CART families."""
-        return Predictor(vars(self)["ensemble_"], self.device, self._checked_n_jobs())
+        return Predictor(self.ensemble_, self.device, self._checked_n_jobs())
 
     def _from_sums(self, X: Any, finish: Finish) -> Array:
         """`finish` of the sums over all trees, (n_outputs, n_rows), returned where X is."""

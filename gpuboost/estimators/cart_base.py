@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
+from sklearn.base import MultiOutputMixin, is_classifier
 from sklearn.utils import Tags
 
 from gpuboost.backends import Backend
-from gpuboost.backends.arrays import take_rows, to_host
+from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.reading import read_tree_dataset
 from gpuboost.data.table import Schema
 from gpuboost.estimators.base import Classifier, Estimator, Regressor, labels_of
 from gpuboost.model import Ensemble
@@ -26,6 +27,10 @@ class AveragedTrees(MultiOutputMixin, Estimator):
         self._check_fitted()
         return as_shares(as_shares(impurity_decreases(self.ensemble_)).sum(axis=0))
 
+    def _read_dataset(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Dataset:
+        keeps_order = vars(self)["monotonic_cst"] is not None
+        return read_tree_dataset(X, y, sample_weight, is_classifier(self), keeps_order=keeps_order, **options)
+
     def _adopt(self, trees: Ensemble, schema: Schema, device: str, classes: list[np.ndarray]) -> None:
         """Become the fitted model of `trees`. `classes` are those of each target; none for regression."""
         self._mark_fitted(schema._replace(owner=type(self).__name__), device)
@@ -40,17 +45,7 @@ class AveragedTrees(MultiOutputMixin, Estimator):
 
     def _from_means(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the means, (n_rows, n_values), and returned where X is."""
-        return self._from_sums(
-            X, lambda backend, sums: finish(backend, sums.T / float(self.ensemble_.n_trees))
-        )
-
-
-def without_weightless_rows(table: Array, supervision: Supervision) -> tuple[Array, Supervision]:
-    labels, classes, weights = supervision
-    if weights is None or weights.all():
-        return table, supervision
-    kept = np.flatnonzero(weights)
-    return take_rows(table, kept), Supervision(labels[kept], classes, weights[kept])
+        return self._from_sums(X, lambda backend, sums: finish(backend, sums.T / self.ensemble_.n_trees))
 
 
 class AveragingClassifier(Classifier, AveragedTrees):

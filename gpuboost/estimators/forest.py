@@ -7,23 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 
 from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision, read_supervision
-from gpuboost.data.table import Table
-from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.data.dataset import Dataset
 from gpuboost.estimators import persistence
 from gpuboost.estimators.base import HasMembers
-from gpuboost.estimators.cart_base import (
-    AveragedTrees,
-    AveragingClassifier,
-    AveragingRegressor,
-    without_weightless_rows,
-)
+from gpuboost.estimators.cart_base import AveragedTrees, AveragingClassifier, AveragingRegressor
 from gpuboost.estimators.tree import (
     TREE_PARAMETERS_DOC,
     DecisionTree,
@@ -33,7 +25,7 @@ from gpuboost.estimators.tree import (
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import padded_by_target
 from gpuboost.training.cart import read_settings
-from gpuboost.training.cart.bagging import Bootstrap, grow_trees, out_of_bag_means
+from gpuboost.training.cart.forest import Bootstrap, grow_trees, out_of_bag_means
 from gpuboost.training.params import check_flag, check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import keys_of, read_fresh_seed
@@ -75,40 +67,35 @@ class RandomForest(HasMembers, AveragedTrees):
         balances_samples = isinstance(class_weight, str) and class_weight == "balanced_subsample"
         if balances_samples:
             class_weight = None if self.bootstrap else "balanced"
-        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
         is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        table = read_dense_table(X, self._schema if is_resumed else None)
-        of_all_rows = read_supervision(
-            y, sample_weight, len(table.values), is_classifier(self), class_weight, balances_weights=True
+        schema = self._schema if is_resumed else None
+        whole = self._read_dataset(
+            X, y, sample_weight, schema=schema, class_weight=class_weight, balances_weights=True
         )
-        earlier = self._trees_to_keep(table, of_all_rows) if is_resumed else None
-        if not earlier:
-            table = with_ranked_categories(table, of_all_rows, vars(self)["monotonic_cst"] is not None)
-        values, supervision = without_weightless_rows(table.values, of_all_rows)
-        settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
-        bootstrap = self._read_bootstrap(of_all_rows, balances_samples)
+        earlier = self._trees_to_keep(whole) if is_resumed else None
+        dataset = whole.without_weightless_rows()
+        settings = read_settings(vars(self), dataset.values.shape, dataset.n_targets, dataset.n_classes)
+        bootstrap = self._read_bootstrap(whole, balances_samples)
 
         n_earlier = earlier.n_trees if earlier else 0
         n_trees = check_number("n_estimators", self.n_estimators, f"[{max(n_earlier, 1)}, inf)", Integral)
         keys = keys_of(read_fresh_seed(self.random_state), range(n_earlier, n_trees))
         parts, all_keys = ([earlier], np.append(self._keys, keys)) if earlier else ([], keys)
         with (
-            self._training_backend(values, n_trees) as backend,
+            self._training_backend(dataset.values, n_trees) as backend,
             progress_bar(len(keys), "tree", self.verbose) as advance,
         ):
             if len(keys):
-                parts.append(grow_trees(backend, values, supervision, settings, keys, bootstrap, advance))
+                parts.append(grow_trees(backend, dataset, settings, keys, bootstrap, advance))
             else:
                 warn_caller("warm_start adds no trees unless n_estimators is raised.")
             trees, out_of_bag = Ensemble.joined(parts), {}
             if bootstrap and self.oob_score:
-                means = out_of_bag_means(backend, table.values, trees, all_keys, bootstrap)
-                out_of_bag = self._score_out_of_bag(means, of_all_rows)
+                means = out_of_bag_means(backend, whole.values, trees, all_keys, bootstrap)
+                out_of_bag = self._score_out_of_bag(means, whole)
 
-        self._adopt(
-            trees, self._schema if earlier else self._schema_of(table), backend.name, supervision.classes
-        )
-        self._keys, self._bootstrap, self._n_rows = all_keys, bootstrap, len(table.values)
+        self._adopt(trees, schema or self._schema_of(whole.table), backend.name, list(whole.classes))
+        self._keys, self._bootstrap, self._n_rows = all_keys, bootstrap, len(whole)
         self._max_features, self._members = settings.max_features, None
         for name in ("oob_score_", self._out_of_bag_name):
             self.__dict__.pop(name, None)
@@ -156,23 +143,23 @@ class RandomForest(HasMembers, AveragedTrees):
         paths = sparse.hstack([member.tree_.paths_to(leaves) for member, leaves in pairs], "csr")
         return paths, self.ensemble_.tree_starts.copy()
 
-    def _trees_to_keep(self, table: Table, supervision: Supervision) -> Ensemble:
-        classes = [[each.tolist() for each in of_fit] for of_fit in (self._classes, supervision.classes)]
-        if classes[0] != classes[1] or self.n_outputs_ != supervision.labels.shape[1]:
+    def _trees_to_keep(self, dataset: Dataset) -> Ensemble:
+        classes = [[each.tolist() for each in of_fit] for of_fit in (self._classes, dataset.classes)]
+        if classes[0] != classes[1] or self.n_outputs_ != dataset.n_targets:
             raise ValueError("warm_start needs the same targets and classes in y as the last fit had.")
-        if self.oob_score and len(table.values) != self._n_rows:
+        if self.oob_score and len(dataset) != self._n_rows:
             raise ValueError("warm_start with oob_score needs the same rows as the last fit had.")
         return self.ensemble_
 
-    def _read_bootstrap(self, supervision: Supervision, balances_classes: bool) -> Bootstrap | None:
+    def _read_bootstrap(self, dataset: Dataset, balances_classes: bool) -> Bootstrap | None:
         if not callable(self.oob_score):
             check_flag("oob_score", self.oob_score)
         if not check_flag("bootstrap", self.bootstrap):
             if self.max_samples is not None or self.oob_score:
                 raise ValueError(f"{'oob_score' if self.oob_score else 'max_samples'} needs bootstrap=True.")
             return None
-        weights = supervision.weights
-        n_rows = len(supervision.labels) if weights is None else int(np.count_nonzero(weights))
+        weights = dataset.weights
+        n_rows = len(dataset) if weights is None else int(np.count_nonzero(weights))
         if self.max_samples is None:
             n_draws = n_rows
         elif isinstance(self.max_samples, Integral):
@@ -188,17 +175,17 @@ class RandomForest(HasMembers, AveragedTrees):
         n_draws = check_number("The number of draws from max_samples", n_draws, "[1, 2147483647]", Integral)
         return Bootstrap(n_draws, n_rows, weights, balances_classes)
 
-    def _score_out_of_bag(self, means: np.ndarray, supervision: Supervision) -> dict[str, Any]:
+    def _score_out_of_bag(self, means: np.ndarray, dataset: Dataset) -> dict[str, Any]:
         """The fitted attributes. A row that every tree drew has NaN means, and is left out of the score."""
-        has_mean, labels = ~np.isnan(means[:, 0]), supervision.labels
+        has_mean, labels = ~np.isnan(means[:, 0]), dataset.labels
         if not has_mean.all():
             warn_caller(
                 f"{(~has_mean).sum()} row(s) were drawn by every tree and have no out-of-bag prediction. "
                 "Raise n_estimators."
             )
         predictions, score = means, r2_score
-        if supervision.classes:
-            means = padded_by_target(means, supervision.n_classes).transpose(0, 2, 1)
+        if dataset.classes:
+            means = padded_by_target(means, dataset.n_classes).transpose(0, 2, 1)
             predictions, score = means.argmax(axis=1), _share_of_exact_rows
         if labels.shape[1] == 1:
             means, labels, predictions = means[..., 0], labels[:, 0], predictions[:, 0]

@@ -11,7 +11,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.gradient_boosting_base import GradientBoosting
 from gpuboost.estimators.tree import TREE_PARAMETERS_DOC
-from gpuboost.training.cart.gbdt import BoostingLoss
+from gpuboost.training.cart.losses import BoostingLoss
 
 _BOOSTING_PARAMETERS_DOC = f"""learning_rate : float, default=0.1
         The share of each tree's best step that is taken.

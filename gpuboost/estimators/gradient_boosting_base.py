@@ -10,19 +10,18 @@ from sklearn.base import is_classifier
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.reading import Targets, class_labels, read_dense_dataset
 from gpuboost.data.table import Schema
-from gpuboost.data.targets import check_magnitudes, read_classes, read_numbers, read_weights
-from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
+from gpuboost.data.targets import check_magnitudes, read_numbers
 from gpuboost.estimators import persistence
 from gpuboost.estimators.base import Estimator, HasMembers
-from gpuboost.estimators.cart_base import without_weightless_rows
 from gpuboost.estimators.tree import DecisionTreeRegressor
 from gpuboost.model.structure import as_shares, impurity_decreases
 from gpuboost.prediction import Finish
 from gpuboost.training.cart import read_settings
-from gpuboost.training.cart.gbdt import Booster, Progress, choose_loss, read_schedule
-from gpuboost.training.cart.gbdt.rows import LabelledRows
+from gpuboost.training.cart.gbdt import GbdtTrainer, Progress, read_gbdt_params, split_validation
+from gpuboost.training.cart.losses import choose_loss
 from gpuboost.training.params import check_flag, check_number
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed
@@ -51,14 +50,12 @@ class GradientBoosting(HasMembers, Estimator):
         """
         is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         earlier = self._progress if is_resumed else None
-        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
-        table = read_dense_table(X, self._schema if earlier else None)
-        n_rows = len(table.values)
-        weights = read_weights(sample_weight, n_rows)
-        classes, labels = read_classes(y, n_rows) if is_classifier(self) else (None, read_numbers(y, n_rows))
-        supervision = Supervision(labels[:, None], [] if classes is None else [classes], weights)
-        table = table if earlier else with_ranked_categories(table, supervision)
-        rows = _weighted_rows(table.values, supervision)
+        schema = self._schema if earlier else None
+        read_labels = class_labels if is_classifier(self) else _one_target
+        dataset = _weighted_rows(
+            read_dense_dataset(X, y, sample_weight, read_labels, schema, ranks_categories=True)
+        )
+        classes = dataset.classes[0] if dataset.classes else None
         if earlier and classes is not None and classes.tolist() != self.classes_.tolist():
             raise ValueError("warm_start needs the same classes in y as the last fit had.")
         if earlier and classes is not None and self.loss != self._loss_name:
@@ -70,39 +67,39 @@ class GradientBoosting(HasMembers, Estimator):
 
         loss = choose_loss(self.loss, None if classes is None else len(classes), vars(self).get("alpha"))
         n_earlier = earlier.ensemble.n_rounds if earlier else 0
-        schedule = read_schedule(vars(self), n_earlier)
+        params = read_gbdt_params(vars(self), n_earlier)
         seed = earlier.seed if earlier else read_fresh_seed(self.random_state)
-        parts = (
-            rows.split(seed, schedule.validation_fraction, classes is not None)
-            if schedule.patience
-            else (rows, None)
+        training, validation = (
+            split_validation(dataset, seed, params.validation_fraction)
+            if params.patience
+            else (dataset, None)
         )
         tree_params = self._tree_params()
-        settings = read_settings(tree_params, parts[0].table.shape, 1, ())
+        settings = read_settings(tree_params, training.values.shape, 1, ())
 
-        schema = self._schema if earlier else self._schema_of(table)
+        schema = schema or self._schema_of(dataset.table)
         fitted = {
             "_loss": loss,
             "_loss_name": self.loss,
             "_member_params": tree_params,
-            "_starts_from_zero": self._starts_from_zero if earlier else schedule.starts_from_zero,
+            "_starts_from_zero": self._starts_from_zero if earlier else params.starts_from_zero,
             "max_features_": settings.max_features,
         } | ({} if classes is None else {"classes_": classes, "n_classes_": len(classes)})
 
         # A function, so that its device memory is let go before the backend returns what is free.
         def boost(backend: Backend, advance: Callable[..., None]) -> Progress:
-            booster = Booster(backend, loss, (settings, schedule), parts, seed, earlier)
-            for n_added in booster.batches(monitor is not None, bool(self.verbose)):
-                advance(n_added, loss=booster.last_loss)
+            trainer = GbdtTrainer(backend, training, validation, loss, settings, params, seed, earlier)
+            for n_added in trainer.batches(monitor is not None, bool(self.verbose)):
+                advance(n_added, loss=trainer.last_loss)
                 if monitor is not None:
-                    so_far = copy.copy(self)._adopt(booster.progress(), schema, backend.name, fitted)
+                    so_far = copy.copy(self)._adopt(trainer.progress(), schema, backend.name, fitted)
                     if monitor(so_far.n_estimators_ - 1, so_far, {}):
                         break
-            return booster.progress()
+            return trainer.progress()
 
         with (
-            self._training_backend(rows.table) as backend,
-            progress_bar(schedule.n_rounds - n_earlier, "round", self.verbose) as advance,
+            self._training_backend(dataset.values) as backend,
+            progress_bar(params.n_rounds - n_earlier, "round", self.verbose) as advance,
         ):
             progress = boost(backend, advance)
         return self._adopt(progress, schema, backend.name, fitted)
@@ -167,11 +164,15 @@ class GradientBoosting(HasMembers, Estimator):
         yield from self._predictor().staged(table, finish, [1.0] * self.n_estimators_)
 
 
-def _weighted_rows(table: Array, supervision: Supervision) -> LabelledRows:
-    table, (columns, classes, weights) = without_weightless_rows(table, supervision)
-    labels = columns[:, 0]
-    check_magnitudes(labels, weights)
-    if classes and labels.min() == labels.max():
+def _one_target(y: Any, n_rows: int, name: str) -> Targets:
+    return read_numbers(y, n_rows, name), ()
+
+
+def _weighted_rows(dataset: Dataset) -> Dataset:
+    dataset = dataset.without_weightless_rows()
+    check_magnitudes(dataset.labels, dataset.weights)
+    if dataset.classes and dataset.labels.min() == dataset.labels.max():
         raise ValueError("sample_weight leaves only one class in y; a classifier needs at least two.")
     # Weights of 1 become none, so that weights of 0 and 1 give the very model of the remaining rows.
-    return LabelledRows(table, labels, None if weights is None or (weights == 1).all() else weights)
+    are_ones = dataset.weights is not None and (dataset.weights == 1).all()
+    return replace(dataset, weights=None) if are_ones else dataset

@@ -14,8 +14,9 @@ from gpuboost.io.pickles import Picklable, default_arguments
 from gpuboost.io.records import Record
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
-from gpuboost.training.cart.bagging import Bootstrap
-from gpuboost.training.cart.gbdt import Progress, choose_loss
+from gpuboost.training.cart.forest import Bootstrap
+from gpuboost.training.cart.gbdt import Progress
+from gpuboost.training.cart.losses import choose_loss
 
 
 class Family(NamedTuple):

@@ -4,25 +4,18 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import read_supervision
 from gpuboost.data.table import Schema
-from gpuboost.data.training import read_dense_table, with_ranked_categories, without_blank_lines
 from gpuboost.estimators import persistence
-from gpuboost.estimators.cart_base import (
-    AveragedTrees,
-    AveragingClassifier,
-    AveragingRegressor,
-    without_weightless_rows,
-)
+from gpuboost.estimators.cart_base import AveragedTrees, AveragingClassifier, AveragingRegressor
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import TreeStructure, cost_complexity_path
 from gpuboost.training.cart import read_settings
-from gpuboost.training.cart.bagging import grow_trees
+from gpuboost.training.cart.forest import grow_trees
 from gpuboost.training.randomness import keys_of, read_fresh_seed
 
 TREE_PARAMETERS_DOC = """max_depth : int, default=None
@@ -59,18 +52,14 @@ class DecisionTree(AveragedTrees):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree on X, (n_rows, n_features), and y, (n_rows,) or (n_rows, n_targets)."""
-        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
-        table, class_weight = read_dense_table(X), vars(self).get("class_weight")
-        supervision = read_supervision(y, sample_weight, len(table.values), is_classifier(self), class_weight)
-        table = with_ranked_categories(table, supervision, vars(self)["monotonic_cst"] is not None)
-        values, supervision = without_weightless_rows(table.values, supervision)
-        settings = read_settings(vars(self), values.shape, supervision.labels.shape[1], supervision.n_classes)
+        dataset = self._read_dataset(X, y, sample_weight, class_weight=vars(self).get("class_weight"))
+        dataset = dataset.without_weightless_rows()
+        settings = read_settings(vars(self), dataset.values.shape, dataset.n_targets, dataset.n_classes)
         keys = keys_of(read_fresh_seed(self.random_state), range(1))
-        with self._training_backend(values) as backend:
-            tree = grow_trees(backend, values, supervision, settings, keys)
-        return self.holding(
-            tree, self._schema_of(table), backend.name, supervision.classes, settings.max_features
-        )
+        with self._training_backend(dataset.values) as backend:
+            tree = grow_trees(backend, dataset, settings, keys)
+        schema = self._schema_of(dataset.table)
+        return self.holding(tree, schema, backend.name, list(dataset.classes), settings.max_features)
 
     def holding(
         self, tree: Ensemble, schema: Schema, device: str, classes: list[np.ndarray], max_features: int

@@ -8,11 +8,9 @@ import numpy as np
 
 from gpuboost.backends.adaboost import AdaBoost, AdaBoostRules, RowLoss
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import Array
-from gpuboost.data.supervision import Supervision
+from gpuboost.data.dataset import Dataset
 from gpuboost.model import Ensemble
 from gpuboost.training.cart import CartGrower, Labels, TreeSettings
-from gpuboost.training.cart.batched_rounds import affordable_rounds, run_in_batches
 from gpuboost.training.randomness import keys_of
 from gpuboost.training.sums import fixed_sum, weighted_mean
 
@@ -21,17 +19,12 @@ _CHANCE_MARGIN = 1e-11  # the backend's exp and log are good to 1e-12, so nearer
 R2_LOSSES = {"linear": RowLoss.LINEAR, "square": RowLoss.SQUARE, "exponential": RowLoss.EXPONENTIAL}
 
 
-class Task(NamedTuple):
-    """What every round works on. All rows have a positive weight."""
-
-    table: Array
-    supervision: Supervision
-    settings: TreeSettings
-    seed: int
+class AdaBoostParams(NamedTuple):
     n_rounds: int
     learning_rate: float
-    loss: RowLoss = RowLoss.MISCLASSIFIED
-    class_weights: np.ndarray | None = None  # of each row; only the trees see them
+    loss: RowLoss
+    class_weights: np.ndarray | None  # of each row; only the trees see them
+    seed: int
 
 
 class Rounds(NamedTuple):
@@ -40,15 +33,18 @@ class Rounds(NamedTuple):
     errors: np.ndarray
 
 
-def boost(backend: Backend, task: Task) -> Iterator[Rounds]:
-    """Batches of rounds, until a tree is perfect or too poor to help."""
-    is_samme, values, centre = task.loss == RowLoss.MISCLASSIFIED, task.supervision.labels, 0.0
+def boost(
+    backend: Backend, dataset: Dataset, settings: TreeSettings, params: AdaBoostParams
+) -> Iterator[Rounds]:
+    """Batches of rounds on rows of positive weight, until a tree is perfect or too poor to help."""
+    is_samme, centre = params.loss == RowLoss.MISCLASSIFIED, 0.0
     if is_samme:
-        grower = CartGrower(backend, task.table, task.settings)
+        grower = CartGrower(backend, dataset.values, settings)
     else:
-        grower = CartGrower(backend, task.table, replace(task.settings, counts_draws=True), targets=values)
-        centre = weighted_mean(values[:, 0], task.supervision.weights)
-    state = _first_state(backend, task, grower.capacity)
+        settings = replace(settings, counts_draws=True)
+        grower = CartGrower(backend, dataset.values, settings, targets=dataset.labels)
+        centre = weighted_mean(dataset.labels[:, 0], dataset.weights)
+    state = _first_state(backend, dataset, params, grower.capacity)
     stages, labels = backend.adaboost_stages(state), Labels(state.labels, backend.upload(np.array([centre])))
 
     def run_round() -> None:
@@ -57,8 +53,8 @@ def boost(backend: Backend, task: Task) -> Iterator[Rounds]:
         grower.find_leaves(grower.table, state.leaves)
         stages.weigh_tree(grower.trees)
 
-    batch_rounds = affordable_rounds(backend, grower, 1, is_watched=True)
-    for batch, trees in enumerate(run_in_batches(backend, grower, run_round, task.n_rounds, batch_rounds)):
+    batch_rounds = grower.affordable_rounds(1, is_watched=True)
+    for batch, trees in enumerate(grower.run_rounds(run_round, params.n_rounds, batch_rounds)):
         errors, weights = backend.download(state.history[: trees.n_trees]).T
         is_stop = (errors == 0) | (errors >= state.rules.useless_error)
         if not is_stop.any():
@@ -79,10 +75,10 @@ def boost(backend: Backend, task: Task) -> Iterator[Rounds]:
         return
 
 
-def _first_state(backend: Backend, task: Task, most_trees: int) -> AdaBoost:
-    n_rows, given, by_class = len(task.table), task.supervision.weights, task.class_weights
-    is_samme = task.loss == RowLoss.MISCLASSIFIED
-    n_classes = task.settings.n_classes[0] if is_samme else 2
+def _first_state(backend: Backend, dataset: Dataset, params: AdaBoostParams, most_trees: int) -> AdaBoost:
+    n_rows, given, by_class = len(dataset), dataset.weights, params.class_weights
+    is_samme = params.loss == RowLoss.MISCLASSIFIED
+    n_classes = dataset.n_classes[0] if is_samme else 2
     useless_error = 1 - 1 / n_classes - _CHANCE_MARGIN * is_samme
     if given is None:
         weights = backend.repeat(np.array([1 / n_rows if is_samme else 1.0]), n_rows)[0]
@@ -91,15 +87,19 @@ def _first_state(backend: Backend, task: Task, most_trees: int) -> AdaBoost:
     are_shared = is_samme and by_class is None
     return AdaBoost(
         AdaBoostRules(
-            task.loss.value, float(task.learning_rate), n_classes - 1.0, useless_error, np.uint64(task.seed)
+            params.loss.value,
+            float(params.learning_rate),
+            n_classes - 1.0,
+            useless_error,
+            np.uint64(params.seed),
         ),
-        labels=backend.upload(np.array(task.supervision.labels, order="C")),
+        labels=backend.upload(np.array(dataset.labels, order="C")),
         weights=weights,
         class_weights=backend.upload(np.empty(0) if by_class is None else by_class / by_class.max()),
         tree_weights=weights[None] if are_shared else backend.zeros((1, n_rows), float),
         losses=backend.zeros((n_rows,), float),
         leaves=backend.zeros((n_rows,), np.int32),
-        keys=backend.upload(keys_of(task.seed, range(1))),
+        keys=backend.upload(keys_of(params.seed, range(1))),
         history=backend.zeros((most_trees, 2), float),
         n_rows=n_rows,
     )

@@ -6,6 +6,7 @@ exact or need more than the two statistics that the histograms hold.
 """
 
 import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -153,6 +154,23 @@ class CartGrower:
     def take_trees(self) -> Ensemble:
         """The trees since the last call. The values of a node are its means, or the shares of all classes."""
         return self.take_stored().as_ensemble()
+
+    def affordable_rounds(self, trees_per_round: int, is_watched: bool) -> int:
+        """The rounds in a batch. Running ahead of a stop rule or a progress bar pays only in spared waits."""
+        spares_waits = self._backend.is_asynchronous and self.is_fixed
+        return self.capacity // trees_per_round if spares_waits or not is_watched else 1
+
+    def run_rounds(
+        self, run_round: Callable[[], None], n_rounds: int, batch_rounds: int
+    ) -> Iterator[Ensemble]:
+        """Yield the trees of each batch. The caller must read all else about it before asking for more."""
+        for number in range(n_rounds):
+            # The first round runs directly, so that every kernel is loaded before a round is recorded.
+            if number == 1 and self.is_fixed:
+                run_round = self._backend.record(run_round)
+            run_round()
+            if (number + 1) % batch_rounds == 0 or number + 1 == n_rounds:
+                yield self.take_trees()
 
     def _grow_in_grove(self, sample: Sample) -> None:
         self._finder.list_rows(sample, self._trunk(), self._grove)

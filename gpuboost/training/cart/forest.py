@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.memory import require_host_memory
 from gpuboost.backends.packing import pack_trees
-from gpuboost.data.supervision import Supervision
+from gpuboost.data.dataset import Dataset
 from gpuboost.model import Ensemble
 from gpuboost.training.cart.grower import SMALLER_TREES, CartGrower, StoredTrees
-from gpuboost.training.cart.joining import Joiner
 from gpuboost.training.cart.settings import Labels, TreeSettings
 from gpuboost.training.sums import to_fixed_point, weighted_mean
+
+_SPARE_ROOM = 1.125  # which takes no memory unless it is written to
 
 
 class Bootstrap(NamedTuple):
@@ -39,19 +41,42 @@ class Bootstrap(NamedTuple):
         return lambda keys: backend.count_draws(backend.upload(keys), self.n_draws, self.n_rows, ends)
 
 
+class Joiner:
+    """Copies each batch to the end of arrays that are sized for the whole forest from the trees so far."""
+
+    def __init__(self, n_trees: int) -> None:
+        self._n_trees, self._starts = n_trees, [0]
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def add(self, batch: Ensemble) -> Ensemble:
+        """Returns all the trees so far."""
+        if batch.n_trees == self._n_trees:
+            return batch
+        begin = self._starts[-1]
+        self._starts += (begin + batch.tree_starts[1:]).tolist()
+        end, share = self._starts[-1], (len(self._starts) - 1) / self._n_trees
+        for name, added in batch.node_arrays().items():
+            array = self._arrays.get(name, added[:0])
+            if len(array) < end:
+                self._arrays[name] = np.empty((int(_SPARE_ROOM * end / share), *added.shape[1:]), added.dtype)
+                self._arrays[name][:begin] = array[:begin]
+            self._arrays[name][begin:end] = added
+        filled: dict[str, Any] = {name: array[:end] for name, array in self._arrays.items()}
+        return replace(batch, tree_starts=np.array(self._starts), **filled)
+
+
 def grow_trees(
     backend: Backend,
-    table: Array,
-    supervision: Supervision,
+    dataset: Dataset,
     settings: TreeSettings,
     keys: np.ndarray,
     bootstrap: Bootstrap | None = None,
     report: Callable[[int], object] = lambda n_trees: None,
 ) -> Ensemble:
     """A tree for each key, on rows of positive weight. `report` is told as trees are finished."""
-    labels, _, weights = supervision
+    labels, weights = dataset.labels, dataset.weights
     counts_rows, targets = weights is None and bootstrap is None, None if settings.n_classes else labels
-    grower = CartGrower(backend, table, settings, len(keys), counts_rows, targets)
+    grower = CartGrower(backend, dataset.values, settings, len(keys), counts_rows, targets)
     centre = 0.0 if settings.n_classes else weighted_mean(labels[:, 0], None)
     if len(settings.n_classes) > 1:
         labels = labels + np.cumsum([0, *settings.n_classes[:-1]])

@@ -1,9 +1,10 @@
-"""The rounds of gradient boosting."""
+"""Friedman's gradient boosting: CART trees fitted to negative gradients, with a line search in each leaf."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,59 @@ from gpuboost.backends.gbdt import N_TOTALS, Gbdt, GbdtLoss, GbdtRules, Ranked, 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
+from gpuboost.data.dataset import Dataset
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart import CartGrower, Labels, TreeSettings
-from gpuboost.training.cart.batched_rounds import affordable_rounds, run_in_batches
-from gpuboost.training.cart.gbdt.losses import BoostingLoss, rounded_level
-from gpuboost.training.cart.gbdt.rows import LabelledRows
-from gpuboost.training.cart.gbdt.settings import Schedule
+from gpuboost.training.cart.losses import BoostingLoss, rounded_level
+from gpuboost.training.member_draws import hold_out
+from gpuboost.training.params import check_number
 from gpuboost.training.randomness import keys_of
 from gpuboost.training.sums import fixed_sum
+
+
+class GbdtParams(NamedTuple):
+    n_rounds: int
+    learning_rate: float
+    subsample: float
+    starts_from_zero: bool
+    patience: int | None  # None never stops early
+    validation_fraction: float
+    tol: float
+
+
+def read_gbdt_params(params: Mapping[str, Any], n_earlier_rounds: int) -> GbdtParams:
+    init, patience = params["init"], params["n_iter_no_change"]
+    if init is not None and not (isinstance(init, str) and init == "zero"):
+        raise ValueError(
+            f"init must be None or 'zero', got {init!r}. Starting from an estimator is not supported."
+        )
+    n_rounds = check_number("n_estimators", params["n_estimators"], "[1, inf)", Integral)
+    if n_rounds < n_earlier_rounds:
+        raise ValueError(
+            f"warm_start needs n_estimators of at least the {n_earlier_rounds} fitted, got {n_rounds}."
+        )
+    return GbdtParams(
+        n_rounds=n_rounds,
+        learning_rate=check_number("learning_rate", params["learning_rate"], "[0, inf)"),
+        subsample=check_number("subsample", params["subsample"], "(0, 1]"),
+        starts_from_zero=init is not None,
+        patience=None
+        if patience is None
+        else check_number("n_iter_no_change", patience, "[1, inf)", Integral),
+        validation_fraction=check_number("validation_fraction", params["validation_fraction"], "(0, 1)"),
+        tol=check_number("tol", params["tol"], "[0, inf)"),
+    )
+
+
+def split_validation(dataset: Dataset, seed: int, fraction: float) -> tuple[Dataset, Dataset]:
+    """The rows to train on, and `fraction` of them, or of each class, to validate on."""
+    is_held = hold_out(seed, dataset.labels if dataset.classes else np.zeros(len(dataset)), fraction)
+    if not is_held.any():
+        raise ValueError(
+            f"n_iter_no_change needs rows to hold out, but none of the {len(is_held)} sample(s) can be "
+            "spared. Pass more rows, or n_iter_no_change=None."
+        )
+    return dataset.take(np.flatnonzero(~is_held)), dataset.take(np.flatnonzero(is_held))
 
 
 class Progress(NamedTuple):
@@ -31,7 +77,7 @@ class Progress(NamedTuple):
     seed: int
 
 
-class _Part(NamedTuple):
+class _PlacedRows(NamedTuple):
     """The rows to train on, or those that decide when to stop, on the backend."""
 
     table: Array
@@ -39,24 +85,25 @@ class _Part(NamedTuple):
     total_weight: float
 
 
-class Booster:
+class GbdtTrainer:
     """Adds rounds to a model. Each depends only on the seed, its number and the scores before it."""
 
     def __init__(
         self,
         backend: Backend,
+        training: Dataset,
+        validation: Dataset | None,
         loss: BoostingLoss,
-        settings: tuple[TreeSettings, Schedule],
-        rows: tuple[LabelledRows, LabelledRows | None],
+        tree_settings: TreeSettings,
+        params: GbdtParams,
         seed: int,
         earlier: Progress | None,
     ) -> None:
-        """`rows` are those to train on, and those that decide when to stop."""
-        (tree_settings, schedule), (training, validation) = settings, rows
-        self._backend, self._loss, self._schedule, self._seed = backend, loss, schedule, seed
+        """All rows have a positive weight. Those of `validation` decide when to stop."""
+        self._backend, self._loss, self._params, self._seed = backend, loss, params, seed
         if earlier:
             self._base_scores = earlier.ensemble.base_scores
-        elif schedule.starts_from_zero:
+        elif params.starts_from_zero:
             self._base_scores = np.zeros(loss.n_outputs)
         else:
             self._base_scores = loss.base_scores(training.labels, training.weights)
@@ -67,19 +114,19 @@ class Booster:
 
         self._grower = grower = CartGrower(
             backend,
-            training.table,
+            training.values,
             tree_settings,
             counts_rows=training.weights is None,
             targets=training.labels,
             n_kept=loss.n_outputs,
         )
-        self._has_bag = schedule.subsample < 1
-        self._parts = [self._place(training._replace(table=grower.table), self._has_bag)]
-        if validation:
-            self._parts.append(self._place(validation, has_bag=False))
+        self._has_bag = params.subsample < 1
+        self._parts = [self._place(training, grower.table, self._has_bag)]
+        if validation is not None:
+            self._parts.append(self._place(validation, backend.upload(validation.values), has_bag=False))
         own, takes_means = self._parts[0].rows, loss.kind == GbdtLoss.SQUARED
         self._state = state = Gbdt(
-            _rules(loss, schedule, training, seed),
+            _rules(loss, params, training, seed),
             own,
             grower.trees,
             steps=grower.trees.values if takes_means else backend.zeros((len(grower.trees.nodes), 1), float),
@@ -105,11 +152,11 @@ class Booster:
 
     def batches(self, is_monitored: bool, is_shown: bool) -> Iterator[int]:
         """Run the remaining rounds, and yield how many each batch adds. A monitor needs batches of one."""
-        backend, grower, n_outputs = self._backend, self._grower, self._loss.n_outputs
-        is_watched = is_shown or self._schedule.patience is not None
-        batch_rounds = 1 if is_monitored else affordable_rounds(backend, grower, n_outputs, is_watched)
-        n_rounds = self._schedule.n_rounds - len(self._history)
-        for trees in run_in_batches(backend, grower, self._run_round, n_rounds, batch_rounds):
+        grower, n_outputs = self._grower, self._loss.n_outputs
+        is_watched = is_shown or self._params.patience is not None
+        batch_rounds = 1 if is_monitored else grower.affordable_rounds(n_outputs, is_watched)
+        n_rounds = self._params.n_rounds - len(self._history)
+        for trees in grower.run_rounds(self._run_round, n_rounds, batch_rounds):
             n_kept = self._read_losses(trees.n_trees // n_outputs)
             self._keep(trees.trees(0, n_kept * n_outputs))
             yield n_kept
@@ -150,13 +197,9 @@ class Booster:
                 else:
                     stages.compare(part.rows, ends_round=True)
 
-    def _place(self, given: LabelledRows, has_bag: bool) -> _Part:
+    def _place(self, given: Dataset, table: Array, has_bag: bool) -> _PlacedRows:
         backend, n_outputs, n_rows = self._backend, self._loss.n_outputs, len(given.labels)
-        table, chunk_rows, nothing = (
-            backend.upload(given.table),
-            chunk_rows_of(n_rows),
-            backend.zeros((0,), float),
-        )
+        chunk_rows, nothing = chunk_rows_of(n_rows), backend.zeros((0,), float)
         if self._trees:  # from a warm start
             scores = backend.predict(
                 table, pack_trees(self._trees[0], table.dtype, range(len(self._history)))
@@ -176,7 +219,7 @@ class Booster:
             n_rows=n_rows,
             chunk_rows=chunk_rows,
         )
-        return _Part(table, rows, n_rows if given.weights is None else fixed_sum(given.weights))
+        return _PlacedRows(table, rows, n_rows if given.weights is None else fixed_sum(given.weights))
 
     def _read_losses(self, n_rounds: int) -> int:
         """Note those of a batch up to any stop, and return the number of rounds that they cover."""
@@ -199,13 +242,13 @@ class Booster:
             searched = self._backend.download(self._state.steps[: len(steps)])[:, 0]
             steps = np.where(trees.left == LEAF, searched, steps)
         with np.errstate(over="ignore", invalid="ignore"):
-            values = self._schedule.learning_rate * steps
+            values = self._params.learning_rate * steps
         if not np.isfinite(values).all():
             raise OverflowError("Training diverged: a leaf is no longer finite. Lower learning_rate.")
         self._trees.append(replace(trees, base_scores=self._base_scores, value=values))
         self._steps.append(steps)
 
-    def _mean_losses(self, part: _Part, totals: list[float]) -> tuple[float, float]:
+    def _mean_losses(self, part: _PlacedRows, totals: list[float]) -> tuple[float, float]:
         """In the bag and out of it, which is NaN if no row is."""
         if not all(map(math.isfinite, totals)):
             raise OverflowError("Training diverged: a score is no longer finite. Lower learning_rate.")
@@ -217,24 +260,24 @@ class Booster:
 
     def _has_stalled(self) -> bool:
         """Whether the last validation loss beats none of the `patience` before it by more than `tol`."""
-        patience, losses = self._schedule.patience, self._validation_losses
+        patience, losses = self._params.patience, self._validation_losses
         if patience is None or len(losses) <= patience:
             return False
-        return losses[-1] + self._schedule.tol >= max(losses[-patience - 1 : -1])
+        return losses[-1] + self._params.tol >= max(losses[-patience - 1 : -1])
 
 
-def _rules(loss: BoostingLoss, schedule: Schedule, rows: LabelledRows, seed: int) -> GbdtRules:
+def _rules(loss: BoostingLoss, params: GbdtParams, rows: Dataset, seed: int) -> GbdtRules:
     n_rows, n_outputs = len(rows.labels), loss.n_outputs
     rounds_seed, rows_seed = keys_of(seed, range(1, 3))  # stream 0 of the seed holds rows out
     return GbdtRules(
         loss=loss.kind.value,
         n_outputs=n_outputs,
-        learning_rate=float(schedule.learning_rate),
+        learning_rate=float(params.learning_rate),
         slope_below=(loss.level - 1) * loss.slope,
         slope_above=loss.level * loss.slope,
         damping=(n_outputs - 1) / n_outputs or 1.0,
         weight_scale=1.0 if rows.weights is None else float(fixed_point_scale(rows.weights.max(), n_rows)),
         rounds_seed=rounds_seed,
         rows_seed=rows_seed,
-        n_drawn=max(1, int(schedule.subsample * n_rows)),
+        n_drawn=max(1, int(params.subsample * n_rows)),
     )
