@@ -1,7 +1,8 @@
 """From a table to predictions, for all families. Results are placed where the table is."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,7 +28,8 @@ _PRODUCTS_PER_WALK = 8  # of a linear model, in the time of a walk down a tree
 _CHUNK_BITS = 20  # medians are found among up to 2**20 leaves at once
 
 
-class Predictor(NamedTuple):
+@dataclass(slots=True)
+class Predictor:
     """A fitted model of any family, and the hardware that its owner names."""
 
     learned: Any  # an Ensemble; for `backend` and `predict`, a LinearModel will do too
@@ -50,15 +52,14 @@ class Predictor(NamedTuple):
         self,
         table: Array,
         finish: Finish,
-        rounds: range | None = None,
+        rounds: range,
         base_margins: np.ndarray | None = None,
     ) -> Array:
-        """`finish` of the raw scores of some `rounds`, by default all."""
-        learned, device, n_jobs = self
-        rounds = range(learned.n_rounds) if rounds is None else rounds
+        """`finish` of the raw scores of some `rounds`."""
+        learned = self.learned
         if type(table) is np.ndarray and type(learned) is Ensemble and base_margins is None:
             trees = pack_trees(learned, table.dtype, rounds)  # the usual case, where each call counts
-            with prediction_backend(device, n_jobs, table, len(trees.roots)) as backend:
+            with prediction_backend(self.device, self.n_jobs, table, len(trees.roots)) as backend:
                 return placed_like(finish(backend, backend.predict(table, trees)), table)
         with self.backend(table, len(rounds)) as backend:
             scores = raw_scores(backend, learned, table, base_margins, rounds)

@@ -114,7 +114,10 @@ class AdaBoostClassifier(Classifier, BaseAdaBoost):
 
     def _from_votes(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the mean votes, (n_outputs, n_rows), and returned where X is."""
-        return self._from_sums(X, lambda backend, sums: finish(backend, sums / self._summed_trees()[1]))
+        table, (trees, total) = self._read_like_fitted(X), self._summed_trees()
+        return self._predictor().predict(
+            table, lambda backend, sums: finish(backend, sums / total), range(trees.n_trees)
+        )
 
     def _from_staged_votes(self, X: Any, finish: Finish) -> Iterator[Array]:
         table = self._read_like_fitted(X)

@@ -22,7 +22,7 @@ from gpuboost.inspection.features import FeatureView
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
-from gpuboost.prediction import Finish, Predictor, prediction_backend, preorder_leaves
+from gpuboost.prediction import Predictor, prediction_backend, preorder_leaves
 from gpuboost.training.params import check_number
 
 
@@ -127,11 +127,6 @@ class Estimator(Inspectable, Recorded, BaseEstimator):
     def _predictor(self) -> Predictor:
         """That of the CART families."""
         return Predictor(self.ensemble_, self.device, self._checked_n_jobs())
-
-    def _from_sums(self, X: Any, finish: Finish) -> Array:
-        """`finish` of the sums over all trees, (n_outputs, n_rows), returned where X is."""
-        table = self._read_like_fitted(X)
-        return self._predictor().predict(table, finish)
 
     def _leaves(self, X: Any) -> Array:
         table = self._read_like_fitted(X)

@@ -45,7 +45,10 @@ class AveragedTrees(MultiOutputMixin, Estimator):
 
     def _from_means(self, X: Any, finish: Finish) -> Array:
         """`finish` applied to the means, (n_rows, n_values), and returned where X is."""
-        return self._from_sums(X, lambda backend, sums: finish(backend, sums.T / self.ensemble_.n_trees))
+        table, n_trees = self._read_like_fitted(X), self.ensemble_.n_trees
+        return self._predictor().predict(
+            table, lambda backend, sums: finish(backend, sums.T / float(n_trees)), range(n_trees)
+        )
 
 
 class AveragingClassifier(Classifier, AveragedTrees):

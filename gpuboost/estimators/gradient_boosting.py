@@ -88,20 +88,18 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
 
     def decision_function(self, X: Any) -> Array:
         """Raw scores: (n_rows,) for two classes, else (n_rows, n_classes)."""
-        return self._from_sums(X, lambda backend, scores: scores[0] if len(scores) == 1 else scores.T)
+        return self._final(X, lambda backend, scores: scores[0] if len(scores) == 1 else scores.T)
 
     def predict(self, X: Any) -> Array:
         """The likeliest label of each row."""
-        return self._from_sums(X, self._labels)
+        return self._final(X, self._labels)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, (n_rows, n_classes), in the order of `classes_`."""
-        return self._from_sums(X, self._probabilities)
+        return self._final(X, self._probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
-        return self._from_sums(
-            X, lambda backend, scores: backend.xp.log(self._probabilities(backend, scores))
-        )
+        return self._final(X, lambda backend, scores: backend.xp.log(self._probabilities(backend, scores)))
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
         """Raw scores after each round. As in scikit-learn, those of two classes are (n_rows, 1)."""
@@ -173,7 +171,7 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
 
     def predict(self, X: Any) -> Array:
         """The value of each row."""
-        return self._from_sums(X, lambda backend, scores: scores[0])
+        return self._final(X, lambda backend, scores: scores[0])
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """The values after each round."""

@@ -159,6 +159,10 @@ class GradientBoosting(HasMembers, Estimator):
             self.oob_score_ = float(self.oob_scores_[-1])
         return self
 
+    def _final(self, X: Any, finish: Finish) -> Array:
+        table = self._read_like_fitted(X)
+        return self._predictor().predict(table, finish, range(self.n_estimators_))
+
     def _staged(self, X: Any, finish: Finish) -> Iterator[Array]:
         table = self._read_like_fitted(X)
         yield from self._predictor().staged(table, finish, [1.0] * self.n_estimators_)
