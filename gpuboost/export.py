@@ -18,7 +18,7 @@ from gpuboost.inspection.contributions import contributions, explanation_fields
 from gpuboost.io.files import AnyPath, write_file
 from gpuboost.model import Ensemble
 from gpuboost.native.booster import Booster
-from gpuboost.native.matrix import DMatrix, rows_of
+from gpuboost.native.matrix import DMatrix
 from gpuboost.prediction import whole_shares
 from gpuboost.training.params import check_choice, type_name
 from gpuboost.training.xgb.model import BoostedModel
@@ -95,8 +95,8 @@ def explain(model: Estimator | Booster, X: Any) -> Any:
     if isinstance(model, Booster):
         boosted, margins = model.model, None
         if isinstance(X, DMatrix):
-            rows = boosted.conformed(rows_of(X, "X"), "X")
-            table, margins = rows.own_table(), rows.margins
+            rows = boosted.conformed(X._dataset, "X")
+            table, margins = rows.own_table(), rows.base_margins
         else:
             table = read_table(X, schema=boosted.schema)
         values = contributions(boosted, table.values, margins, boosted.tree_rounds(None))

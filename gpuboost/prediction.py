@@ -16,9 +16,9 @@ from gpuboost.model.linear import LinearModel
 from gpuboost.model.structure import preorder
 from gpuboost.training.config import n_jobs_of
 from gpuboost.training.sums import to_fixed_point
-from gpuboost.training.xgb.boosting import raw_scores
 from gpuboost.training.xgb.custom import by_row
 from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.scores import raw_scores
 
 Finish = Callable[[Backend, Array], Array]  # from raw scores, (n_outputs, n_rows), to a result
 

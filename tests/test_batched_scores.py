@@ -11,8 +11,9 @@ import pytest
 import gpuboost
 from gpuboost import ClusteredXGBClassifier, DMatrix, XGBClassifier, XGBRegressor, callback
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.training.xgb import evaluation
-from gpuboost.training.xgb.evaluation import UnreadTotals, read_in_batches
+from gpuboost.training.xgb import evaluation, trainer
+from gpuboost.training.xgb.evaluation import UnreadTotals
+from gpuboost.training.xgb.trainer import read_in_batches
 from tests.support import assert_same_model, make_table
 
 SMALL = {"max_depth": 2, "max_bin": 8, "learning_rate": 0.9, "min_child_weight": 0.1}
@@ -21,7 +22,7 @@ HOST_WORK = ("syncs", "array operations", "allocations", "uploads")
 
 @pytest.fixture(autouse=True)
 def _as_on_a_fast_device(monkeypatch):
-    monkeypatch.setattr(evaluation, "_SHOWN_BATCH_SECONDS", math.inf)
+    monkeypatch.setattr(trainer, "_SHOWN_BATCH_SECONDS", math.inf)
 
 
 @pytest.fixture
@@ -207,8 +208,8 @@ def test_a_round_only_launches_kernels(emulator, monkeypatch, params, n_classes,
 )
 def test_printing_is_never_far_behind(monkeypatch, round_seconds, is_shown, sizes):
     added, found = [], []
-    monkeypatch.setattr(evaluation, "_SHOWN_BATCH_SECONDS", 0.2)
-    monkeypatch.setattr(evaluation, "time", SimpleNamespace(perf_counter=lambda: len(added) * round_seconds))
+    monkeypatch.setattr(trainer, "_SHOWN_BATCH_SECONDS", 0.2)
+    monkeypatch.setattr(trainer, "time", SimpleNamespace(perf_counter=lambda: len(added) * round_seconds))
     for _, _, n_later in read_in_batches(
         40, lambda index: added.append(index) or dict, lambda _: 99, is_shown
     ):

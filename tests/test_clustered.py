@@ -252,7 +252,7 @@ def test_frames_are_matched_by_name(library):
     ],
 )
 def test_a_bad_parameter_is_refused_before_any_work(params, message, monkeypatch):
-    monkeypatch.delattr(clustered, "fit_bins")
+    monkeypatch.delattr(clustered, "bin_table")
     with pytest.raises((TypeError, ValueError), match=message):
         small().set_params(**params).fit(*make_table(100, n_classes=2))
 

@@ -52,7 +52,7 @@ def test_it_prints_what_xgboost_prints(capsys):
 def test_it_bins_once_and_never_copies_the_table(backend, monkeypatch):
     calls, fill_page = [], type(backend).fill_page
     monkeypatch.setattr(type(backend), "fill_page", lambda *args: calls.append(1) or fill_page(*args))
-    monkeypatch.delattr("gpuboost.training.xgb.source.take_rows")
+    monkeypatch.delattr("gpuboost.data.dataset.take_rows")
     matrix = xgb.DMatrix(X, Y, weight=np.arange(300) % 3)
     for depth in (1, 2):
         xgb.cv(PARAMS | {"max_depth": depth}, matrix, 2)

@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 import gpuboost as xgb
 from gpuboost.training.xgb.dart import choose_dropped
-from gpuboost.training.xgb.setup import BoostingParams
+from gpuboost.training.xgb.params import BoostingParams
 from tests.support import assert_same_model, make_table, real_table
 
 DART = {"booster": "dart", "max_depth": 2, "rate_drop": 0.4, "nthread": 1}

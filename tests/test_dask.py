@@ -20,9 +20,10 @@ from sklearn.base import clone
 import gpuboost as gb
 from gpuboost import dask as dgb
 from gpuboost.backends.peers import Peers
+from gpuboost.dask import group
 from gpuboost.data.batches import Paging
-from gpuboost.data.survey import Survey
-from gpuboost.training.xgb.rows import Rows
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.inference import BatchSummary
 from tests.batches import SETTINGS, mixed_frame, sorted_table
 from tests.support import assert_same_model, make_table, run_python
 
@@ -383,7 +384,7 @@ class ThreadPeers(Peers):
 def test_a_gpu_and_a_cpu_train_together(cuda, name):
     n_classes, params = SETTINGS[name]
     (X, y), params = sorted_table(2600, n_classes), params | {"max_depth": 4}
-    survey, shared = Survey.of(X, None, None, None), ([None, None], threading.Barrier(2, timeout=200))
+    survey, shared = BatchSummary.of(X, None, None, None), ([None, None], threading.Barrier(2, timeout=200))
 
     def train(matrix, device):
         log = {}
@@ -396,7 +397,7 @@ def test_a_gpu_and_a_cpu_train_together(cuda, name):
         table = survey.table(
             lambda: (X[run] for run in runs), Paging(), ThreadPeers(rank, *shared, runs, 2600)
         )
-        matrix = gb.DMatrix.of(Rows.of(table))
+        matrix = gb.DMatrix.of(Dataset.of(table))
         matrix.set_label(np.concatenate([y[run] for run in runs]))
         return train(matrix, device)
 

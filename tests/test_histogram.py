@@ -6,7 +6,7 @@ import pytest
 from gpuboost.backends import open_backend, workspace
 from gpuboost.backends.layout import Level, tree_record
 from gpuboost.data.binning import Wishes, fit_bins
-from gpuboost.training.xgb.tree_params import TreeParams
+from gpuboost.training.xgb.params import TreeParams
 from tests.emulator import Device, emulating
 from tests.support import SMALL_LAUNCHES
 

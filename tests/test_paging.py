@@ -43,7 +43,7 @@ def test_the_number_of_pages_changes_no_bit(device, n_pages, on_host):
     params = SETTINGS["classes"][1]
     matrix = gb.ExtMemQuantileDMatrix(Batches(even_starts(700, n_pages), X, {"on_host": on_host}, label=y))
     assert_same(train(params, matrix, 2), in_memory(params, X, y, n_rounds=2))
-    assert len(matrix._rows.source._binned[1].page.outlines) == n_pages
+    assert len(matrix._dataset.cache["binned"][1].page.outlines) == n_pages
 
 
 @pytest.mark.parametrize("name", SETTINGS)

@@ -197,7 +197,7 @@ def test_an_unfitted_estimator_keeps_its_parameters(family):
 def test_an_untrained_booster_keeps_its_parameters():
     (booster := gpuboost.Booster({"eta": 0.5})).set_attr(note="new")
     for twin in (reloaded(booster), pickle.loads(pickle.dumps(booster))):
-        assert (twin._state.params, twin.attributes()) == ({"learning_rate": 0.5}, {"note": "new"})
+        assert (twin._trainer.params, twin.attributes()) == ({"learning_rate": 0.5}, {"note": "new"})
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.backends import open_backend
 from gpuboost.backends.cuda import source
 from gpuboost.backends.layout import tree_record
-from gpuboost.training.xgb.tree_params import TreeParams
+from gpuboost.training.xgb.params import TreeParams
 from tests.emulator.kernels import counting_traffic
 from tests.parity import assert_backends_agree
 from tests.support import make_table

@@ -12,12 +12,14 @@ from gpuboost.dask.group import WorkerGroup
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import classes_in, client_or_default, locate
 from gpuboost.dask.prediction import predict
+from gpuboost.dask.trainer import DaskTrainer
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 from gpuboost.estimators.xgb_base import XGBModel
-from gpuboost.estimators.xgb_fit import Given, Matrices
+from gpuboost.estimators.xgb_fit import Arguments, are_same
 
 
 class _OnDask(XGBModel):
+    _trainer_type = DaskTrainer
     _local: type[XGBModel]
     _client: Client | None = None
 
@@ -58,31 +60,28 @@ class _OnDask(XGBModel):
         return getattr(self.to_local(), method)(X, **options)
 
     def _matrices(
-        self, given: Given, eval_sets: Sequence[Given], settings: dict[str, Any], earlier: Any
-    ) -> Matrices:
+        self, given: Arguments, eval_sets: Sequence[Arguments], settings: dict[str, Any], earlier: Any
+    ) -> tuple[Any, list[Any], np.ndarray | None]:
         if self.validation_fraction is not None:
             raise ValueError("validation_fraction does not run distributed. Pass an eval_set.")
 
-        def matrix_of(rows: Given) -> DaskDMatrix:
-            options = {
-                "weight": rows.weight,
-                "base_margin": rows.base_margin,
-                "feature_types": self.feature_types,
-            }
-            return DaskDMatrix(self.client, rows.X, rows.y, **options)
+        def matrix_of(X: Any, y: Any, weight: Any, margin: Any) -> DaskDMatrix:
+            return DaskDMatrix(
+                self.client, X, y, weight=weight, base_margin=margin, feature_types=self.feature_types
+            )
 
-        if given.y is None:
+        if (y := given[1]) is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
-        training, fitted = matrix_of(given), {}
-        training.drops_weightless_categories = True
-        watched = [training if rows.is_same_as(given) else matrix_of(rows) for rows in eval_sets]
+        dtrain, classes = matrix_of(*given), None
+        dtrain.drops_weightless_categories = True
+        watched = [dtrain if are_same(each, given) else matrix_of(*each) for each in eval_sets]
         if isinstance(self, XGBClassifier):
-            is_multilabel = given.y.ndim == 2 and given.y.shape[1] > 1
-            labels = np.eye(2, dtype=int) if is_multilabel else _find_classes(training)
-            fitted = self._read_targets(labels, len(labels), settings, earlier)[2]
-            for matrix in [training, *watched]:
-                matrix.classes = None if is_multilabel else fitted["classes_"]
-        return Matrices(training, watched, given.weight is not None, fitted)
+            is_multilabel = y.ndim == 2 and y.shape[1] > 1
+            labels = np.eye(2, dtype=int) if is_multilabel else _find_classes(dtrain)
+            classes = self._read_labels(labels, len(labels), "y", earlier)[1][0]
+            for matrix in [dtrain, *watched]:
+                matrix.classes = None if is_multilabel else classes
+        return dtrain, watched, classes
 
 
 def _find_classes(matrix: DaskDMatrix) -> np.ndarray:

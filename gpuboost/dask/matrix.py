@@ -1,24 +1,28 @@
 """A table whose partitions lie on the workers of a cluster."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from distributed import Client
 
 from gpuboost.dask.partitions import client_or_default, delayed_batches
-from gpuboost.dask.rounds import Partitioned, remote_rounds
-from gpuboost.native.booster import Booster
-from gpuboost.native.rounds import AddRound, Functions, RemoteMatrix
+from gpuboost.dask.trainer import DaskTrainer
 from gpuboost.training.params import check_number, type_name
 
 
-class DaskDMatrix(Partitioned, RemoteMatrix):
+class DaskDMatrix:
     """Dask collections, which are computed now and stay on the workers. The arguments are those of DMatrix.
 
     `label`, `weight` and `base_margin` must be partitioned like `data`. `client` may be None for the default.
     """
+
+    _trainer_type = DaskTrainer
+    classes: np.ndarray | None = None  # which the labels are among, if they are to be coded
+    drops_weightless_categories = False  # as the estimators do
+    max_bin: int | None = None
+    reference: "DaskDMatrix | None" = None
 
     def __init__(
         self,
@@ -55,12 +59,11 @@ class DaskDMatrix(Partitioned, RemoteMatrix):
     def num_col(self) -> int:
         return self.data.shape[1]
 
-    def rounds(
-        self, booster: Booster, evals: Sequence[tuple[Any, str]], functions: Functions
-    ) -> AbstractContextManager[AddRound]:
-        for matrix, name in evals:
-            check_matrix(matrix, name)
-        return remote_rounds(booster, self, evals, functions)
+    @staticmethod
+    def _checked(matrix: Any, name: str) -> "DaskDMatrix":
+        if not isinstance(matrix, DaskDMatrix):
+            raise TypeError(f"{name} must be a gpuboost.dask.DaskDMatrix, got {type_name(matrix)}.")
+        return matrix
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
@@ -81,12 +84,6 @@ class DaskQuantileDMatrix(DaskDMatrix):
         **info: Any,
     ) -> None:
         super().__init__(client, data, label, **info)
-        self.reference = None if ref is None else check_matrix(ref, "ref")
+        self.reference = None if ref is None else self._checked(ref, "ref")
         if max_bin is not None:
             self.max_bin = check_number("max_bin", max_bin, "[2, 65536]", Integral)
-
-
-def check_matrix(matrix: Any, name: str) -> DaskDMatrix:
-    if not isinstance(matrix, DaskDMatrix):
-        raise TypeError(f"{name} must be a gpuboost.dask.DaskDMatrix, got {type_name(matrix)}.")
-    return matrix

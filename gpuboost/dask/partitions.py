@@ -9,7 +9,7 @@ import numpy as np
 from distributed import Client, as_completed, futures_of, get_client
 
 from gpuboost.backends.arrays import placed_like, to_host
-from gpuboost.data.survey import Survey
+from gpuboost.data.inference import BatchSummary
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import read_classes, read_numbers
 from gpuboost.native.iterator import Batch, count_rows
@@ -106,16 +106,16 @@ class Reading(NamedTuple):
     drops_weightless_categories: bool
 
 
-def survey_batch(reading: Reading, types: Sequence[str] | None, batch: Batch) -> Survey | None:
+def summarize_batch(reading: Reading, types: Sequence[str] | None, batch: Batch) -> BatchSummary | None:
     """The columns are those of all its rows, as in one process. The size counts the rows that are kept."""
     if not count_rows(X := aligned(batch)["data"]):
         return None
     weights = _weights_of(batch)
     counted = weights if reading.drops_weightless_categories else None
-    survey = Survey.of(X, reading.schema, reading.missing, types, counted)
+    summary = BatchSummary.of(X, reading.schema, reading.missing, types, counted)
     if weights is None or reading.keeps_weightless:
-        return survey
-    return survey._replace(sizes=[n_kept] if (n_kept := int(np.count_nonzero(weights))) else [])
+        return summary
+    return summary._replace(sizes=[n_kept] if (n_kept := int(np.count_nonzero(weights))) else [])
 
 
 def _weights_of(batch: Batch) -> np.ndarray | None:

@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 from distributed import Client
 
-from gpuboost.dask.matrix import DaskDMatrix, check_matrix
+from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import client_or_default
 from gpuboost.native import training
 from gpuboost.native.booster import Booster
@@ -28,7 +28,7 @@ def train(
 
     Callbacks run here, on the client. `obj` and `custom_metric` run on the workers.
     """
-    if client_or_default(client) is not check_matrix(dtrain, "dtrain").client:
+    if client_or_default(client) is not DaskDMatrix._checked(dtrain, "dtrain").client:
         raise ValueError("dtrain was made with another Client.")
     history = options.setdefault("evals_result", {})
     return {"booster": training.train(params, dtrain, num_boost_round, **options), "history": history}

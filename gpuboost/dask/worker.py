@@ -1,4 +1,4 @@
-"""One worker's part in training: an ordinary Booster, on a matrix that has peers."""
+"""One worker's part in training: an ordinary Trainer, on a matrix that has peers."""
 
 import asyncio
 import traceback
@@ -17,23 +17,22 @@ from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.dask.partitions import prepared
 from gpuboost.dask.transport import Transport, WorkerPeers
 from gpuboost.data.batches import Paging
-from gpuboost.data.survey import Survey
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.inference import BatchSummary
 from gpuboost.data.targets import read_known_classes
-from gpuboost.native.booster import Booster
 from gpuboost.native.iterator import Batch, count_rows, join_infos, read_info
 from gpuboost.native.matrix import DMatrix
-from gpuboost.native.rounds import Functions, local_rounds
-from gpuboost.native.state import CustomMetric, Scores
 from gpuboost.training.config import set_config
+from gpuboost.training.xgb.custom import CustomMetric
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.rows import Rows
+from gpuboost.training.xgb.trainer import Scores, Trainer, TrainOptions
 
 
 @dataclass(frozen=True)
 class TableLayout:
     """A table, and where its rows are."""
 
-    survey: Survey
+    summary: BatchSummary
     runs: Mapping[str, Sequence[range]]  # by worker, those of its partitions in the whole table
     keeps_weightless: bool
     classes: np.ndarray | None  # which the labels are among, if they are to be coded
@@ -47,7 +46,7 @@ class TrainingJob:
     earlier: BoostedModel | None
     tables: Sequence[TableLayout]  # the first is to train on
     evals: Sequence[tuple[int, str]]  # a place in `tables`, and a name
-    functions: Functions
+    options: TrainOptions  # without the callbacks
 
 
 class Outcome(NamedTuple):
@@ -90,22 +89,24 @@ class TrainingActor:
 
     def begin(self) -> str:
         """Bin the rows. Returns the device."""
-        job, self._booster = self._job, Booster(self._job.params, model_file=self._job.earlier)
+        job, self._trainer = self._job, Trainer(self._job.earlier)
+        self._trainer.set_params(job.params)
         matrices = {place: self._matrix(place) for place, own in enumerate(self._partitions) if own}
         evals = [(matrices[place], name) for place, name in job.evals if place in matrices]
-        functions = job.functions._replace(metric=job.functions.metric and _on_all_rows(job.functions.metric))
-        self._add_round = self._open.enter_context(local_rounds(self._booster, matrices[0], evals, functions))
-        return self._booster._state.device_name
+        options = job.options._replace(metric=job.options.metric and _on_all_rows(job.options.metric))
+        self._task = matrices[0], evals, options
+        self._open.enter_context(self._trainer.hold(*self._task))
+        return self._trainer.device_name
 
     def add_rounds(self, changes_by_round: Sequence[Mapping[str, Any]]) -> Scores:
         """The last round's scores, on the eval sets of which this worker has some rows."""
         for changes in changes_by_round:
-            self._booster._state.set_params(changes)
-            scores = self._add_round(self._booster, False)()
+            self._trainer.set_params(changes)
+            scores = self._trainer.step(*self._task, is_late=False)()
         return scores
 
     def model(self) -> BoostedModel:
-        return self._booster.model
+        return self._trainer.model
 
     def _matrix(self, place: int) -> DMatrix:
         layout = self._job.tables[place]
@@ -114,14 +115,19 @@ class TrainingActor:
         if len(layout.runs) > 1:
             runs = layout.runs[self._transport.address]
             peers = WorkerPeers(
-                self._transport, str(place), list(layout.runs), runs, sum(layout.survey.sizes)
+                self._transport, str(place), list(layout.runs), runs, sum(layout.summary.sizes)
             )
         paging = Paging(numbers_rows=place == 0 and self._job.params.get("subsample", 1) < 1)
-        table = layout.survey.table(lambda: (batch["data"] for batch in batches), paging, peers)
-        rows, info = Rows.of(table), join_infos([read_info(_coded(each, layout.classes)) for each in batches])
+        table = layout.summary.table(lambda: (batch["data"] for batch in batches), paging, peers)
+        dataset, info = (
+            Dataset.of(table),
+            join_infos([read_info(_coded(each, layout.classes)) for each in batches]),
+        )
         if "weight" in info and peers.highest(has_weight := info["weight"].any()) and not has_weight:
-            rows = replace(rows, weights=np.zeros(len(info.pop("weight"))))  # which `set_info` would refuse
-        matrix = DMatrix.of(rows)
+            dataset = replace(
+                dataset, weights=np.zeros(len(info.pop("weight")))
+            )  # which `set_info` would refuse
+        matrix = DMatrix.of(dataset)
         matrix.set_info(**info)
         matrix.set_info(**layout.of_columns)
         return matrix
@@ -138,10 +144,10 @@ def _on_all_rows(metric: CustomMetric) -> CustomMetric:
     wholes: dict[DMatrix, DMatrix] = {}
 
     def of_whole(predictions: Any, matrix: DMatrix) -> Any:
-        if (peers := matrix._rows.peers).size == 1:
+        if (peers := matrix._dataset.peers).size == 1:
             return metric(predictions, matrix)
         if matrix not in wholes:
-            whole = matrix._rows.dataset().whole()
+            whole = matrix._dataset.checked().whole()
             labels, weights = whole.labels, whole.weights
             wholes[matrix] = DMatrix(np.full((len(labels), 1), np.nan, np.float32), labels, weight=weights)
         return metric(peers.whole(to_host(predictions)), wholes[matrix])

@@ -9,14 +9,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from gpuboost.backends import Backend, open_backend
+from gpuboost.backends import Backend
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import pack_trees
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.reading import class_labels, read_dense_dataset
 from gpuboost.data.table import Table
-from gpuboost.data.targets import read_classes, read_weights
-from gpuboost.data.training import read_dense_table, without_blank_lines, without_weightless_categories
 from gpuboost.estimators import persistence
 from gpuboost.estimators.base import Classifier, Estimator, labels_of
 from gpuboost.estimators.xgb import XGBClassifier, for_classes, likeliest_codes
@@ -24,16 +23,14 @@ from gpuboost.estimators.xgb_params import functions_in
 from gpuboost.inspection.view import ModelView
 from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares
-from gpuboost.native.training import warn_if_too_light
-from gpuboost.training.config import n_jobs_of
+from gpuboost.native.training import read_options
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number, type_name
 from gpuboost.training.randomness import read_seed
-from gpuboost.training.xgb.clustered import Member, Plan, train_clustered
-from gpuboost.training.xgb.evaluation import choose_metrics
-from gpuboost.training.xgb.model import BoostedModel, objective_of
+from gpuboost.training.xgb.clustered import ClusteredPlan, Member, train_clustered
+from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.parameters import ALIASES
-from gpuboost.training.xgb.setup import BoostingParams, set_up
+from gpuboost.training.xgb.setup import Matrix, Setup, SharedBackend
 from gpuboost.warnings import warn_caller
 
 _BY_FEATURE_OR_DART = (
@@ -135,17 +132,14 @@ class ClusteredXGBClassifier(Classifier, Estimator):
         if not isinstance(self.verbose, bool | np.bool_ | None):
             check_number("verbose", self.verbose, "[0, inf)", Integral)
         settings = _member_settings(template)
-        X, y, sample_weight = without_blank_lines(X, y, sample_weight)
-        table = read_dense_table(X, missing=settings.get("missing"), feature_types=template.feature_types)
-        classes, codes = read_classes(y, len(table.values))
-        weights = read_weights(sample_weight, len(codes))
-        table = without_weightless_categories(table, weights)
+        missing, types = settings.get("missing"), template.feature_types
+        dataset = read_dense_dataset(X, y, sample_weight, class_labels, missing=missing, feature_types=types)
+        table, weights, classes = dataset.table, dataset.weights, dataset.classes[0]
         settings |= for_classes(settings, len(classes))
-        plan = self._plan(settings, Dataset(table, codes, weights), table)
+        plan = self._plan(settings, dataset.without_weightless_rows())
 
-        n_cells = table.values.size * plan.objective.n_outputs
-        with open_backend(settings.get("device"), n_jobs_of(settings), n_cells, table.values) as backend:
-            members, scores, clusters, chosen = train_clustered(backend, plan, self.verbose)
+        with (device := SharedBackend(plan.setup)) as backend:
+            members, scores, clusters, chosen = train_clustered(device, plan, self.verbose)
         if len(chosen) < plan.n_clusters:
             warn_caller(
                 f"The members' predictions form only {len(chosen)} distinct cluster(s), fewer than "
@@ -156,9 +150,9 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             _as_estimator(template, members[index], settings, table, classes, backend.name)
             for index in chosen
         ]
-        warn_if_too_light(voters[0]._model)
+        voters[0]._model.warn_if_too_light()
         self.estimators_, self.chosen_indices_, self.cluster_labels_ = voters, chosen, clusters
-        self.validation_scores_, self.validation_metric_ = scores, plan.metrics[-1].name
+        self.validation_scores_, self.validation_metric_ = scores, plan.setup.metrics[-1].name
         held = plan.held_rows
         self.validation_indices_ = held if weights is None else np.flatnonzero(weights)[held]
         self.member_features_ = np.array([member.features for member in members])
@@ -213,36 +207,27 @@ class ClusteredXGBClassifier(Classifier, Estimator):
             raise ValueError(f"voting must be 'hard' or 'soft', got {self.voting!r}.")
         return self.voting
 
-    def _plan(self, settings: dict[str, Any], dataset: Dataset, table: Table) -> Plan:
+    def _plan(self, settings: dict[str, Any], dataset: Dataset) -> ClusteredPlan:
         n_members = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
         n_clusters = check_number("n_clusters", self.n_clusters, "[1, inf)", Integral)
         if n_clusters > n_members:
             raise ValueError(f"n_clusters={n_clusters} must not exceed n_estimators={n_members}.")
         fraction = check_number("validation_fraction", self.validation_fraction, "(0, 1)")
-        objective = objective_of(settings, n_targets=1)
-        params = BoostingParams.of(settings)
-        dataset = dataset.without_weightless_rows()
         # Setting up all rows also raises now what each member's own set-up would raise later.
-        set_up(dataset, objective, params)
-        seed = read_seed(params.random_state)
+        setup = Setup(settings | {"disable_default_eval_metric": 0}, None, Matrix(dataset), is_custom=False)
+        seed = read_seed(setup.params.random_state)
 
         is_held = hold_out(seed, dataset.labels, fraction)
         training_rows, held_rows = np.flatnonzero(~is_held), np.flatnonzero(is_held)
         if len(held_rows) == 0:
             raise ValueError("No row can be held out: y needs a class with two rows of positive weight.")
-        metrics = choose_metrics(settings | {"disable_default_eval_metric": 0}, objective)
         if "auc" in settings.get("eval_metric", ()) and np.ptp(dataset.labels[held_rows]) == 0:
             raise ValueError("eval_metric 'auc' needs two held-out classes, but only one class has two rows.")
-        return Plan(
-            dataset=dataset,
-            n_categories={column: len(values) for column, values in table.categories.items()},
+        return ClusteredPlan(
+            setup=setup,
+            options=read_options(dict(settings)),
             training_rows=training_rows,
             held_rows=held_rows,
-            objective=objective,
-            params=params,
-            n_rounds=settings["n_estimators"],
-            early_stopping_rounds=settings.get("early_stopping_rounds", 0),
-            metrics=metrics,
             scores_each_round=bool(settings.get("early_stopping_rounds") or "eval_metric" in settings),
             n_members=n_members,
             n_clusters=n_clusters,
@@ -311,12 +296,7 @@ def _as_estimator(
 ) -> XGBClassifier:
     estimator = clone(template).set_params(random_state=member.seed)
     params = estimator.get_xgb_params() | for_classes(settings, len(classes))
-    best = member.patience
-    found = (
-        {} if best.best_round is None else {"best_iteration": best.best_round, "best_score": best.best_score}
-    )
-    attributes = {name: str(value) for name, value in found.items()}
-    model = BoostedModel(estimator._schema_of(table), member.ensemble, params, attributes=attributes)
-    estimator._adopt(model, {"validation_0": member.history} if member.history else {}, device)
+    model = BoostedModel(estimator._schema_of(table), member.ensemble, params, attributes=member.attributes)
+    estimator._adopt(model, member.log, device)
     estimator.classes_, estimator.n_classes_ = classes, len(classes)
     return estimator

@@ -8,14 +8,13 @@ from sklearn.utils import Tags
 from gpuboost.backends import Backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.targets import read_classes, read_known_classes
+from gpuboost.data.reading import Targets, class_labels
+from gpuboost.data.targets import read_classes, read_columns, read_known_classes
 from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.persistence import checked_classes
 from gpuboost.estimators.xgb_base import XGBModel
-from gpuboost.estimators.xgb_fit import LabelReader
 from gpuboost.native.booster import Booster
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.row_info import read_columns
 
 _BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge", "reg:logistic")
 _FOREST_DEFAULTS = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "reg_lambda": 1e-5}
@@ -78,27 +77,19 @@ class XGBClassifier(Classifier, XGBModel):
         params = super().get_xgb_params()
         return params | for_classes(params, len(self.classes_)) if self.__sklearn_is_fitted__() else params
 
-    def _read_targets(
-        self, y: Any, n_rows: int, settings: dict[str, Any], earlier: Any
-    ) -> tuple[np.ndarray, LabelReader, dict[str, Any]]:
+    def _read_labels(self, y: Any, n_rows: int, name: str, earlier: Any) -> Targets:
         y = y if y is None or np.ma.is_masked(y) else np.asarray(to_host(y))
         if np.ndim(y) == 2 and y.shape[1] > 1:
             if not np.isin(labels := read_columns(y, n_rows, "y"), [0, 1]).all():
                 raise ValueError("With several columns, y must hold only 0 and 1.")
-            settings |= for_classes(settings, 2)
-            return labels, read_columns, {"classes_": np.arange(2).astype(y.dtype), "n_classes_": 2}
-
+            return labels, [np.arange(2).astype(y.dtype)] * y.shape[1]
         if earlier is None:
-            classes, codes = read_classes(y, n_rows)
-        else:  # a later batch may lack some classes
-            classes = _classes_of(earlier, y, n_rows)
-            codes = read_known_classes(y, n_rows, classes, "y")
-        settings |= for_classes(settings, len(classes))
-        return (
-            codes,
-            lambda labels, n_rows, name: read_known_classes(labels, n_rows, classes, name),
-            {"classes_": classes, "n_classes_": len(classes)},
-        )
+            return class_labels(y, n_rows, name)
+        classes = _classes_of(earlier, y, n_rows)  # a later batch may lack some
+        return read_known_classes(y, n_rows, classes, name), [classes]
+
+    def _settings_for(self, settings: dict[str, Any], classes: Any) -> dict[str, Any]:
+        return settings | for_classes(settings, len(classes))
 
     def _finish_prediction(self, backend: Backend, scores: Array) -> Array:
         codes = likeliest_codes(scores) if self._model.n_targets == 1 else (scores.T > 0).astype("int64")

@@ -1,8 +1,9 @@
-"""What the XGB estimators share: a Booster, and the way from `fit` to `train`."""
+"""What the XGB estimators share: a Booster, and the way from `fit` to the Trainer."""
 
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,23 +12,23 @@ from sklearn.utils import Tags
 from gpuboost import prediction
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.data.reading import Targets, numeric_labels, read_dataset
 from gpuboost.data.table import Schema, Table, read_table
-from gpuboost.data.training import without_weightless_categories
+from gpuboost.data.targets import read_known_classes, read_margins
 from gpuboost.estimators import persistence
 from gpuboost.estimators.xgb_files import XGBFiles
 from gpuboost.estimators.xgb_fit import (
-    EvalSets,
-    Given,
-    LabelReader,
-    Matrices,
+    Arguments,
+    EvalPairs,
     Verbose,
-    read_eval_rows,
+    are_same,
+    as_metric,
+    as_objective,
+    is_score,
     read_eval_sets,
-    read_rows,
     split_off,
     temporary,
 )
-from gpuboost.estimators.xgb_functions import as_metric, as_objective, is_score
 from gpuboost.estimators.xgb_params import XGBParameters, functions_in
 from gpuboost.inspection.contributions import contributions
 from gpuboost.inspection.importances import importance_shares
@@ -36,12 +37,12 @@ from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
 from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvalsLog
-from gpuboost.native.training import train
+from gpuboost.native.training import read_options, with_functions
+from gpuboost.prediction import Predictor
 from gpuboost.training.randomness import read_seed
-from gpuboost.training.xgb.codes import with_all_codes
+from gpuboost.training.xgb.features import with_all_codes
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.row_info import read_columns, read_margins
-from gpuboost.training.xgb.rows import Rows
+from gpuboost.training.xgb.trainer import Trainer
 
 # Older versions of XGBoost took these in `fit`.
 _ALSO_IN_FIT = ("eval_metric", "early_stopping_rounds", "callbacks", "feature_weights")
@@ -67,6 +68,7 @@ class XGBModel(XGBFiles, XGBParameters):
     """
 
     _family = persistence.XGB
+    _trainer_type = Trainer
     importance_type: str | None
     _hardware: tuple[str | None, int | None]  # the device and n_jobs that the Booster knows of
 
@@ -82,7 +84,7 @@ class XGBModel(XGBFiles, XGBParameters):
         sample_weight: Any = None,
         *,
         base_margin: Any = None,
-        eval_set: EvalSets = None,
+        eval_set: EvalPairs = None,
         verbose: Verbose = "scores",
         xgb_model: Any = None,
         sample_weight_eval_set: Sequence[Any] | None = None,
@@ -100,7 +102,7 @@ class XGBModel(XGBFiles, XGBParameters):
             "sample_weight_eval_set": sample_weight_eval_set,
             "base_margin_eval_set": base_margin_eval_set,
         }
-        given = Given(X, y, sample_weight, base_margin)
+        given = (X, y, sample_weight, base_margin)
         return self._fit(given, read_eval_sets(eval_set, lists), verbose, xgb_model, for_this_fit)
 
     def predict(
@@ -194,19 +196,19 @@ class XGBModel(XGBFiles, XGBParameters):
     def _learning_log(self) -> EvalsLog:
         return self.evals_result_
 
-    def _read_targets(
-        self, y: Any, n_rows: int, settings: dict[str, Any], earlier: Any
-    ) -> tuple[np.ndarray, LabelReader, dict[str, Any]]:
-        """The labels, a reader for those of eval sets, and attributes to set. It may add to `settings`."""
-        return read_columns(y, n_rows, "y"), read_columns, {}
+    def _read_labels(self, y: Any, n_rows: int, name: str, earlier: Any) -> Targets:
+        return numeric_labels(y, n_rows, name)
+
+    def _settings_for(self, settings: dict[str, Any], classes: np.ndarray | None) -> dict[str, Any]:
+        return settings
 
     def _finish_prediction(self, backend: Backend, scores: Array) -> Array:
         return self._model.objective.predictions(backend, scores)
 
     def _fit(
         self,
-        given: Given,
-        eval_sets: Sequence[Given],
+        given: Arguments,
+        eval_sets: Sequence[Arguments],
         verbose: Verbose,
         xgb_model: Any,
         for_this_fit: Mapping[str, Any],
@@ -224,68 +226,62 @@ class XGBModel(XGBFiles, XGBParameters):
                 "early_stopping_rounds needs an eval_set: pass eval_set=[(X_valid, y_valid)] to fit, or "
                 "set validation_fraction."
             )
-        training, watched, has_weights, fitted = self._matrices(given, eval_sets, settings, xgb_model)
-        log: EvalsLog = {}
+        dtrain, watched, classes = self._matrices(given, eval_sets, settings, xgb_model)
+        evals = [(matrix, f"validation_{index}") for index, matrix in enumerate(watched)]
+        settings = {"device": "auto"} | self._settings_for(
+            settings, classes
+        )  # not that of a model to continue
+
         functions = functions_in(setter.eval_metric)
-        booster = train(
-            {"device": "auto"} | settings,  # not that of a model to continue
-            training,
-            evals=[(matrix, f"validation_{index}") for index, matrix in enumerate(watched)],
-            obj=as_objective(self.objective, has_weights) if callable(self.objective) else None,
-            custom_metric=as_metric(functions),
+        objective = as_objective(self.objective, given[2] is not None) if callable(self.objective) else None
+        options = read_options(
+            settings,
             maximize=True if functions and is_score(functions[-1]) else None,
-            evals_result=log,
-            verbose_eval=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
-            verbose=verbose != "scores" and bool(verbose),
-            xgb_model=xgb_model,
+            verbose=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
             callbacks=callbacks,
+            shows_bar=verbose != "scores" and bool(verbose),
         )
+        options = with_functions(options, objective, as_metric(functions))
+        booster = Booster(settings, model_file=xgb_model)
+        booster._trainer.classes = classes  # now, so that checkpoints have them too
+        booster, log = self._trainer_type.train(booster, dtrain, evals, options)
+
         schema = booster.model.schema._replace(owner=type(self).__name__)
-        model = replace(booster.model, schema=schema, classes=fitted.get("classes_"))
-        self._adopt(model, log, booster._state.device_name)
-        self.__dict__.update(fitted)
+        self._adopt(replace(booster.model, schema=schema, classes=classes), log, booster._trainer.device_name)
+        if classes is not None:
+            self.classes_, self.n_classes_ = classes, len(classes)
         return self
 
     def _matrices(
-        self, given: Given, eval_sets: Sequence[Given], settings: dict[str, Any], earlier: Any
-    ) -> Matrices:
-        """It may add to `settings`."""
+        self, given: Arguments, eval_sets: Sequence[Arguments], settings: dict[str, Any], earlier: Any
+    ) -> tuple[Any, list[Any], np.ndarray | None]:
+        """The matrix to train on, those to watch, and a classifier's classes."""
         known = None if earlier is None else with_all_codes(Booster(model_file=earlier).model.schema)
-        whole, read_labels, fitted = self._read_training_rows(given, settings, known, earlier)
-        schema = known._replace(owner=type(self).__name__) if known else self._schema_of(whole.table)
-        watched = [
-            whole
-            if rows.is_same_as(given)
-            else read_eval_rows(rows, f"eval_set[{index}]", schema, read_labels)
-            for index, rows in enumerate(eval_sets)
-        ]
-        training = whole
-        if self.validation_fraction is not None:
-            seed = read_seed(settings.get("random_state"))
-            training, held = split_off(whole, self.validation_fraction, seed, "classes_" in fitted)
-            watched.append(held)
-        matrix = temporary(training)
-        matrix.classes = fitted.get("classes_")
-        return Matrices(matrix, list(map(temporary, watched)), whole.weights is not None, fitted)
-
-    def _read_training_rows(
-        self, given: Given, settings: dict[str, Any], schema: Schema | None, earlier: Any
-    ) -> tuple[Rows, LabelReader, dict[str, Any]]:
-        """The rows, and the rest of what `_read_targets` returns."""
-        given = given.without_blank_lines()
-        table = read_table(
-            given.X,
-            "X",
-            schema,
+        whole = read_dataset(
+            *given,
+            read_labels=partial(self._read_labels, earlier=earlier),
+            schema=known,
             missing=settings.get("missing"),
             feature_types=self.feature_types,
-            keeps_columns=True,
         )
-        labels, read_labels, fitted = self._read_targets(given.y, len(table.values), settings, earlier)
-        rows = read_rows(table, labels, given)
-        if schema is None and table.categories:
-            rows = rows.with_table(without_weightless_categories(table, rows.weights))
-        return rows, read_labels, fitted
+        classes = whole.classes[0] if whole.classes else None
+
+        def read_labels(y: Any, n_rows: int, name: str) -> Targets:
+            if classes is None or whole.n_targets > 1:
+                return numeric_labels(y, n_rows, name)
+            return read_known_classes(y, n_rows, classes, name), [classes]
+
+        schema = known._replace(owner=type(self).__name__) if known else self._schema_of(whole.table)
+        dtrain, read = temporary(whole), partial(read_dataset, read_labels=read_labels, schema=schema)
+        watched = [
+            dtrain if are_same(each, given) else temporary(read(*each, whose=f" of eval_set[{index}]"))
+            for index, each in enumerate(eval_sets)
+        ]
+        if self.validation_fraction is not None:
+            seed = read_seed(settings.get("random_state"))
+            dtrain, held = map(temporary, split_off(whole, self.validation_fraction, seed))
+            watched.append(held)
+        return dtrain, watched, classes
 
     def _adopt(self, model: BoostedModel, log: EvalsLog, device: str) -> None:
         """Become the estimator of a model that was trained with its parameters."""
@@ -311,4 +307,4 @@ class XGBModel(XGBFiles, XGBParameters):
         self, X: Any, finish: prediction.Finish, validate_features: bool, base_margin: Any, rounds: range
     ) -> Array:
         table = self._read(X, validate_features).values
-        return prediction.predict(self._model, table, read_margins(base_margin, len(table)), rounds, finish)
+        return Predictor.of(self._model).predict(table, finish, rounds, read_margins(base_margin, len(table)))

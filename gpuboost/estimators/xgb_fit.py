@@ -1,54 +1,29 @@
-"""Reading the arguments of an XGB estimator's `fit` into matrices."""
+"""The arguments of an XGB estimator's `fit`, as the trainer takes them."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
+from sklearn import metrics
 
-from gpuboost.data.table import Schema, Table, read_table
-from gpuboost.data.targets import check_magnitudes
-from gpuboost.data.training import without_blank_lines
-from gpuboost.native.matrix import DMatrix
+from gpuboost.backends.arrays import to_host
+from gpuboost.backends.layout import Array
+from gpuboost.data.dataset import Dataset
+from gpuboost.native.matrix import DMatrix, subset
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number
-from gpuboost.training.xgb.row_info import read_any_weights, read_group_starts, read_margins, row_weights
-from gpuboost.training.xgb.rows import Rows
+from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
 
-EvalSets = Sequence[tuple[Any, Any]] | None
+EvalPairs = Sequence[tuple[Any, Any]] | None
 Verbose = bool | int | Literal["scores"] | None
-LabelReader = Callable[[Any, int, str], np.ndarray]
+Arguments = tuple[
+    Any, ...
+]  # those of `read_dataset`: X, y, weights, base margins, and in ranking group and qid
 
 
-class Given(NamedTuple):
-    """One table and what goes with it, as the user gave them."""
-
-    X: Any
-    y: Any
-    weight: Any = None
-    base_margin: Any = None
-    group: Any = None
-    qid: Any = None
-
-    def is_same_as(self, other: "Given") -> bool:
-        return all(mine is theirs for mine, theirs in zip(self, other, strict=True))
-
-    def without_blank_lines(self) -> "Given":
-        X, y, weight = without_blank_lines(self.X, self.y, self.weight)
-        return self._replace(X=X, y=y, weight=weight)
-
-
-class Matrices(NamedTuple):
-    """What `fit` hands to `train`."""
-
-    training: Any
-    watched: list[Any]
-    has_weights: bool
-    fitted: dict[str, Any]  # attributes for the estimator, once training has ended
-
-
-def read_eval_sets(eval_set: EvalSets, lists: Mapping[str, Sequence[Any] | None]) -> list[Given]:
-    """`lists` hold the further fields of Given, in its order, with an entry for each eval set."""
+def read_eval_sets(eval_set: EvalPairs, lists: Mapping[str, Sequence[Any] | None]) -> list[Arguments]:
+    """`lists` hold the arguments after y, in their order, with an entry for each eval set."""
     pairs = [] if eval_set is None else list(eval_set)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_valid, y_valid)].")
@@ -56,35 +31,21 @@ def read_eval_sets(eval_set: EvalSets, lists: Mapping[str, Sequence[Any] | None]
         if entries is not None and len(entries) != len(pairs):
             raise ValueError(f"{name} has {len(entries)} entries, but eval_set has {len(pairs)}.")
     further = [[None] * len(pairs) if entries is None else entries for entries in lists.values()]
-    return [Given(*pair, *rest) for pair, *rest in zip(pairs, *further, strict=True)]
+    return [(*pair, *rest) for pair, *rest in zip(pairs, *further, strict=True)]
 
 
-def read_rows(table: Table, labels: np.ndarray, given: Given, whose: str = "") -> Rows:
-    n_rows = len(labels)
-    starts = read_group_starts(given.group, given.qid, n_rows, whose)
-    weights = read_any_weights(given.weight, n_rows, f"sample_weight{whose}")
-    if weights is not None:
-        weights = row_weights(weights, starts, n_rows, f"sample_weight{whose}")
-    check_magnitudes(labels, weights, whose)
-    margins = read_margins(given.base_margin, n_rows, f"base_margin{whose}")
-    return replace(Rows.of(table), labels=labels, weights=weights, margins=margins, group_starts=starts)
+def are_same(first: Arguments, second: Arguments) -> bool:
+    return all(one is other for one, other in zip(first, second, strict=True))
 
 
-def read_eval_rows(given: Given, name: str, schema: Schema, read_labels: LabelReader) -> Rows:
-    given = given.without_blank_lines()
-    table = read_table(given.X, f"X of {name}", schema, keeps_columns=True)
-    return read_rows(table, read_labels(given.y, len(table.values), f"y of {name}"), given, f" of {name}")
-
-
-def split_off(rows: Rows, fraction: float, seed: int, by_class: bool) -> tuple[Rows, Rows]:
+def split_off(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
     """The rows to train on, and those to hold out."""
     fraction = check_number("validation_fraction", fraction, "(0, 1)")
-    dataset = rows.dataset()
     labels, weights, starts = dataset.labels, dataset.weights, dataset.group_starts
-    starts = np.arange(len(rows) + 1) if starts is None else starts
+    starts = np.arange(len(dataset) + 1) if starts is None else starts
     firsts = starts[:-1]
     counted = np.arange(len(firsts)) if weights is None else np.flatnonzero(weights[firsts])
-    strata = labels[firsts[counted]] if by_class and labels.ndim == 1 else np.zeros(len(counted))
+    strata = labels[firsts[counted]] if dataset.classes and labels.ndim == 1 else np.zeros(len(counted))
     is_held = np.zeros(len(firsts), bool)
     is_held[counted] = hold_out(seed, strata, fraction)
     if not is_held.any():
@@ -92,10 +53,56 @@ def split_off(rows: Rows, fraction: float, seed: int, by_class: bool) -> tuple[R
             f"validation_fraction can hold out none of the {len(counted)} sample(s) or group(s)."
         )
     is_held = is_held.repeat(np.diff(starts))
-    return rows.part(np.flatnonzero(~is_held)), rows.part(np.flatnonzero(is_held))
+    return subset(dataset, np.flatnonzero(~is_held)), subset(dataset, np.flatnonzero(is_held))
 
 
-def temporary(rows: Rows) -> DMatrix:
-    matrix = DMatrix.of(rows)
+def temporary(dataset: Dataset) -> DMatrix:
+    matrix = DMatrix.of(dataset)
     matrix._is_temporary = True
     return matrix
+
+
+def as_objective(function: Callable[..., Any], is_weighted: bool) -> CustomObjective:
+    """From scikit-learn's style, which takes the labels first."""
+    parameters = inspect.signature(function).parameters.values()
+    if is_weighted and not any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in parameters):
+        raise ValueError("With sample_weight, a custom objective must take an argument of that name.")
+    return lambda margins, matrix: function(matrix.get_label(), margins, **_weights(matrix))
+
+
+def as_metric(functions: Sequence[Callable[..., float]]) -> CustomMetric | None:
+    names = [_name(each) for each in functions]
+    if len(set(names)) < len(names):
+        raise ValueError(f"The functions in eval_metric must have different names, got {names}.")
+
+    def scores(predictions: Array, matrix: DMatrix) -> list[tuple[str, float]]:
+        return [
+            (name, _score(each, predictions, matrix)) for name, each in zip(names, functions, strict=True)
+        ]
+
+    return scores if functions else None
+
+
+def is_score(function: Callable[..., float]) -> bool:
+    """Whether it is one of scikit-learn's metrics for which higher is better, which their names tell."""
+    name = _name(function)
+    return name.endswith("_score") and getattr(metrics, name, None) is getattr(function, "func", function)
+
+
+def _name(function: Callable[..., float]) -> str:
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+
+
+def _score(function: Callable[..., float], predictions: Array, matrix: DMatrix) -> float:
+    """In ranking, the mean over the groups, where one of a single row scores 1."""
+    labels, starts = matrix.get_label(), matrix._dataset.group_starts
+    if starts is None:
+        return function(labels, predictions, **_weights(matrix))
+    groups = zip(*(np.split(to_host(each), starts[1:-1]) for each in (labels, predictions)), strict=True)
+    weights = matrix._dataset.checked().weights
+    scores = [function(truth, found) if len(truth) > 1 else 1.0 for truth, found in groups]
+    return float(np.average(scores, weights=None if weights is None else weights[starts[:-1]]))
+
+
+def _weights(matrix: DMatrix) -> dict[str, Array]:
+    return {} if matrix._dataset.weights is None else {"sample_weight": matrix.get_weight()}

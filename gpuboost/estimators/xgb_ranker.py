@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 
+from gpuboost import prediction
+from gpuboost.data.reading import read_dataset
 from gpuboost.data.table import Table
 from gpuboost.estimators.xgb_base import XGBModel
-from gpuboost.estimators.xgb_fit import EvalSets, Given, Verbose, read_eval_sets, read_rows
-from gpuboost.estimators.xgb_functions import as_metric
+from gpuboost.estimators.xgb_fit import Arguments, EvalPairs, Verbose, as_metric, read_eval_sets
 from gpuboost.estimators.xgb_params import functions_in
-from gpuboost.native.booster import Booster
 from gpuboost.native.matrix import DMatrix
-from gpuboost.training.xgb.row_info import read_columns
+from gpuboost.training.xgb.trainer import Trainer
 
 
 class XGBRanker(XGBModel):
@@ -33,7 +33,7 @@ class XGBRanker(XGBModel):
         group: Any = None,
         qid: Any = None,
         base_margin: Any = None,
-        eval_set: EvalSets = None,
+        eval_set: EvalPairs = None,
         eval_group: Sequence[Any] | None = None,
         eval_qid: Sequence[Any] | None = None,
         verbose: Verbose = "scores",
@@ -60,18 +60,17 @@ class XGBRanker(XGBModel):
         eval_sets = [
             _with_queries(rows, "eval_group or eval_qid") for rows in read_eval_sets(eval_set, lists)
         ]
-        given = _with_queries(Given(X, y, sample_weight, base_margin, group, qid), "group or qid")
+        given = _with_queries((X, y, sample_weight, base_margin, group, qid), "group or qid")
         return self._fit(given, eval_sets, verbose, xgb_model, for_this_fit)
 
     def score(self, X: Any, y: Any, *, group: Any = None, qid: Any = None) -> float:
         """The last `eval_metric`, by default the objective's own."""
-        given = _with_queries(Given(X, y, group=group, qid=qid), "group or qid")
-        table, model = self._read(given.X), self._model
-        matrix = DMatrix.of(read_rows(table, read_columns(y, len(table.values), "y"), given))
+        given, model = _with_queries((X, y, None, None, group, qid), "group or qid"), self._model
+        evals = [(DMatrix.of(read_dataset(*given, schema=model.schema)), "X")]
         n_rounds = len(self._rounds(None)) // model.num_parallel_tree
-        booster = Booster.of(model if n_rounds >= model.n_rounds else model.of_rounds(range(n_rounds)))
+        trainer = Trainer(model if n_rounds >= model.n_rounds else model.of_rounds(range(n_rounds)))
         custom = as_metric(functions_in(self.eval_metric))
-        return booster._state.evaluate([(matrix, "X")], custom, output_margin=True)[-1][2]
+        return trainer.evaluate(evals, custom, output_margin=True, backend_for=prediction.backend_for)[-1][2]
 
     def _read(self, X: Any, validate_features: bool = True) -> Table:
         return super()._read(_without_queries(X)[0], validate_features)
@@ -83,10 +82,8 @@ def _without_queries(X: Any) -> tuple[Any, Any]:
     return frame.drop("qid").to_native(), frame["qid"].to_numpy()
 
 
-def _with_queries(given: Given, arguments: str) -> Given:
-    X, qid = _without_queries(given.X)
-    if sum(each is not None for each in (qid, given.qid, given.group)) != 1:
-        raise ValueError(
-            f"Ranking needs the queries, given once: as {arguments}, or as a column called 'qid'."
-        )
-    return given if qid is None else given._replace(X=X, qid=qid)
+def _with_queries(given: Arguments, names: str) -> Arguments:
+    (X, column), (*others, group, qid) = _without_queries(given[0]), given[1:]
+    if sum(each is not None for each in (column, qid, group)) != 1:
+        raise ValueError(f"Ranking needs the queries, given once: as {names}, or as a column called 'qid'.")
+    return given if column is None else (X, *others, group, column)

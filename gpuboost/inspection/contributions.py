@@ -13,8 +13,8 @@ from gpuboost.data.table import Table
 from gpuboost.model import Ensemble, LinearModel
 from gpuboost.prediction import backend_for, prediction_backend
 from gpuboost.training.config import n_jobs_of
-from gpuboost.training.xgb.boosting import check_margins
 from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.scores import check_margins
 
 _VISITS_PER_WALK = 4  # a row visits about this many nodes for its SHAP values in the time of one prediction
 

@@ -13,16 +13,19 @@ from sklearn.datasets import load_svmlight_file
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.tables import SparseTable
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Table, read_table
 from gpuboost.data.targets import read_columns, read_group_starts
 from gpuboost.io.files import AnyPath, write_file
-from gpuboost.training.xgb.rows import Rows
 
-_INFO = ("labels", "weights", "margins", "group_starts", "feature_weights")
+# A Dataset's fields, by their names in a file.
+_INFO = {name: name for name in ("labels", "weights", "group_starts", "feature_weights")} | {
+    "margins": "base_margins"
+}
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
-def read_file(uri: AnyPath) -> Rows:
+def read_file(uri: AnyPath) -> Dataset:
     """A path, then optionally "?format=libsvm" (the default for text), or "?format=csv&label_column=0"."""
     path, query = os.fspath(uri), ""
     if not os.path.exists(path):
@@ -44,19 +47,19 @@ def read_file(uri: AnyPath) -> Rows:
             f"Cannot read {uri!r}. After the path may come '?format=libsvm' with indexing_mode, or "
             "'?format=csv' with label_column."
         )
-    rows = Rows.of(read_table(table, path))
+    dataset = Dataset(read_table(table, path))
     return replace(
-        rows,
-        labels=None if labels is None else read_columns(labels, len(rows), f"The label in {path}"),
-        group_starts=read_group_starts(None, qid if len(qid) else None, len(rows)),
+        dataset,
+        labels=None if labels is None else read_columns(labels, len(dataset), f"The label in {path}"),
+        group_starts=read_group_starts(None, qid if len(qid) else None, len(dataset)),
         is_open_ended=kind == "libsvm",
     )
 
 
-def write_binary(rows: Rows, path: AnyPath) -> None:
+def write_binary(dataset: Dataset, path: AnyPath) -> None:
     """NumPy's archive of arrays, with no pickle in it."""
-    table, values = rows.table, rows.source.values
-    arrays = {name: array for name in _INFO if (array := getattr(rows, name)) is not None}
+    table, values = dataset.table, dataset.values
+    arrays = {name: array for name, field in _INFO.items() if (array := getattr(dataset, field)) is not None}
     if table.kind.is_sparse:
         arrays |= {name: getattr(values.matrix, name) for name in _SPARSE_PARTS}
         arrays |= {"shape": values.shape, "absent": values.absent}
@@ -74,14 +77,14 @@ def write_binary(rows: Rows, path: AnyPath) -> None:
         "missing": table.missing,
         "times": table.times,
         "origins": list(table.origins.items()),
-        "is_open_ended": rows.is_open_ended,
+        "is_open_ended": dataset.is_open_ended,
     }
     # An error must not cost an earlier file.
     np.savez(contents := io.BytesIO(), header=json.dumps(header), **arrays)
     write_file(path, contents.getbuffer())
 
 
-def _read_binary(path: str) -> Rows:
+def _read_binary(path: str) -> Dataset:
     with np.load(path) as arrays:
         if "header" not in arrays:
             raise ValueError(f"{path} is an archive, but not one that DMatrix.save_binary wrote.")
@@ -106,5 +109,5 @@ def _read_binary(path: str) -> Rows:
             dict(header["origins"]),
             declared=declared,
         )
-        info = {name: arrays.get(name) for name in _INFO}
-    return replace(Rows.of(table), is_open_ended=header["is_open_ended"], **info)
+        info = {field: arrays.get(name) for name, field in _INFO.items()}
+    return Dataset(table, is_open_ended=header["is_open_ended"], **info)

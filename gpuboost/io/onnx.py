@@ -25,8 +25,7 @@ from gpuboost.io.thresholds import (
 from gpuboost.model import LEAF, Ensemble, LinearModel
 from gpuboost.training.objectives import classification
 from gpuboost.training.xgb.features import names_of
-from gpuboost.training.xgb.learners import leaves_only
-from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.training.xgb.model import BoostedModel, leaves_only
 from gpuboost.warnings import warn_caller
 
 _ML = "ai.onnx.ml"

@@ -9,18 +9,23 @@ import numpy as np
 from gpuboost import prediction
 from gpuboost.backends.layout import Array
 from gpuboost.data.table import read_values
+from gpuboost.data.targets import read_margins
 from gpuboost.inspection.contributions import contributions
 from gpuboost.inspection.features import FeatureView
 from gpuboost.inspection.methods import Inspectable
 from gpuboost.inspection.view import ModelView
 from gpuboost.native.booster_files import BoosterFiles, model_of
-from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.state import CustomMetric, CustomObjective, State
+from gpuboost.native.matrix import DMatrix
+from gpuboost.prediction import Predictor
 from gpuboost.training.params import check_choice
+from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
+from gpuboost.training.xgb.dart import without_dropped
 from gpuboost.training.xgb.features import names_of, read_names, types_of
 from gpuboost.training.xgb.model import ALL_ROUNDS, BoostedModel
 from gpuboost.training.xgb.parameters import Params, canonical
-from gpuboost.training.xgb.row_info import read_margins
+from gpuboost.training.xgb.params import BoostingParams
+from gpuboost.training.xgb.setup import dataset_of
+from gpuboost.training.xgb.trainer import Trainer
 
 
 class Booster(Inspectable, BoosterFiles):
@@ -34,10 +39,10 @@ class Booster(Inspectable, BoosterFiles):
     def __init__(
         self, params: Params | None = None, cache: Sequence[DMatrix] | None = None, model_file: Any = None
     ) -> None:
-        self._state = State(None if model_file is None else model_of(model_file))
-        self._state.set_params(canonical(params))
+        self._trainer = Trainer(None if model_file is None else model_of(model_file))
+        self._trainer.set_params(canonical(params))
         for index, matrix in enumerate(cache or ()):
-            self._state.watch(matrix, f"cache[{index}]")
+            self._trainer.watch(matrix, f"cache[{index}]")
 
     @classmethod
     def of(cls, model: BoostedModel) -> Self:
@@ -45,35 +50,35 @@ class Booster(Inspectable, BoosterFiles):
 
     @property
     def model(self) -> BoostedModel:
-        return self._state.model
+        return self._trainer.model
 
     def copy(self) -> Self:
         twin = type(self).__new__(type(self))
-        twin.__dict__.update(vars(self), _state=self._state.at_rest())
+        twin.__dict__.update(vars(self), _trainer=Trainer.copy_of(self._trainer))
         return twin
 
     def reset(self) -> Self:
         """Release what training holds: binned rows, their scores and the device."""
-        self._state.release()
+        self._trainer.release()
         return self
 
     def set_param(self, params: Params | str, value: Any = None) -> None:
         """Change parameters for later rounds and predictions: one name and its value, or several."""
-        self._state.set_params(canonical({params: value} if isinstance(params, str) else params))
+        self._trainer.set_params(canonical({params: value} if isinstance(params, str) else params))
 
     def update(self, dtrain: DMatrix, iteration: int = 0, fobj: CustomObjective | None = None) -> None:
         """Add a round. `fobj(margins, dtrain)` gives a gradient and a hessian in place of the objective.
 
         Random draws follow the number of rounds so far, so `iteration` is without effect.
         """
-        self._state.update(dtrain, fobj)
+        self._trainer.update(dtrain, fobj)
 
     def boost(
         self, dtrain: DMatrix, *given: Any, iteration: int = 0, grad: Any = None, hess: Any = None
     ) -> None:
         """Add a round that follows `grad` and `hess`, which may also be the last two positional arguments."""
         derivatives = given[-2:] if len(given) >= 2 else (grad, hess)
-        self._state.update(dtrain, lambda margins, matrix: derivatives)
+        self._trainer.update(dtrain, lambda margins, matrix: derivatives)
 
     def eval_set(
         self,
@@ -83,7 +88,7 @@ class Booster(Inspectable, BoosterFiles):
         output_margin: bool = True,
     ) -> str:
         """The scores of each (matrix, name), as the line that XGBoost returns."""
-        results = self._state.evaluate(evals, feval, output_margin)
+        results = self._trainer.evaluate(evals, feval, output_margin, prediction.backend_for)
         return f"[{iteration}]" + "".join(f"\t{name}-{metric}:{score!r}" for name, metric, score in results)
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
@@ -122,27 +127,24 @@ class Booster(Inspectable, BoosterFiles):
             )
         if approx_contribs and not pred_contribs:
             raise ValueError("approx_contribs applies only with pred_contribs=True.")
-        state = self._state
-        finish = prediction.margins if output_margin else state.objective().predictions
-        is_part = ntree_limit or np.any(iteration_range) or (training and state.drops())
-        is_whole = not (pred_leaf or is_explained or is_part)
-        if is_whole and (result := state.from_kept_scores(rows_of(data, "data"), finish)) is not None:
+        dataset, trainer = dataset_of(data, "data"), self._trainer
+        drops = training and BoostingParams.checked(trainer.params).drops_trees
+        is_whole = not (pred_leaf or is_explained or ntree_limit or np.any(iteration_range) or drops)
+        if is_whole and (result := trainer.kept_predictions(dataset, output_margin)) is not None:
             return _shaped(result, strict_shape)
 
-        model = state.next_round_model() if training else self.model
-        rows, rounds = (
-            model.conformed(rows_of(data, "data"), "data", validate_features),
-            model.tree_rounds(iteration_range, ntree_limit),
-        )
+        model = without_dropped(self.model) if drops else self.model
+        dataset = model.conformed(dataset, "data", validate_features)
+        table, margins = dataset.values, dataset.base_margins
+        rounds = model.tree_rounds(iteration_range, ntree_limit)
         if is_explained:
             kind = bool(pred_interactions), bool(approx_contribs)
-            values = contributions(model, rows.source.values, rows.margins, rounds, *kind)
+            values = contributions(model, table, margins, rounds, *kind)
             return values if strict_shape or values.shape[1] > 1 else values[:, 0]
         if pred_leaf:
-            return prediction.leaves(model, rows.source.values, rounds, strict_shape)
-        return _shaped(
-            prediction.predict(model, rows.source.values, rows.margins, rounds, finish), strict_shape
-        )
+            return prediction.leaves(model, table, rounds, strict_shape)
+        finish = prediction.margins if output_margin else model.objective.predictions
+        return _shaped(Predictor.of(model).predict(table, finish, rounds, margins), strict_shape)
 
     def inplace_predict(
         self,
@@ -161,10 +163,10 @@ class Booster(Inspectable, BoosterFiles):
         table = read_values(data, "data", model.schema_for(validate_features), missing)
         margins, rounds = read_margins(base_margin, len(table)), model.tree_rounds(iteration_range)
         finish = prediction.margins if is_raw else model.objective.predictions
-        return _shaped(prediction.predict(model, table, margins, rounds, finish), strict_shape)
+        return _shaped(Predictor.of(model).predict(table, finish, rounds, margins), strict_shape)
 
     def num_boosted_rounds(self) -> int:
-        return self._state.n_rounds
+        return self._trainer.n_rounds
 
     def num_features(self) -> int:
         return self.model.schema.n_features
@@ -184,14 +186,14 @@ class Booster(Inspectable, BoosterFiles):
         return (self[index] for index in range(self.num_boosted_rounds()))
 
     def attr(self, key: str) -> str | None:
-        return self._state.attributes.get(key)
+        return self._trainer.attributes.get(key)
 
     def attributes(self) -> dict[str, str]:
-        return dict(self._state.attributes)
+        return dict(self._trainer.attributes)
 
     def set_attr(self, **attributes: Any) -> None:
         """Keep values, as text, with the model. None removes one."""
-        self._state.set_attributes(attributes)
+        self._trainer.set_attr(**attributes)
 
     @property
     def best_iteration(self) -> int:

@@ -11,10 +11,8 @@ from gpuboost.io.files import write_file
 from gpuboost.io.pickles import default_arguments
 from gpuboost.training.metrics import higher_is_better
 from gpuboost.training.params import check_choice, check_number
-from gpuboost.training.xgb.evaluation import MOST_UNREAD_ROUNDS, Patience
-
-# Scores by eval set and metric, one for each round. In `cv`, a score is (mean, standard deviation).
-EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
+from gpuboost.training.xgb.evaluation import Patience
+from gpuboost.training.xgb.trainer import MOST_UNREAD_ROUNDS, EvalsLog
 
 
 class TrainingCallback:
@@ -89,7 +87,9 @@ class EarlyStopping(_BuiltIn):
         self.maximize, self.save_best = maximize, save_best
 
     def before_training(self, model: Any) -> Any:
-        if self.save_best and (hasattr(model, "cvfolds") or model._state.params.get("booster") == "gblinear"):
+        if self.save_best and (
+            hasattr(model, "cvfolds") or model._trainer.params.get("booster") == "gblinear"
+        ):
             raise ValueError("save_best drops trees, so it applies neither to cv nor to booster='gblinear'.")
         self._patience = None
         return model
@@ -200,8 +200,8 @@ class TrainingCheckPoint(_BuiltIn):
         return -epoch % self.interval + 1
 
 
-def allow_batches(callbacks: Iterable[TrainingCallback]) -> bool:
-    """Whether all are built in. The user's own code, a subclass too, must see the model after each round."""
+def are_built_in(callbacks: Iterable[TrainingCallback]) -> bool:
+    """A subclass is the user's own code."""
     kinds = (EarlyStopping, EvaluationMonitor, LearningRateScheduler, TrainingCheckPoint)
     return all(type(callback) in kinds for callback in callbacks)
 

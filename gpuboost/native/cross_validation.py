@@ -8,13 +8,14 @@ import numpy as np
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.native.booster import Booster
-from gpuboost.native.callbacks import EvalsLog, TrainingCallback
+from gpuboost.native.callbacks import EarlyStopping, EvaluationMonitor, TrainingCallback
 from gpuboost.native.folds import Fold, make_folds
-from gpuboost.native.matrix import DMatrix, rows_of
-from gpuboost.native.rounds import Functions, add_local_round
-from gpuboost.native.state import CustomMetric, CustomObjective, Scores
-from gpuboost.native.training import choose_custom_metric, make_schedule
+from gpuboost.native.matrix import DMatrix, subset
+from gpuboost.native.training import read_options, with_functions
+from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
 from gpuboost.training.xgb.parameters import Params, canonical
+from gpuboost.training.xgb.setup import dataset_of
+from gpuboost.training.xgb.trainer import Scores
 
 Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, dict[str, Any]]]
 
@@ -101,7 +102,7 @@ def cv(
     """
     settings = canonical(params)
     overrides = canonical({"eval_metric": ([metrics] if isinstance(metrics, str) else list(metrics)) or None})
-    schedule = make_schedule(
+    options = read_options(
         settings,
         num_boost_round,
         early_stopping_rounds,
@@ -111,22 +112,21 @@ def cv(
         show_stdv,
         verbose,
     )
-    functions = Functions(obj, *choose_custom_metric(custom_metric, feval, obj))
-    rows = rows_of(dtrain, "dtrain").with_missing(settings.get("missing"))
-    splits = make_folds(rows, folds, nfold, stratified, groups, seed if shuffle else None)
+    options = with_functions(options, obj, custom_metric, feval)
+    dataset = dataset_of(dtrain, "dtrain").with_missing(settings.get("missing"))
+    splits = make_folds(dataset, folds, nfold, stratified, groups, seed if shuffle else None)
 
     packs = []
     for split in splits:
-        training, test = (dtrain._like(rows.part(indices)) for indices in split)
+        training, test = (DMatrix.of(subset(dataset, indices), dtrain._max_bin) for indices in split)
         of_fold = settings
         if fpreproc is not None:
             training, test, of_fold = fpreproc(training, test, dict(settings))
         packs.append(CVPack(Booster(canonical(of_fold) | overrides), training, test))
 
-    def add_round(model: FoldModels, reads_late: bool) -> Callable[[], Scores]:
+    def step(model: FoldModels, is_late: bool) -> Callable[[], Scores]:
         unread = [
-            add_local_round(pack.bst._state, pack.dtrain, pack.watchlist, functions, reads_late)
-            for pack in model.cvfolds
+            pack.bst._trainer.step(pack.dtrain, pack.watchlist, options, is_late) for pack in model.cvfolds
         ]
         return lambda: summarised([read() for read in unread])
 
@@ -136,22 +136,14 @@ def cv(
         summaries = zip(scores.mean(axis=0).tolist(), scores.std(axis=0).tolist(), strict=True)
         return [(*column, summary) for column, summary in zip(columns, summaries, strict=True)]
 
-    log: EvalsLog = {}
     columns: list[tuple[str, str]] = []  # each eval set and metric, in the order that they are scored
     with ExitStack() as stack:
-        shared = None
+        device = None  # one pool of threads serves all folds
         for pack in packs:
-            state = pack.bst._state
-            state.shared = shared  # one team of threads serves all folds
-            for matrix, name in pack.watchlist:
-                state.watch(matrix, name)
-            plan = state.plan(pack.dtrain, obj is not None)
-            stack.enter_context(shared := state.device(plan))
-            stack.callback(state.abandon)
-            state.begin(plan, [pack.dtrain, pack.dtest])
-        in_batches = all(functions.allow_batches(pack.bst._state) for pack in packs)
-        schedule.run(FoldModels(packs), add_round, log, in_batches)
-        if return_folds or schedule.has_own_callbacks:
+            device = stack.enter_context(pack.bst._trainer.hold(pack.dtrain, pack.watchlist, options, device))
+        _, log = packs[0].bst._trainer.run(FoldModels(packs), options, step)
+        # The trees are read only if someone may have kept a booster.
+        if return_folds or {*map(type, options.callbacks)} - {EarlyStopping, EvaluationMonitor}:
             for pack in packs:
                 pack.bst.reset()
 
@@ -162,7 +154,7 @@ def cv(
         return scores
     boosters = [_until(pack.bst, n_rounds) for pack in packs]
     predictions = [to_host(bst.predict(pack.dtest)) for bst, pack in zip(boosters, packs, strict=True)]
-    return CrossValidation(scores, _out_of_fold(predictions, splits, len(rows)), boosters, splits)
+    return CrossValidation(scores, _out_of_fold(predictions, splits, len(dataset)), boosters, splits)
 
 
 def _tabulated(summaries: dict[str, list[tuple[float, float]]], as_pandas: bool) -> Any:

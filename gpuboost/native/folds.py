@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from gpuboost.backends.arrays import to_host
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.targets import read_indices
 from gpuboost.training.params import check_number
-from gpuboost.training.xgb.row_info import read_indices
-from gpuboost.training.xgb.rows import Rows
 
 Fold = tuple[np.ndarray, np.ndarray]  # the training rows and the test rows
 
 
 def make_folds(
-    rows: Rows, folds: Any, nfold: int, stratified: bool, groups: Any, seed: int | None
+    dataset: Dataset, folds: Any, nfold: int, stratified: bool, groups: Any, seed: int | None
 ) -> list[Fold]:
     """A `seed` of None means no shuffling. Rows are in ascending order, unless they were given."""
-    n_rows, starts = len(rows), rows.group_starts
+    n_rows, starts = len(dataset), dataset.group_starts
     if groups is not None:
         groups = np.asarray(to_host(groups))
         if groups.shape != (n_rows,):
@@ -35,7 +35,7 @@ def make_folds(
         folds = splitter(nfold, shuffle=seed is not None, random_state=seed)
     if hasattr(folds, "split"):
         folds = folds.split(
-            np.empty((n_rows, 1)), rows.labels, **({} if groups is None else {"groups": groups})
+            np.empty((n_rows, 1)), dataset.labels, **({} if groups is None else {"groups": groups})
         )
     splits = [
         (

@@ -13,10 +13,10 @@ import numpy as np
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.paging import Storage
 from gpuboost.data.batches import Paging
-from gpuboost.data.survey import Survey, survey_all
+from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import Table
+from gpuboost.data.targets import read_columns, read_margins
 from gpuboost.training.params import check_number
-from gpuboost.training.xgb.row_info import read_columns, read_margins
 
 Batch = Mapping[str, Any]  # "data", and any of the others
 _OF_ROWS = ("label", "weight", "base_margin", "qid", "group")
@@ -74,12 +74,12 @@ def read_iterator(
     infos: list[Batch] = []
     marks: list[tuple[int, int]] = []
 
-    def survey_each(forced: Sequence[str] | None) -> Iterator[Survey]:
+    def summarize_each(forced: Sequence[str] | None) -> Iterator[BatchSummary]:
         del infos[:], marks[:]
         for batch in _batches(iterator):
             infos.append(read_info(batch))
             marks.append(_mark(batch))
-            yield Survey.of(batch["data"], None, missing, forced or batch.get("feature_types", types))
+            yield BatchSummary.of(batch["data"], None, missing, forced or batch.get("feature_types", types))
             del batch  # before the next is read
 
     def checked(batch: Batch | None, mark: tuple[int, int] | None) -> Any:
@@ -97,7 +97,7 @@ def read_iterator(
         for extra in batches:
             checked(extra, None)
 
-    return survey_all(survey_each).table(tables, paging), join_infos(infos)
+    return infer_schema(summarize_each).table(tables, paging), join_infos(infos)
 
 
 def read_info(batch: Batch) -> dict[str, Any]:

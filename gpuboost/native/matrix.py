@@ -11,29 +11,29 @@ from scipy.sparse import csr_matrix
 
 from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
-from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.batches import BatchTable, refuse_batches
+from gpuboost.backends.tables import kind_of
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.reading import without_blank_lines
 from gpuboost.data.table import read_table
-from gpuboost.data.targets import read_weights
-from gpuboost.data.training import without_blank_lines
-from gpuboost.io.dmatrix import read_file, write_binary
-from gpuboost.native.iterator import DataIter, read_iterator
-from gpuboost.training.params import check_choice, check_number, type_name
-from gpuboost.training.xgb.custom import by_row
-from gpuboost.training.xgb.features import names_of, renamed, retyped, types_of
-from gpuboost.training.xgb.row_info import (
+from gpuboost.data.targets import (
     read_any_weights,
     read_columns,
     read_group_starts,
     read_indices,
     read_margins,
+    read_weights,
 )
-from gpuboost.training.xgb.rows import Rows
+from gpuboost.io.dmatrix import read_file, write_binary
+from gpuboost.native.iterator import DataIter, read_iterator
+from gpuboost.training.params import check_choice, check_number
+from gpuboost.training.xgb.custom import by_row
+from gpuboost.training.xgb.features import names_of, renamed, retyped, types_of
+from gpuboost.training.xgb.setup import Matrix, dataset_of
 
 _FLOAT_INFO = ("label", "weight", "base_margin", "feature_weights")
 
 
-class DMatrix:
+class DMatrix(Matrix):
     """A copy of a table, with its labels. It is binned when first trained on, and keeps the bins.
 
     Parameters
@@ -51,10 +51,7 @@ class DMatrix:
     """
 
     _copies = _stores_pages = True
-    _is_temporary = False  # no one will train on it again, so its bins need not outlast `train`
-    classes: np.ndarray | None = None  # what the labels stand for, if a classifier made the matrix
-    _max_bin: int | None = None
-    _placed: tuple[Rows, dict[str, Array]] | None = None
+    _placed: tuple[Dataset, dict[str, Array]] | None = None
 
     def __init__(
         self,
@@ -81,31 +78,26 @@ class DMatrix:
         if label_lower_bound is not None or label_upper_bound is not None:
             raise ValueError("Bounds on labels are for survival objectives, which gpuboost does not support.")
         if isinstance(data, str | os.PathLike):
-            self._rows = read_file(data).with_missing(missing)
+            self._dataset = read_file(data).with_missing(missing)
             self.set_info(feature_types=feature_types)
         elif isinstance(data, DataIter):
             table, info = read_iterator(data, self._stores_pages, missing, feature_types)
-            self._rows = Rows.of(table)
+            self._dataset = Dataset.of(table)
             self.set_info(**info)
         else:
             data, label, weight = without_blank_lines(data, label, weight)
             table = read_table(
                 data, "data", missing=missing, feature_types=feature_types, keeps_columns=not self._copies
             )
-            self._rows = Rows.of(table._replace(values=_copy(table.values)) if self._copies else table)
+            self._dataset = Dataset.of(table._replace(values=table.kind.copy()) if self._copies else table)
         self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid)
         self.set_info(feature_names=feature_names, feature_weights=feature_weights)
 
     @classmethod
-    def of(cls, rows: Rows) -> Self:
+    def of(cls, dataset: Dataset, max_bin: int | None = None) -> Self:
         """A matrix of rows that are read and checked already."""
         matrix = cls.__new__(cls)
-        matrix._rows = rows
-        return matrix
-
-    def _like(self, rows: Rows) -> "DMatrix":
-        matrix = DMatrix.of(rows)
-        matrix._max_bin = self._max_bin
+        matrix._dataset, matrix._max_bin = dataset, max_bin
         return matrix
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,15 +116,15 @@ class DMatrix:
         feature_weights: Any = None,
     ) -> None:
         """Replace those that are given. An empty weight or base_margin removes it."""
-        rows, n_rows = self._rows, self.num_row()
+        dataset, n_rows = self._dataset, self.num_row()
         if label is not None:
-            rows = replace(rows, labels=read_columns(label, n_rows, "label"))
+            dataset = replace(dataset, labels=read_columns(label, n_rows, "label"))
         if weight is not None:
-            rows = replace(rows, weights=read_any_weights(weight, n_rows, "weight"))
+            dataset = replace(dataset, weights=read_any_weights(weight, n_rows, "weight"))
         if base_margin is not None:
-            rows = replace(rows, margins=read_margins(base_margin, n_rows))
+            dataset = replace(dataset, base_margins=read_margins(base_margin, n_rows))
         if group is not None or qid is not None:
-            rows = replace(rows, group_starts=read_group_starts(group, qid, n_rows))
+            dataset = replace(dataset, group_starts=read_group_starts(group, qid, n_rows))
         if feature_weights is not None:
             if len(feature_weights) != self.num_col():
                 n_given, n_features = len(feature_weights), self.num_col()
@@ -140,12 +132,12 @@ class DMatrix:
                     f"feature_weights has {n_given} values, but there are {n_features} features."
                 )
             chances = read_weights(feature_weights, self.num_col(), "feature_weights")
-            rows = replace(rows, feature_weights=chances)
+            dataset = replace(dataset, feature_weights=chances)
         if feature_names is not None:
-            rows = renamed(rows, feature_names)
+            dataset = renamed(dataset, feature_names)
         if feature_types is not None:
-            rows = retyped(rows, feature_types)
-        self._rows = rows
+            dataset = retyped(dataset, feature_types)
+        self._dataset = dataset
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
@@ -164,19 +156,21 @@ class DMatrix:
 
     def get_float_info(self, field: str) -> Array:
         """A copy, on the device if the table is there. It is empty if it was never set."""
-        rows, name = self._rows, check_choice("field", field, _FLOAT_INFO)
-        if self._placed is None or self._placed[0] is not rows:
-            self._placed = (rows, {})
+        dataset, name = self._dataset, check_choice("field", field, _FLOAT_INFO)
+        if self._placed is None or self._placed[0] is not dataset:
+            self._placed = (dataset, {})
         if name not in (placed := self._placed[1]):
-            margins = None if rows.margins is None else by_row(rows.margins.T)
-            values = (rows.labels, rows.weights, margins, rows.feature_weights)[_FLOAT_INFO.index(name)]
-            placed[name] = placed_like(np.empty(0) if values is None else values, rows.table.values)
+            margins = None if dataset.base_margins is None else by_row(dataset.base_margins.T)
+            values = (dataset.labels, dataset.weights, margins, dataset.feature_weights)[
+                _FLOAT_INFO.index(name)
+            ]
+            placed[name] = placed_like(np.empty(0) if values is None else values, dataset.table.values)
         with device_of(placed[name]):
             return placed[name].copy()
 
     def get_uint_info(self, field: str) -> np.ndarray:
         check_choice("field", field, ["group_ptr"])
-        return np.array([] if self._rows.group_starts is None else self._rows.group_starts, np.int64)
+        return np.array([] if self._dataset.group_starts is None else self._dataset.group_starts, np.int64)
 
     def get_label(self) -> Array:
         return self.get_float_info("label")
@@ -192,50 +186,44 @@ class DMatrix:
 
     def get_data(self) -> csr_matrix:
         """The values that are present, with codes for categories."""
-        values = self._rows.source.values
-        refuse_batches(values, "get_data")
-        if isinstance(values, SparseTable):
-            stored = values.matrix.tocoo()
-            entries, places = stored.data, stored.coords
-        else:
-            entries, places = to_host(values).ravel(), np.indices(values.shape).reshape(2, -1)
-        present = ~np.isnan(entries)
-        return csr_matrix((entries[present], (places[0][present], places[1][present])), values.shape)
+        stored = kind_of(self._dataset.values).whole("get_data").entries()
+        present = ~np.isnan(stored.data)
+        return csr_matrix((stored.data[present], (stored.row[present], stored.col[present])), stored.shape)
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads quickly. XGBoost cannot read it."""
-        refuse_batches(self._rows.table.values, "save_binary")
-        write_binary(self._rows, fname)
+        self._dataset.table.kind.whole("save_binary")
+        write_binary(self._dataset, fname)
 
     def num_row(self) -> int:
-        return len(self._rows)
+        return len(self._dataset)
 
     def num_col(self) -> int:
-        return self._rows.table.values.shape[1]
+        return self._dataset.n_features
 
     def num_nonmissing(self) -> int:
-        if isinstance(values := self._rows.table.values, BatchTable):
+        if (values := self._dataset.table.kind).is_batched:
             return sum(int(np.count_nonzero(~np.isnan(to_host(block)))) for block in values.blocks())
         return self.get_data().nnz
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """A new matrix of the rows with these indices. With `allow_groups`, they keep their groups."""
-        if self._rows.group_starts is not None and not allow_groups:
+        if self._dataset.group_starts is not None and not allow_groups:
             raise ValueError("This DMatrix has groups. Pass allow_groups=True to slice it.")
-        part = self._rows.part(read_indices(rindex, self.num_row(), "rindex"))
+        part = subset(self._dataset, read_indices(rindex, self.num_row(), "rindex"))
         return DMatrix.of(part.with_table(part.own_table()))
 
     @property
     def feature_names(self) -> list[str] | None:
-        return names_of(self._rows.table)
+        return names_of(self._dataset.table)
 
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
-        self._rows = renamed(self._rows, names)
+        self._dataset = renamed(self._dataset, names)
 
     @property
     def feature_types(self) -> list[str] | None:
-        return types_of(self._rows.table.schema("DMatrix"))
+        return types_of(self._dataset.table.schema("DMatrix"))
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
@@ -266,9 +254,12 @@ class QuantileDMatrix(DMatrix):
         if max_bin is not None:
             self._max_bin = check_number("max_bin", max_bin, "[2, 65536]", Integral)
         if ref is not None:
-            reference = rows_of(ref, "ref")
-            rows = self._rows.conformed(reference.table.schema("ref"), "data")
-            self._rows, self._max_bin = rows.with_table(rows.table, reference.source), max_bin or ref._max_bin
+            reference = dataset_of(ref, "ref")
+            dataset = self._dataset.conformed(reference.table.schema("ref"), "data")
+            self._dataset, self._max_bin = (
+                dataset.with_table(dataset.table, reference),
+                max_bin or ref._max_bin,
+            )
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):
@@ -286,15 +277,10 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         super().__init__(data, **options)
 
 
-def rows_of(matrix: Any, name: str) -> Rows:
-    if not isinstance(matrix, DMatrix):
-        remedy = " Booster.inplace_predict takes a table as it is." * (name == "data")
-        raise TypeError(f"{name} must be a gpuboost.DMatrix, got {type_name(matrix)}.{remedy}")
-    return matrix._rows
-
-
-def _copy(values: Array) -> Array:
-    if isinstance(values, SparseTable):
-        return replace(values, matrix=values.matrix.copy())
-    with device_of(values):
-        return values.astype(values.dtype)  # in the same layout, which is quickest
+def subset(dataset: Dataset, rows: np.ndarray) -> Dataset:
+    """Some rows of a matrix, in the bins of all. In ranking, the weights are by group."""
+    dataset.table.kind.whole("cv or slice")
+    part = dataset.checked(needs_labels=False).take(rows)
+    weights, starts = part.weights, part.group_starts
+    weights = weights if weights is None or starts is None else weights[starts[:-1]]
+    return replace(part, labels=None if dataset.labels is None else part.labels, weights=weights)

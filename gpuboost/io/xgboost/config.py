@@ -15,8 +15,7 @@ from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
 from gpuboost.training.xgb.evaluation import choose_metrics
 from gpuboost.training.xgb.model import BoostedModel, objective_of
 from gpuboost.training.xgb.parameters import ALIASES, canonical
-from gpuboost.training.xgb.setup import BoostingParams, DartParams
-from gpuboost.training.xgb.tree_params import TreeParams
+from gpuboost.training.xgb.params import BoostingParams, DartParams, TreeParams
 
 _ELSEWHERE = ("tree_method", "num_parallel_tree", "random_state", "feature_weights")
 _OF_TREES = {

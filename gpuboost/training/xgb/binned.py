@@ -1,31 +1,26 @@
-"""A table as the tree booster wants it: in bins for histograms, or as a list of entries."""
+"""A dataset as the tree booster wants it: in bins for histograms, or as a list of entries.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+A table is binned once. The result stays in the dataset's cache, which its subsets share.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import AnyPage, Array, Page, SparsePage
 from gpuboost.backends.paging import Pages
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import kind_of
 from gpuboost.data.binning import Bins, Wishes, apply_bins, fit_bins
 from gpuboost.data.binning.entries import apply_entries, dense_page, fit_entries, select_entries, sparse_page
-from gpuboost.training.xgb.selection import select_page
-from gpuboost.training.xgb.tree_params import TreeParams
+from gpuboost.data.binning.pages import page_of_columns
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.table import Table
+from gpuboost.training.xgb.params import TreeParams
 
 _VALUES_PER_ENTRY = 16  # histograms of a table this full are quicker than sweeps, and take no more memory
 _MAX_PAGE_BINS = 2**16
-
-
-class Features(NamedTuple):
-    """What the tree booster must know about the columns."""
-
-    names: Sequence[Any] | None = None  # which constraints may use
-    n_categories: Mapping[int, int] = {}  # by column, for those that hold the codes of categories
-
-    def name(self, place: int) -> str:
-        return repr(self.names[place] if self.names else place)
 
 
 class Binned(NamedTuple):
@@ -33,51 +28,111 @@ class Binned(NamedTuple):
 
     bins: Bins
     page: AnyPage | Pages
-    features: Features
-    table: Array | None  # only for tree_method="approx", which bins it again each round
 
-    def like(self, backend: Backend, table: Array) -> "Binned":
+    def like(self, backend: Backend, values: Array) -> Self:
         """Other rows in the same bins, to be scored but not trained on."""
-        is_dense = not isinstance(table, SparseTable) and _fit_a_page(self.bins)
-        page = (apply_bins if is_dense else apply_entries)(backend, table, self.bins)
-        return self._replace(page=page, table=None if self.table is None else table)
+        is_dense = not kind_of(values).is_sparse and np.diff(self.bins.offsets).max() <= _MAX_PAGE_BINS
+        return self._replace(page=(apply_bins if is_dense else apply_entries)(backend, values, self.bins))
 
-    def for_training(self, backend: Backend) -> "Binned":
-        """The result of `like`, with entries by column too if it is a list of those."""
-        return self.take(backend, np.arange(self.page.n_rows)) if isinstance(self.page, SparsePage) else self
+    def take(self, backend: Backend, rows: np.ndarray | None, features: np.ndarray | None = None) -> Self:
+        """Some rows, gathered on the device. Of a dense page, some `features` may be chosen too."""
+        bins, page = self
+        if rows is None:
+            return self
+        assert not isinstance(page, Pages), "a table in batches has no subsets"
+        if not isinstance(page, Page):
+            return self._replace(page=select_entries(backend, page, rows, bins))
+        if features is not None:
+            bins = _select_bins(bins, features)
+        columns = np.arange(len(page.columns)) if features is None else features
+        row_index, column_index = backend.upload(rows), backend.upload(columns)
 
-    def take(self, backend: Backend, rows: np.ndarray) -> "Binned":
-        """Some of the rows, without binning them again."""
-        page: AnyPage
-        assert not isinstance(self.page, Pages), "Source.part refuses batches"
-        if isinstance(self.page, Page):
-            page = select_page(backend, self.page, rows, np.arange(len(self.page.columns)), self.bins)
-        else:
-            page = select_entries(backend, self.page, rows, self.bins)
-        return self._replace(page=page, table=None if self.table is None else self.table[rows])
+        def gather(some: slice) -> Array:
+            return page.columns[column_index[some]].take(row_index, axis=1)
+
+        return type(self)(bins, page_of_columns(backend, len(rows), bins.offsets, gather))
 
 
-def bin_table(
-    backend: Backend, table: Array, features: Features, params: TreeParams, masses: Array | None = None
-) -> Binned:
+def bin_table(backend: Backend, table: Table, params: TreeParams, masses: Array | None = None) -> Binned:
     """With `masses`, a positive integer for each row, the bins hold equal sums of those."""
-    wishes, is_exact = Wishes(params.max_bin, features.n_categories, masses), params.tree_method == "exact"
-    page: AnyPage
-    if not is_exact and not isinstance(table, SparseTable):
-        bins, page = fit_bins(backend, table, wishes)
-    elif features.n_categories:
+    values, n_categories = table.values, {column: len(known) for column, known in table.categories.items()}
+    wishes, is_exact = Wishes(params.max_bin, n_categories, masses), params.tree_method == "exact"
+    if not is_exact and not table.kind.is_sparse:
+        return Binned(*fit_bins(backend, values, wishes))
+    if n_categories:
         obstacle = "tree_method='exact'" if is_exact else "a sparse matrix"
         raise ValueError(
-            f"Column {features.name(min(features.n_categories))} holds categories, which need a dense table "
+            f"Column {column_name(table, min(n_categories))} holds categories, which need a dense table "
             f"and tree_method='hist' or 'approx', not {obstacle}."
         )
-    else:
-        bins, entries = fit_entries(backend, table, None if is_exact else wishes)
-        is_full = table.shape[0] * table.shape[1] <= _VALUES_PER_ENTRY * len(entries.rows)
-        suits_histograms = is_full and (not is_exact or np.diff(bins.offsets).max() <= 2**8)
-        page = (dense_page if suits_histograms else sparse_page)(backend, entries, bins)
-    return Binned(bins, page, features, table if params.tree_method == "approx" else None)
+    bins, entries = fit_entries(backend, values, None if is_exact else wishes)
+    is_full = values.shape[0] * values.shape[1] <= _VALUES_PER_ENTRY * len(entries.rows)
+    suits_histograms = is_full and (not is_exact or np.diff(bins.offsets).max() <= 2**8)
+    return Binned(bins, (dense_page if suits_histograms else sparse_page)(backend, entries, bins))
 
 
-def _fit_a_page(bins: Bins) -> bool:
-    return np.diff(bins.offsets).max() <= _MAX_PAGE_BINS
+def bin_dataset(backend: Backend, dataset: Dataset, params: TreeParams) -> Binned:
+    """Rows to train on, in the bins of their whole table or of its reference."""
+    cache, key = dataset.cache, _key(backend, params)
+    if "binned" not in cache or cache["binned"][0] != key:
+        cache.pop("binned", None)  # before its successor needs the memory
+        if dataset.reference is None or params.tree_method == "exact":
+            whole = bin_table(backend, dataset.table, params)
+        else:
+            whole = bin_dataset(backend, dataset.reference, params).like(backend, dataset.table.values)
+            if isinstance(whole.page, SparsePage):  # training needs the entries by column too
+                whole = whole.take(backend, np.arange(whole.page.n_rows))
+        cache["binned"] = key, whole
+    return cache["binned"][1].take(backend, dataset.rows)
+
+
+def bin_like(backend: Backend, dataset: Dataset, training: Binned) -> Binned:
+    """Rows to score, in the bins of those to train on."""
+    _, whole = dataset.cache.get("binned", (None, None))
+    if whole is None or whole.bins is not training.bins:
+        whole = training.like(backend, dataset.table.values)
+    return whole.take(backend, dataset.rows)
+
+
+def prebinned(backend: Backend, dataset: Dataset, binned: Binned, params: TreeParams) -> Dataset:
+    """`dataset` with these bins in place of its table, of which only the shape is left."""
+    blank = np.broadcast_to(np.float32(0), (len(dataset), len(binned.bins.offsets) - 1))
+    return replace(
+        dataset, table=Table(blank, None), rows=None, cache={"binned": (_key(backend, params), binned)}
+    )
+
+
+def weighted_part(dataset: Dataset) -> Dataset:
+    """Without the rows of weight 0. Unless it is a subset, it is binned as if they had never been there."""
+    if (rows := dataset.weighted_rows()) is None:
+        return dataset
+    part = dataset.take(rows)
+    if dataset.rows is not None:
+        return part
+    known = dataset.cache.get("weighted")
+    if known is None or not np.array_equal(known[0], rows):
+        known = dataset.cache["weighted"] = rows, part.own_table(), {}
+    return replace(part, table=known[1], rows=None, cache=known[2])
+
+
+def count_unbinned(dataset: Dataset) -> int:
+    """How many values are still to be binned into the memory of the device."""
+    values = dataset.table.values
+    is_stored = dataset.table.kind.is_batched and values.paging.storage
+    of_table = 0 if "binned" in dataset.cache or is_stored else values.size
+    return of_table + (0 if dataset.rows is None else values.size * len(dataset) // len(values))
+
+
+def column_name(table: Table, index: int) -> str:
+    return repr(table.feature_names[index] if table.feature_names else index)
+
+
+def _key(backend: Backend, params: TreeParams) -> tuple[str, str, int]:
+    return backend.name, params.tree_method.replace("auto", "hist"), params.max_bin
+
+
+def _select_bins(bins: Bins, features: np.ndarray) -> Bins:
+    sizes = np.diff(bins.offsets)[features]
+    offsets = np.concatenate([[0], np.cumsum(sizes)]).astype(bins.offsets.dtype)
+    cells = np.arange(offsets[-1]) + np.repeat(bins.offsets[features] - offsets[:-1], sizes)
+    return Bins(offsets, bins.thresholds[cells], bins.ranges[:, cells], bins.is_categorical[features])

@@ -1,12 +1,16 @@
-"""Gradients that the user computed."""
+"""The user's own objective and metric: what they are given, and what they return."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.arrays import as_device_array, is_on_device
+from gpuboost.backends.arrays import as_device_array, is_on_device, placed_like
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
+
+CustomObjective = Callable[[Array, Any], Any]  # (raw scores, DMatrix) -> (gradient, hessian)
+CustomMetric = Callable[[Array, Any], Any]  # (predictions, DMatrix) -> (name, score), or a list of those
 
 _SMALLEST, _LARGEST = 2.0**-100, 1e37
 
@@ -14,6 +18,12 @@ _SMALLEST, _LARGEST = 2.0**-100, 1e37
 def by_row(scores: Array) -> Array:
     """Raw scores, (n_outputs, n_rows), as users see them: (n_rows,) or (n_rows, n_outputs)."""
     return scores[0] if len(scores) == 1 else scores.T
+
+
+def for_user(result: Array, table: Array) -> Array:
+    """A copy that the user's code may change, where the table is."""
+    placed = placed_like(result, table)
+    return placed.copy() if placed is result else placed
 
 
 def fill_stats(backend: Backend, derivatives: Any, stats: Array) -> None:
@@ -35,3 +45,11 @@ def fill_stats(backend: Backend, derivatives: Any, stats: Array) -> None:
                 f"{_LARGEST} in size."
             )
         stats[:, :, place] = (values * (sizes >= _SMALLEST)).T
+
+
+def read_scores(returned: Any, known: Mapping[str, float]) -> dict[str, float]:
+    pairs = returned if isinstance(returned, list) else [returned]
+    if not all(isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in pairs):
+        raise TypeError(f"A custom metric must return (name, score) or a list of those, got {returned!r}.")
+    # Old scripts call their own metric "error" or "rmse", beside the objective's own of that name.
+    return {f"custom_{name}" if name in known else name: float(score) for name, score in pairs}

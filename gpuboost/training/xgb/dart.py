@@ -8,42 +8,34 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.packing import pack_trees
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import kind_of
 from gpuboost.model import Ensemble
 from gpuboost.training.objectives import Gradients
 from gpuboost.training.randomness import key_of, keys_of, read_seed
-from gpuboost.training.xgb.learners import Learner, Tracked, TreeLearner, leaves_only
-from gpuboost.training.xgb.setup import BoostingParams, Setup
+from gpuboost.training.xgb.evaluation import EvalSet
+from gpuboost.training.xgb.gbtree import GBTree
+from gpuboost.training.xgb.model import BoostedModel, leaves_only
+from gpuboost.training.xgb.params import BoostingParams
+from gpuboost.training.xgb.setup import Setup
 
 _STREAM = 2**62  # far from the counters that other draws hash with the same seed
 
 
-class DartLearner(Learner):
+class Dart(GBTree):
     """A tree's weight is folded into its leaf values. Only the dropped trees are walked in a round."""
 
-    tree_weights: np.ndarray
+    def __init__(self, backend: Backend, setup: Setup, eval_sets: Sequence[EvalSet]) -> None:
+        super().__init__(backend, setup, eval_sets)
+        tables, weights = [each.dataset.values for each in eval_sets], setup.start.tree_weights
+        self._tables = [each if kind_of(each).is_sparse else backend.upload(each) for each in tables]
+        self._trees = _one_by_one(self._ensemble)
+        self._weights = np.ones(len(self._trees)) if weights is None else weights
 
-    def __init__(
-        self,
-        backend: Backend,
-        setup: Setup,
-        tracked: Sequence[Tracked],
-        start: Ensemble,
-        tree_weights: np.ndarray | None,
-    ) -> None:
-        self._backend, self._params, self._start = backend, setup.params, start
-        self._grown = TreeLearner(backend, setup, tracked, start)
-        self._scores = [scores for _, scores in tracked]
-        tables = [source.values for source, _ in tracked]
-        self._tables = [each if isinstance(each, SparseTable) else backend.upload(each) for each in tables]
-        self._trees = _one_by_one(start)
-        self.tree_weights = np.ones(start.n_trees) if tree_weights is None else tree_weights
-
-    def add_round(self, index: int, gradients: Gradients, learning_rate: float) -> None:
-        params, n_new = self._params, self._start.n_outputs * self._params.num_parallel_tree
-        dropped, new_weight, factor = choose_dropped(params, index, self.tree_weights), 1.0, 1.0
+    def boost(self, index: int, gradients: Gradients, learning_rate: float) -> None:
+        params = self.setup.params
+        dropped, new_weight, factor = choose_dropped(params, index, self._weights), 1.0, 1.0
         if len(dropped) == 0:
-            self._grown.add_round(index, gradients, learning_rate)
+            super().boost(index, gradients, learning_rate)
         else:
             rivals = len(dropped) if params.normalize_type == "tree" else 1
             new_weight = 1 / (rivals + learning_rate)
@@ -53,36 +45,33 @@ class DartLearner(Learner):
                 self._backend.predict(table, pack_trees(trees, table.dtype, range(trees.n_rounds)))
                 for table in self._tables
             ]
-            self._grown.add_round(
+            super().boost(
                 index,
                 lambda scores, stats, index: gradients(scores - shares[0], stats, index),
                 learning_rate * new_weight,
             )
-            for scores, share in zip(self._scores, shares, strict=True):
-                scores += (factor - 1) * share
+            for each, share in zip(self._eval_sets, shares, strict=True):
+                each.scores += (factor - 1) * share
 
-        self.tree_weights = np.append(self.tree_weights, [new_weight] * n_new)
-        self.tree_weights[dropped] *= factor
+        new_trees = _one_by_one(self._take_trees())
+        self._weights = np.append(self._weights, [new_weight] * len(new_trees))
+        self._weights[dropped] *= factor
         for tree in dropped:
             self._trees[tree] = replace(self._trees[tree], value=self._trees[tree].value * factor)
-        self._trees += _one_by_one(self._grown.take_trees())
+        self._trees += new_trees
 
-    def learned(self) -> Ensemble:
-        return Ensemble.joined(self._trees) if self._trees else self._start
+    def model(self) -> BoostedModel:
+        trees = Ensemble.joined(self._trees) if self._trees else self._ensemble
+        return replace(self.setup.start, learned=trees, tree_weights=self._weights)
 
     def _as_rounds(self, trees: np.ndarray) -> Ensemble:
         """Just these trees, with empty ones between them so that each adds to its own output."""
-        n_outputs = self._start.n_outputs
+        n_outputs = self._ensemble.n_outputs
         by_output = [[self._trees[t] for t in trees[trees % n_outputs == k]] for k in range(n_outputs)]
-        empty = leaves_only(self._start.n_features, np.zeros(n_outputs), n_trees=1)
+        empty = leaves_only(self._ensemble.n_features, np.zeros(n_outputs), n_trees=1)
         rounds = zip_longest(*by_output, fillvalue=empty)
         joined = Ensemble.joined([tree for of_round in rounds for tree in of_round])
         return replace(joined, base_scores=empty.base_scores)
-
-
-def drops_trees(params: BoostingParams) -> bool:
-    """As in XGBoost 3.5, "gbtree" and "dart" are one booster, and these parameters tell them apart."""
-    return params.booster != "gblinear" and bool(params.rate_drop or params.one_drop)
 
 
 def choose_dropped(params: BoostingParams, index: int, weights: np.ndarray) -> np.ndarray:
@@ -97,12 +86,12 @@ def choose_dropped(params: BoostingParams, index: int, weights: np.ndarray) -> n
     return np.searchsorted(ends, draws[1:2] * ends[-1]) if params.one_drop and not len(dropped) else dropped
 
 
-def without_dropped(
-    params: BoostingParams, index: int, ensemble: Ensemble, weights: np.ndarray | None
-) -> Ensemble:
-    """The model as round `index` sees it."""
-    dropped = choose_dropped(params, index, np.ones(ensemble.n_trees) if weights is None else weights)
-    return replace(ensemble, value=np.where(np.isin(ensemble.tree_of_nodes(), dropped), 0.0, ensemble.value))
+def without_dropped(model: BoostedModel) -> BoostedModel:
+    """The model as its next round will see it."""
+    params, trees, weights = BoostingParams.checked(model.params), model.ensemble, model.tree_weights
+    dropped = choose_dropped(params, model.n_rounds, np.ones(trees.n_trees) if weights is None else weights)
+    values = np.where(np.isin(trees.tree_of_nodes(), dropped), 0.0, trees.value)
+    return replace(model, learned=replace(trees, value=values))
 
 
 def _one_by_one(ensemble: Ensemble) -> list[Ensemble]:

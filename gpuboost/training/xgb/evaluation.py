@@ -1,9 +1,9 @@
 """Scoring the eval sets after each round, and deciding when to stop."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.measures import Link
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.targets import check_magnitudes
 from gpuboost.training.metrics import Metric, make_metric
 from gpuboost.training.objectives import Objective
+from gpuboost.training.xgb.custom import by_row, for_user
 
-MOST_UNREAD_ROUNDS = 32
-_SHOWN_BATCH_SECONDS = 0.2  # how long someone who watches the scores goes without new ones
 _N_CELLS = 4096
 
 
@@ -24,6 +24,17 @@ def choose_metrics(params: Mapping[str, Any], objective: Objective) -> list[Metr
     """Those in `eval_metric`, or else the objective's own."""
     default = [] if params.get("disable_default_eval_metric") else [objective.default_metric]
     return [make_metric(name, params) for name in dict.fromkeys(params.get("eval_metric") or default)]
+
+
+def check_extremes(dataset: Dataset, whose: str = "") -> tuple[float, float]:
+    """Refuse labels or weights of an unusable size. Returns the least and the greatest weight."""
+
+    def extremes(values: np.ndarray) -> np.ndarray:
+        return np.array([dataset.peers.lowest(values.min()), dataset.peers.highest(values.max())])
+
+    weights = np.ones(2) if dataset.weights is None else extremes(dataset.weights)
+    check_magnitudes(extremes(dataset.labels), weights, whose)
+    return float(weights[0]), float(weights[1])
 
 
 class UnreadTotals:
@@ -93,42 +104,36 @@ class Scorer:
         return read
 
 
-def read_in_batches[Scores](
-    n_rounds: int,
-    add_round: Callable[[int], Callable[[], Scores] | None],
-    most_rounds: Callable[[int], int],
-    is_shown: bool = False,
-) -> Iterator[tuple[int, Scores, int]]:
-    """Yields each round's index, its scores, and how many later rounds have been added by then.
+@dataclass(eq=False)
+class EvalSet:
+    """Rows whose raw scores a booster keeps up to date, so that they can be scored after any round."""
 
-    `add_round` takes an index, and gives a function that reads the scores, or None to end training.
-    `most_rounds` tells how many rounds can be added from an index on, such that only the last could be the
-    one to stop at. So no round ever has to be taken back.
-    """
-    first, lively = 0, 1 if is_shown else MOST_UNREAD_ROUNDS
-    while first < n_rounds:
-        size = min(n_rounds - first, most_rounds(first), lively)
-        start, unread = time.perf_counter(), list[Callable[[], Scores]]()
-        try:
-            while len(unread) < size and (read := add_round(first + len(unread))) is not None:
-                unread.append(read)
-        except Exception:
-            yield from _read_each(
-                unread, first
-            )  # the rounds before it are reported, and their own errors come first
-            raise
-        yield from _read_each(unread, first)
-        if len(unread) < size:
-            return
-        first += size
-        if is_shown:
-            rounds_per_second = size / max(time.perf_counter() - start, 1e-9)
-            lively = int(min(max(rounds_per_second * _SHOWN_BATCH_SECONDS, 1), MOST_UNREAD_ROUNDS))
+    name: str
+    dataset: Dataset  # with the model's columns
+    backend: Backend
+    objective: Objective
+    metrics: Sequence[Metric]
+    scores: Array = None  # (n_outputs, n_rows) float64 on the backend; each round adds to them in place
 
+    @cached_property
+    def scorer(self) -> Scorer:
+        """Refuses labels that the metrics cannot take. Rows that are never scored need none."""
+        whose = f" of {self.name}"
+        dataset = self.dataset.checked(whose, needs_labels=bool(self.metrics))
+        check_extremes(dataset, whose)
+        counted = dataset.without_weightless_rows()
+        if self.metrics:
+            self.objective.check_labels(counted, whose)
+        for metric in self.metrics:
+            metric.check(self.objective, counted, whose)
+        return Scorer(self.backend, self.objective, dataset, self.metrics)
 
-def _read_each[Scores](unread: list[Callable[[], Scores]], first: int) -> Iterator[tuple[int, Scores, int]]:
-    for place, read in enumerate(unread):
-        yield first + place, read(), len(unread) - 1 - place
+    def predictions(self, output_margin: bool) -> Array:
+        """For the user's code."""
+        found = (
+            by_row(self.scores) if output_margin else self.objective.predictions(self.backend, self.scores)
+        )
+        return for_user(found, self.dataset.table.values)
 
 
 @dataclass

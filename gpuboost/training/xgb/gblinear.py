@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -9,38 +10,39 @@ from scipy import sparse
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.linear import Descent, Lines
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import kind_of
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.objectives import Gradients
 from gpuboost.training.randomness import keys_of, read_seed
 from gpuboost.training.sums import total_weight
-from gpuboost.training.xgb.learners import Learner, Tracked
+from gpuboost.training.xgb.evaluation import EvalSet
+from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.setup import Setup
 
 _CHUNK_CELLS = 2**22  # of a table that is predicted on, whose float64 copy is never whole
 _TRANSPOSED_CELLS = 2**16  # at a time on the CPU, where they then stay in the cache
 
 
-class LinearLearner(Learner):
-    def __init__(
-        self, backend: Backend, setup: Setup, tracked: Sequence[Tracked], start: LinearModel
-    ) -> None:
-        (training, *watched), self._backend, self._setup, self._start = tracked, backend, setup, start
-        if training.source.features.n_categories:
+class GBLinear:
+    def __init__(self, backend: Backend, setup: Setup, eval_sets: Sequence[EvalSet]) -> None:
+        """The first of `eval_sets` is the one to train on."""
+        (training, *watched), self._backend, self.setup = eval_sets, backend, setup
+        self._start = start = cast(LinearModel, setup.start.learned)
+        if training.dataset.table.categories:
             raise ValueError("booster='gblinear' cannot use categories. One-hot encode those columns.")
-        self._columns, self._scores = _columns_and_ones(backend, training.source.values), training.scores
+        self._columns, self._scores = _columns_and_ones(backend, training.dataset.values), training.scores
         if bool((abs(self._columns.values) == np.inf).any()):
             raise ValueError(
                 "booster='gblinear' cannot use infinite values. Replace them, for example by NaN."
             )
-        self._watched = [(_rows(backend, source.values), scores) for source, scores in watched]
+        self._watched = [(_rows(backend, each.dataset.values), each.scores) for each in watched]
         self._weights = backend.upload(np.c_[start.weights, start.bias])
         self._stats = backend.zeros((*training.scores.shape, 2), np.float32)
         self._total_weight = total_weight(setup.given_weights, len(setup.dataset.labels), setup.dataset.peers)
         self._n_rounds, self._has_converged = start.n_rounds, False
 
-    def add_round(self, index: int, gradients: Gradients, learning_rate: float) -> None:
-        backend, params = self._backend, self._setup.params
+    def boost(self, index: int, gradients: Gradients, learning_rate: float) -> None:
+        backend, params = self._backend, self.setup.params
         if not self._has_converged:
             gradients(self._scores, self._stats, index)
             before, moves = self._weights.copy(), backend.zeros(self._scores.shape, np.float64)
@@ -60,15 +62,16 @@ class LinearLearner(Learner):
             self._has_converged = params.tolerance > 0 and float(abs(change).max()) <= params.tolerance
         self._n_rounds += 1
 
-    def learned(self) -> LinearModel:
+    def model(self) -> BoostedModel:
         weights = self._backend.download(self._weights)
         if not np.isfinite(weights).all():
             raise OverflowError("Training diverged: a weight is no longer finite. Lower learning_rate.")
-        return replace(self._start, bias=weights[:, -1], weights=weights[:, :-1], n_rounds=self._n_rounds)
+        learned = replace(self._start, bias=weights[:, -1], weights=weights[:, :-1], n_rounds=self._n_rounds)
+        return replace(self.setup.start, learned=learned)
 
     def _orders(self, descent: Descent, index: int) -> Iterator[np.ndarray]:
         """Runs of features to step along. Each is chosen after the one before it has been taken."""
-        backend, params, n_features = self._backend, self._setup.params, self._columns.n_lines - 1
+        backend, params, n_features = self._backend, self.setup.params, self._columns.n_lines - 1
         n_best = min(params.top_k or n_features, n_features)
         if params.feature_selector == "cyclic":
             yield np.arange(n_features)
@@ -97,7 +100,7 @@ def linear_scores(backend: Backend, model: LinearModel, table: Array, scores: Ar
 
 
 def _rows(backend: Backend, table: Array) -> Lines:
-    if isinstance(table, SparseTable):
+    if kind_of(table).is_sparse:
         return _sparse_lines(backend, table.matrix)
     values = backend.zeros(table.shape, np.float64)
     values[...] = backend.upload(table)
@@ -106,7 +109,7 @@ def _rows(backend: Backend, table: Array) -> Lines:
 
 def _columns_and_ones(backend: Backend, table: Array) -> Lines:
     n_rows, n_features = table.shape
-    if isinstance(table, SparseTable):
+    if kind_of(table).is_sparse:
         ones = sparse.csc_array(np.ones((n_rows, 1)))
         return _sparse_lines(backend, sparse.hstack([table.matrix.tocsc(), ones], format="csc"))
     values = backend.zeros((n_features + 1, n_rows), np.float64)

@@ -8,13 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Schema
-from gpuboost.model import Ensemble
+from gpuboost.model import LEAF, Ensemble
+from gpuboost.model.linear import LinearModel
+from gpuboost.training.config import warn
 from gpuboost.training.objectives import Objective, make_objective
 from gpuboost.training.params import check_number
-from gpuboost.training.xgb.boosting import count_rounds
-from gpuboost.training.xgb.learners import Learned
-from gpuboost.training.xgb.rows import Rows
+
+Learned = Ensemble | LinearModel
 
 ALL_ROUNDS = (0, 0)  # the default iteration_range, which needs no checking
 BEST = ("best_iteration", "best_score")  # the attributes that early stopping sets
@@ -42,7 +44,9 @@ class BoostedModel:
 
     @property
     def n_rounds(self) -> int:
-        return count_rounds(self.learned, self.num_parallel_tree)
+        return self.learned.n_rounds // (
+            1 if isinstance(self.learned, LinearModel) else self.num_parallel_tree
+        )
 
     @property
     def ensemble(self) -> Ensemble:
@@ -53,10 +57,9 @@ class BoostedModel:
     def schema_for(self, validate_features: bool) -> Schema:
         return self.schema if validate_features else self.schema._replace(feature_names=None)
 
-    def conformed(self, rows: Rows, name: str, validate_features: bool = True) -> Rows:
-        return rows.with_missing(self.params.get("missing")).conformed(
-            self.schema_for(validate_features), name
-        )
+    def conformed(self, dataset: Dataset, name: str, validate_features: bool = True) -> Dataset:
+        dataset = dataset.with_missing(self.params.get("missing"))
+        return dataset.conformed(self.schema_for(validate_features), name)
 
     def tree_rounds(self, iteration_range: tuple[int, int] | None, ntree_limit: int | None = None) -> range:
         """The rounds of `learned` that an `iteration_range` stands for. A stop of 0 is the end."""
@@ -92,6 +95,29 @@ class BoostedModel:
         attributes = {key: text for key, text in self.attributes.items() if key not in BEST}
         return replace(self, learned=Ensemble.joined(parts), tree_weights=weights, attributes=attributes)
 
+    def check_continuable(self, params: Mapping[str, Any]) -> None:
+        """Refuse parameters under which the rounds so far would mean something else."""
+        was_linear, n_outputs = isinstance(self.learned, LinearModel), self.learned.n_outputs
+        changes = {
+            "booster": (params.get("booster") == "gblinear") != was_linear,
+            "num_parallel_tree": not was_linear
+            and params.get("num_parallel_tree", 1) != self.num_parallel_tree,
+            "the number of outputs": objective_of(params, self.n_targets).n_outputs != n_outputs,
+        }
+        for what, has_changed in changes.items():
+            if has_changed and self.n_rounds:
+                raise ValueError(f"Cannot change {what} of a model that has been trained for some rounds.")
+
+    def warn_if_too_light(self) -> None:
+        trees, least = self.learned, self.params.get("min_child_weight", 1)
+        has_no_split = isinstance(trees, Ensemble) and trees.n_trees and (trees.left == LEAF).all()
+        if has_no_split and (total := self.ensemble.cover.max()) < 2 * least:
+            warn(
+                self.params,
+                f"No tree could split: the hessians of all rows add up to {total:.3g}, and each "
+                f"child needs min_child_weight={least:g}. Lower it, or scale up sample_weight.",
+            )
+
 
 def objective_of(params: Mapping[str, Any], n_targets: int) -> Objective:
     return make_objective({"objective": default_objective(params), **params}, n_targets)
@@ -99,3 +125,19 @@ def objective_of(params: Mapping[str, Any], n_targets: int) -> Objective:
 
 def default_objective(params: Mapping[str, Any]) -> str:
     return "reg:squarederror" if params.get("num_class", 0) in (0, 1) else "multi:softmax"
+
+
+def leaves_only(n_features: int, base_scores: np.ndarray, n_trees: int = 0) -> Ensemble:
+    """Trees that are a single leaf of value 0. With none, the model before the first round."""
+    return Ensemble(
+        n_features=n_features,
+        base_scores=base_scores,
+        tree_starts=np.arange(n_trees + 1),
+        left=np.full(n_trees, LEAF, np.int32),
+        feature=np.zeros(n_trees, np.int32),
+        missing_left=np.zeros(n_trees, bool),
+        threshold=np.zeros(n_trees),
+        value=np.zeros(n_trees),
+        gain=np.zeros(n_trees),
+        cover=np.zeros(n_trees),
+    )

@@ -13,8 +13,7 @@ from gpuboost.training.config import warn
 from gpuboost.training.objectives import OBJECTIVE_PARAMETERS, unread_parameters
 from gpuboost.training.params import check_choice, check_number
 from gpuboost.training.randomness import read_seed
-from gpuboost.training.xgb.setup import BoostingParams, DartParams, LinearParams
-from gpuboost.training.xgb.tree_params import TreeParams
+from gpuboost.training.xgb.params import BoostingParams, DartParams, LinearParams, TreeParams
 
 Params = Mapping[str, Any] | Iterable[tuple[str, Any]]
 

@@ -1,10 +1,10 @@
-"""The parameters of XGBoost's tree booster, with its names and defaults, and their checks."""
+"""The parameters of XGBoost's boosters, with its names and defaults, and their checks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
 from gpuboost.training.params import UNLIMITED_DEPTH, Checked, choice, number
@@ -72,6 +72,50 @@ class TreeParams(Checked):
             max_cat_to_onehot=min(self.max_cat_to_onehot, 2**30),
             max_cat_threshold=min(self.max_cat_threshold, 2**30),
         )
+
+
+@dataclass(frozen=True)
+class DartParams(Checked):
+    rate_drop: float = number(0.0, "[0, 1]")
+    skip_drop: float = number(0.0, "[0, 1]")
+    one_drop: int = number(0, "[0, 1]", Integral)
+    sample_type: str = choice("uniform", "weighted")
+    normalize_type: str = choice("tree", "forest")
+
+
+@dataclass(frozen=True)
+class LinearParams(Checked):
+    feature_selector: str = choice("cyclic", "shuffle", "random", "thrifty", "greedy")
+    top_k: int = number(0, "[0, inf)", Integral)
+    tolerance: float = number(0.0, "[0, inf)")
+
+
+@dataclass(frozen=True)
+class BoostingParams(TreeParams, DartParams, LinearParams):
+    booster: str = choice("gbtree", "dart", "gblinear")
+    base_score: Any = None  # checked by the objective
+
+    @property
+    def drops_trees(self) -> bool:
+        """As in XGBoost 3.5, "gbtree" and "dart" are one booster, and these parameters tell them apart."""
+        return self.booster != "gblinear" and bool(self.rate_drop or self.one_drop)
+
+    def check_pageable(self) -> None:
+        """Refuse what reads the values of a table, or all of its rows at once, in every round."""
+        obstacles = {
+            "booster='gblinear'": self.booster == "gblinear",
+            "dart's rate_drop or one_drop": self.drops_trees,
+            f"tree_method={self.tree_method!r}": self.tree_method in ("exact", "approx"),
+        }
+        for obstacle, applies in obstacles.items():
+            if applies:
+                raise ValueError(f"Training in batches or on Dask does not work with {obstacle}.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """As `checked`, with the defaults that depend on the booster."""
+        defaults = {"learning_rate": 0.5, "reg_lambda": 0.0} if given.get("booster") == "gblinear" else {}
+        return cls.checked({**defaults, **given})
 
 
 def _share(fraction: float, n: int) -> int:
