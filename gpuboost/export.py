@@ -95,8 +95,8 @@ def explain(model: Estimator | Booster, X: Any) -> Any:
     if isinstance(model, Booster):
         boosted, margins = model.model, None
         if isinstance(X, DMatrix):
-            rows = boosted.conformed(X._dataset, "X")
-            table, margins = rows.own_table(), rows.base_margins
+            dataset = boosted.conformed(X._dataset, "X")
+            table, margins = dataset.own_table(), dataset.base_margins
         else:
             table = read_table(X, schema=boosted.schema)
         values = contributions(boosted, table.values, margins, boosted.tree_rounds(None))

@@ -11,8 +11,7 @@ from gpuboost.backends.shap import path_contributions, shap_values
 from gpuboost.backends.tables import kind_of
 from gpuboost.data.table import Table
 from gpuboost.model import Ensemble, LinearModel
-from gpuboost.prediction import backend_for, prediction_backend
-from gpuboost.training.config import n_jobs_of
+from gpuboost.prediction import Predictor, prediction_backend
 from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.scores import check_margins
 
@@ -35,15 +34,15 @@ def contributions(
     if (kind := kind_of(table)).is_batched:
         options = rounds, has_pairs, is_approximate
         return kind.by_batch(lambda part, given: contributions(model, part, given, *options), base_margins)
-    learned = model.learned
+    learned, predictor = model.learned, Predictor.of(model)
     check_margins(base_margins, learned)
     if isinstance(learned, LinearModel):
         result = placed_like(_linear_terms(learned, table, has_pairs), table)
     elif is_approximate:
-        with backend_for(model, table, rounds) as backend:
+        with predictor.backend(table, len(rounds)) as backend:
             result = path_contributions(backend, table, learned, rounds)
     else:
-        with shap_backend(model.params.get("device"), n_jobs_of(model.params), table, learned) as backend:
+        with shap_backend(predictor.device, predictor.n_jobs, table, learned) as backend:
             result = shap_values(backend, table, learned, rounds, has_pairs)
     if base_margins is not None:
         with device_of(result):

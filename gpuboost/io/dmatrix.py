@@ -18,10 +18,9 @@ from gpuboost.data.table import Table, read_table
 from gpuboost.data.targets import read_columns, read_group_starts
 from gpuboost.io.files import AnyPath, write_file
 
-# A Dataset's fields, by their names in a file.
-_INFO = {name: name for name in ("labels", "weights", "group_starts", "feature_weights")} | {
-    "margins": "base_margins"
-}
+# A Dataset's fields, in the order of a file, which calls the base margins "margins".
+_FIELDS = ("labels", "weights", "base_margins", "group_starts", "feature_weights")
+_INFO = {field.removeprefix("base_"): field for field in _FIELDS}
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 

@@ -47,8 +47,7 @@ class BoosterFiles(Picklable):
 
     def save_config(self) -> str:
         """The parameters, defaults included, as JSON in XGBoost's layout."""
-        trainer = self._trainer
-        return json.dumps(write_config(trainer.params, trainer.settled()))
+        return json.dumps(write_config(self._trainer.params, self._trainer.settled()))
 
     def load_config(self, config: str) -> None:
         """Take the parameters in what `save_config` returned, here or in XGBoost."""
@@ -66,11 +65,10 @@ class BoosterFiles(Picklable):
         return records.of_model(trainer.model)
 
     def _restore(self, record: Record) -> None:
-        self._trainer = Trainer(
-            records.to_model(record) if record.keys() - {"params", "attributes"} else None
-        )
-        self._trainer.params, self._trainer.attributes = records.to_settings(record)
-        self._trainer.given = set(self._trainer.params if self._trainer.settled() is None else ())
+        model = records.to_model(record) if record.keys() - {"params", "attributes"} else None
+        self._trainer = trainer = Trainer(model)
+        trainer.params, trainer.attributes = records.to_settings(record)
+        trainer.given = set(trainer.params if model is None else ())
 
 
 def model_of(source: Any) -> BoostedModel:
