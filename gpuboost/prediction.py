@@ -106,12 +106,6 @@ def backend_for(model: BoostedModel, table: Array, rounds: range) -> Backend:
     return Predictor.of(model).backend(table, len(rounds))
 
 
-def predict(
-    model: BoostedModel, table: Array, base_margins: np.ndarray | None, rounds: range, finish: Finish
-) -> Array:
-    return Predictor.of(model).predict(table, finish, rounds, base_margins)
-
-
 def margins(backend: Backend, scores: Array) -> Array:
     return by_row(scores)
 

@@ -264,3 +264,11 @@ def test_floats_are_not_copied_and_whole_numbers_are_narrow():
     counts = pd.DataFrame({"n": np.arange(3000), "half": np.arange(3000) / 2, "city": "Oslo"})
     assert read_table(counts).values.dtype == np.float32
     np.testing.assert_array_equal(read_table(counts.assign(x=X[:, 0])).values[:, 3], X[:, 0])
+
+
+def test_a_small_frame_of_integers_is_converted_once(monkeypatch):
+    frame = pd.DataFrame({"a": [1, 2], "b": np.array([3, 4], np.int8)})
+    schema, calls, to_numpy = read_table(frame).schema("model"), [], pd.DataFrame.to_numpy
+    monkeypatch.setattr(pd.DataFrame, "to_numpy", lambda *given: calls.append(1) or to_numpy(*given))
+    assert read_table(frame, schema=schema).values.tolist() == [[1, 3], [2, 4]]
+    assert len(calls) == 1

@@ -82,7 +82,8 @@ class BatchTable(TableKind):
     def by_batch(self, compute: Compute, margins: np.ndarray | None = None, join: Any = None) -> Array:
         if join is None:
             return self.by_batch(lambda *batch: to_host(compute(*batch)), margins, np.concatenate)
-        return join(by_batch(self, margins, compute))
+        own = (None if margins is None else margins[span.start : span.stop] for span in self.spans)
+        return join([compute(*pair) for pair in zip(self.read(), own, strict=True)])
 
     def whole(self, purpose: str) -> NoReturn:
         raise ValueError(
@@ -91,10 +92,8 @@ class BatchTable(TableKind):
 
     def sample(self, rows: np.ndarray | None) -> tuple[np.ndarray, None]:
         """Just these ascending `rows`, from whichever process has them, in any order."""
-        picks, batches = (
-            _by_run(np.arange(self.n_whole_rows) if rows is None else rows, self.runs),
-            self.read(),
-        )
+        rows = np.arange(self.n_whole_rows) if rows is None else rows
+        picks, batches = _by_run(rows, self.runs), self.read()
         own, first = np.empty((sum(map(len, picks)), self.n_features), self.dtype), 0
         for some in picks:
             own[first : (first := first + len(some))] = to_host(self._dense(next(batches), some))
@@ -103,20 +102,6 @@ class BatchTable(TableKind):
     def _dense(self, batch: Array, rows: slice | np.ndarray) -> Array:
         with device_of(batch):
             return kind_of(batch[rows]).to_dense().astype(self.dtype, copy=False)
-
-
-def refuse_batches(table: Array, what: str) -> None:
-    kind_of(table).whole(what)
-
-
-def by_batch(
-    table: BatchTable, margins: np.ndarray | None, compute: Callable[[Array, np.ndarray | None], Array]
-) -> list[Array]:
-    """`compute` of each batch and its base margins."""
-    return [
-        compute(batch, None if margins is None else margins[span.start : span.stop])
-        for batch, span in zip(table.read(), table.spans, strict=True)
-    ]
 
 
 def _by_run(rows: np.ndarray, runs: Sequence[range]) -> list[np.ndarray]:
