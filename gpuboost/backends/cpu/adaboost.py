@@ -7,9 +7,9 @@ import numpy as np
 from gpuboost.backends.adaboost import LEAST_WEIGHT, AdaBoost, AdaBoostRules, AdaBoostStages, RowLoss
 from gpuboost.backends.cart_trees import TreeBuffer
 from gpuboost.backends.cpu.arithmetic import exp, log
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
+from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, use_widest_vectors
 from gpuboost.backends.cpu.sampling import mix
-from gpuboost.backends.cpu.team import Team, parallel_for
+from gpuboost.backends.cpu.team import Team, parallel
 from gpuboost.backends.fixed_point import fixed_point_scale
 
 _TASK_ROWS = 8192
@@ -64,7 +64,9 @@ class CpuAdaBoostStages(AdaBoostStages):
         state = self._state
         by_row = state.labels.reshape(-1), state.leaves, state.weights, state.losses, self._chances
         numbers = step, state.rules.loss, first, second
-        self._team.run(_pass_over_rows, *numbers, self._by_node, *by_row, self._results)
+        self._team.for_each(
+            _pass_over_rows, len(self._results), *numbers, self._by_node, *by_row, self._results
+        )
         return self._results
 
 
@@ -91,8 +93,8 @@ def _loss_of(share: float, loss: int) -> float:
     return share if loss == _LINEAR else share * share if loss == _SQUARE else 1.0 - exp(-share)
 
 
-@internal
-def _pass_over_task(
+@parallel
+def _pass_over_rows(
     task: int,
     worker: int,
     step: int,
@@ -107,6 +109,7 @@ def _pass_over_task(
     chances: np.ndarray,
     results: np.ndarray,
 ) -> None:
+    """Each task leaves in `results` its sum, or the bits of its largest value."""
     use_widest_vectors()
     begin, end, result = at(task * _TASK_ROWS), at(min((task + 1) * _TASK_ROWS, len(labels))), 0
     if step == _SHRINK_RIGHT:
@@ -137,23 +140,3 @@ def _pass_over_task(
         for i in range(begin, end):
             result += int64(np.rint(weights[i] * (losses[i] if step == _SUM_LOSSES else 1.0) * first))
     results[task] = result
-
-
-@compiled
-def _pass_over_rows(
-    board: np.ndarray,
-    step: int,
-    loss: int,
-    first: float,
-    second: float,
-    by_node: np.ndarray,
-    labels: np.ndarray,
-    leaves: np.ndarray,
-    weights: np.ndarray,
-    losses: np.ndarray,
-    chances: np.ndarray,
-    results: np.ndarray,
-) -> None:
-    """Each task leaves in `results` its sum, or the bits of its largest value. One loop compiles once."""
-    arguments = step, loss, first, second, by_node, labels, leaves, weights, losses, chances, results
-    parallel_for(board, len(results), _pass_over_task, arguments)

@@ -49,7 +49,7 @@ class CpuBackend(CpuBinning, CpuObjectives, CpuPredicting, CpuLinear, Backend):
     def count_draws(self, keys: np.ndarray, n_draws: int, n_rows: int, ends: np.ndarray) -> np.ndarray:
         counts = np.zeros((len(keys), n_rows), np.int32)
         scratch = np.empty((self._team.size, 2, binning.BLOCK_ROWS), np.int64)
-        self._team.run(sampling.count_draws, keys, n_draws, ends, counts, scratch)
+        self._team.for_each(sampling.count_draws, len(keys), keys, n_draws, ends, counts, scratch)
         return counts
 
     def repeat(self, values: np.ndarray, n_times: int) -> np.ndarray:

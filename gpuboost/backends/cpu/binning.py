@@ -5,11 +5,11 @@ import numpy as np
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.columns import ColumnTable
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
-from gpuboost.backends.cpu.compiler import at, compiled, internal, use_widest_vectors
+from gpuboost.backends.cpu.compiler import at, internal, use_widest_vectors
 from gpuboost.backends.cpu.cuts import cut_sorted, pick_keys, sort_columns
 from gpuboost.backends.cpu.keys import Table, flatten, is_flat, narrow_down, read_keys
 from gpuboost.backends.cpu.memory import CpuArrays, aligned_zeros
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel
 from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors
 from gpuboost.backends.cuts import FIRST_CUT, IS_EXACT, N_CUTS, Binning, Picks, Sample
 from gpuboost.backends.keys import missing_key, to_keys, widest
@@ -40,7 +40,7 @@ def _find_bins(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray, posts: np.n
         bins[i] += _count_lower(cuts, bins[i], keys[i])
 
 
-@internal
+@parallel
 def _bin_rows(
     task: int,
     worker: int,
@@ -51,6 +51,7 @@ def _bin_rows(
     ranges: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
+    """Fill `page`, and widen each worker's (2, n_cells) `ranges`. `scratch` is (n_workers, 3, BLOCK_ROWS)."""
     n_tiles, _, width = page.tiles.shape
     tile, first_row = task % n_tiles, task // n_tiles * _TASK_ROWS
     for begin in range(first_row, min(first_row + _TASK_ROWS, table.n_rows), BLOCK_ROWS):
@@ -67,21 +68,6 @@ def _bin_rows(
                     lowest[bin_] = key
                 if key > highest[bin_]:
                     highest[bin_] = key
-
-
-@compiled
-def bin_table(
-    board: np.ndarray,
-    table: Table,
-    cuts: np.ndarray,
-    offsets: np.ndarray,
-    page: Page,
-    ranges: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """Fill `page`, and widen each worker's (2, n_cells) `ranges`. `scratch` is (n_workers, 3, BLOCK_ROWS)."""
-    n_tasks = len(page.tiles) * -(-table.n_rows // _TASK_ROWS)
-    parallel_for(board, n_tasks, _bin_rows, (table, cuts, offsets, page, ranges, scratch))
 
 
 class CpuBinning(Binning, CpuArrays):
@@ -117,7 +103,8 @@ class CpuBinning(Binning, CpuArrays):
         cuts = np.append(cuts, np.zeros(LANES, cuts.dtype))
 
         def fill(page: Page, rows: np.ndarray) -> None:
-            self._team.run(bin_table, flatten(rows), cuts, offsets, page, ranges, scratch)
+            n_tasks = len(page.tiles) * -(-len(rows) // _TASK_ROWS)
+            self._team.for_each(_bin_rows, n_tasks, flatten(rows), cuts, offsets, page, ranges, scratch)
 
         if not isinstance(table, ColumnTable):
             fill(page, to_host(table))

@@ -9,7 +9,7 @@ from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, interna
 from gpuboost.backends.cpu.heap import pop, push
 from gpuboost.backends.cpu.impurity import impurity_of_share
 from gpuboost.backends.cpu.keys import Table, key_of, read_bits
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel, parallel_for
 from gpuboost.backends.twigs import Grove, Impurity, TwigRules
 from gpuboost.model import LEAF
 
@@ -219,8 +219,8 @@ def label_listed_rows(grove: Grove, entries: np.ndarray, leaves: np.ndarray) -> 
                 leaves[rows[place]] = leaf
 
 
-@internal
-def _walk_rows(
+@parallel
+def walk_rows(
     task: int,
     worker: int,
     table: Table,
@@ -247,16 +247,3 @@ def _walk_rows(
             rows[at(n_kept)] = row
             n_kept += nodes[at(child)].left != LEAF
         n_live = n_kept
-
-
-@compiled
-def walk_rows(
-    board: np.ndarray,
-    table: Table,
-    nodes: np.ndarray,
-    weights: np.ndarray,
-    leaves: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """Find the leaves of the rows of weight 0, or without `weights` of all rows."""
-    parallel_for(board, -(-table.n_rows // WALK_ROWS), _walk_rows, (table, nodes, weights, leaves, scratch))

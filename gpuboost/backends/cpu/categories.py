@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.criterion import Criterion, criterion_of, limits_of, split_score
+from gpuboost.backends.cpu.histogram import Step
 from gpuboost.backends.cpu.jobs import count_slots, first_node, may_split_on
 from gpuboost.backends.cpu.sampling import place_in_tree
 from gpuboost.backends.cpu.tape import is_taped
@@ -119,9 +120,8 @@ def _choose_several(cells: Cells, node: Any, criterion: Criterion, rules: Rules,
 
 
 @internal
-def _scan_categories(
-    task: int, worker: int, features: np.ndarray, forest: Forest, search: Search, level: Level, rules: Rules
-) -> None:
+def _scan_categories(task: int, worker: int, features: np.ndarray, step: Step) -> None:
+    _, _, forest, search, level, rules, _ = step
     number, place = divmod(task, count_slots(forest, level))
     feature, slot = int64(features[number]), level.first_slot + place
     node = forest.nodes[first_node(forest, level.depth) + slot]
@@ -138,18 +138,12 @@ def _scan_categories(
 
 
 @compiled
-def find_category_splits(
-    board: np.ndarray, features: np.ndarray, forest: Forest, search: Search, level: Level, rules: Rules
-) -> None:
+def find_category_splits(board: np.ndarray, features: np.ndarray, step: Step) -> None:
     """Fill the last of each node's candidates, one for each of the categorical `features`."""
     if is_taped(board):
         return
-    parallel_for(
-        board,
-        count_slots(forest, level) * len(features),
-        _scan_categories,
-        (features, forest, search, level, rules),
-    )
+    n_tasks = count_slots(step.forest, step.level) * len(features)
+    parallel_for(board, n_tasks, _scan_categories, (features, step))
 
 
 @compiled

@@ -24,12 +24,10 @@ uint64: Any = np.uint64
 _LAYOUT_FLAGS = 0x503  # NumPy's for C order, Fortran order, alignment and writing
 _entries: dict[tuple, Callable[..., Any]] = {}
 
-# The files whose functions, constants and records can end up in machine code.
+# The folders whose functions, constants and records can end up in machine code.
 _PACKAGE = Path(__file__).parents[__name__.count(".") - 1]
-_SOURCES = sorted(
-    {*_PACKAGE.glob("backends/**/*.py"), *_PACKAGE.glob("model/**/*.py")}
-    - {*_PACKAGE.glob("backends/cuda/**/*.py")}
-)
+_FILES = (path for folder in ("backends", "model") for path in (_PACKAGE / folder).rglob("*.py"))
+_SOURCES = sorted(path for path in _FILES if path.parent.name != "cuda")
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 

@@ -62,7 +62,8 @@ class CpuFinder(Finder):
     def list_rows(self, sample: Sample, trunk: Trunk, grove: Grove) -> None:
         self._weights, grove.n_claimed[0] = sample.weights[0], 0
         pairs = trunk.stats.reshape(len(trunk.stats), 2 * sample.n_rows)
-        self._team.run(list_rows, sample, trunk, pairs, grove.lists[0], self._rules.n_values > 1)
+        by_class = self._rules.n_values > 1
+        self._team.for_each(list_rows, 2 * len(sample.keys), sample, trunk, pairs, grove.lists[0], by_class)
 
     def grow_twigs(self, sample: Sample, trunk: Trunk, grove: Grove, max_waves: int | None) -> None:
         """Reading a count costs nothing here, so there are as many waves as share the work well."""
@@ -74,7 +75,9 @@ class CpuFinder(Finder):
             children, n_children = np.empty(2 * len(twigs), TWIG), np.zeros(1, np.int32)
             for run in self._in_runs(twigs, grove.list_length):
                 wave = Wave(run, np.array([len(run)], np.int32), children, n_children)
-                self._team.run(subtrees.grow_twigs, wave, source, grove, self._benches, self._limit)
+                self._team.for_each(
+                    subtrees.grow_twigs, len(run), wave, source, grove, self._benches, self._limit
+                )
             twigs = children[: n_children[0]]
 
     def store_trees(self, grove: Grove, pruning: Pruning, listing: Listing, trees: TreeBuffer) -> None:
@@ -91,7 +94,8 @@ class CpuFinder(Finder):
         if not are_listed or grove.nodes[0]["n_rows"] < len(table):
             flat, weights = (self._table, self._weights) if are_listed else (flatten(table), np.empty(0))
             nodes = trees.nodes[trees.starts[trees.n_trees[0] - 1] :]
-            self._team.run(cart_trees.walk_rows, flat, nodes, weights, leaves, self._walks)
+            n_tasks = -(-len(table) // cart_trees.WALK_ROWS)
+            self._team.for_each(cart_trees.walk_rows, n_tasks, flat, nodes, weights, leaves, self._walks)
 
     def _in_runs(self, twigs: np.ndarray, most_rows: int) -> list[np.ndarray]:
         if most_rows <= self._rows_per_call:

@@ -71,9 +71,9 @@ class CpuGbdtStages(GbdtStages):
         # A thread has totals of its own, so a tree of very many nodes gets fewer threads.
         n_parts = min(self._team.size, 1 + rows.n_rows // (len(steps) + 4096))
         largest, sums = np.zeros((2, n_parts, len(steps) + 16), np.int64)
-        self._team.run(line_search.total_leaves, *inputs, np.empty(0), largest)
+        self._team.for_each(line_search.total_leaves, n_parts, *inputs, np.empty(0), largest)
         scales = fixed_point_scale(largest.max(axis=0)[: len(steps)].view(np.float64), rows.n_rows)
-        self._team.run(line_search.total_leaves, *inputs, scales, sums)
+        self._team.for_each(line_search.total_leaves, n_parts, *inputs, scales, sums)
         with np.errstate(all="ignore"):  # the caller raises if a step overflows
             totals = sums.sum(axis=0)[: len(steps)] / scales
             if is_huber:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import exp, log, sigmoid_pair
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, internal, use_widest_vectors
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel
 from gpuboost.backends.layout import Loss, Targets
 
 BLOCK_ROWS = 1024
@@ -50,10 +50,11 @@ def softmax(scores: np.ndarray, begin: int, n_rows: int, out: np.ndarray) -> Non
             out[k, i] /= total[i]
 
 
-@internal
-def _gradient_block(
+@parallel
+def compute_gradients(
     task: int, worker: int, loss: int, targets: Targets, stats: np.ndarray, scratch: np.ndarray
 ) -> None:
+    """Fill `stats`, (n_outputs, 2 * n_rows). `scratch` is (n_workers, n_outputs + 2, BLOCK_ROWS)."""
     use_widest_vectors()
     begin = task * BLOCK_ROWS
     labels = targets.labels[begin : begin + BLOCK_ROWS]
@@ -80,18 +81,8 @@ def _gradient_block(
         store_pairs(gradients, hessians, weights, n_rows, stats[k, 2 * begin :])
 
 
-@compiled
-def compute_gradients(
-    board: np.ndarray, loss: int, targets: Targets, stats: np.ndarray, scratch: np.ndarray
-) -> None:
-    """Fill `stats`, (n_outputs, 2 * n_rows). `scratch` is (n_workers, n_outputs + 2, BLOCK_ROWS)."""
-    parallel_for(
-        board, -(-len(targets.labels) // BLOCK_ROWS), _gradient_block, (loss, targets, stats, scratch)
-    )
-
-
-@internal
-def _probability_block(
+@parallel
+def compute_probabilities(
     task: int, worker: int, loss: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray
 ) -> None:
     begin = task * BLOCK_ROWS
@@ -104,13 +95,6 @@ def _probability_block(
     for k in range(out.shape[1]):
         for i in range(n_rows):
             out[at(begin + i), k] = block[k, i]
-
-
-@compiled
-def compute_probabilities(
-    board: np.ndarray, loss: int, scores: np.ndarray, out: np.ndarray, scratch: np.ndarray
-) -> None:
-    parallel_for(board, -(-len(out) // BLOCK_ROWS), _probability_block, (loss, scores, out, scratch))
 
 
 @compiled

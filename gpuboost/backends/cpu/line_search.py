@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import bit_length
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, uint64
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel, parallel_for
 from gpuboost.backends.gbdt import GbdtLoss
 
 MAX_DIGIT_BITS = 11
@@ -17,37 +17,10 @@ def _bits(value: float) -> int:
     return int64(np.float64(value).view(np.int64))
 
 
-@internal
-def _total_part(
+@parallel
+def total_leaves(
     part: int,
     worker: int,
-    loss: int,
-    delta: float,
-    values: np.ndarray,
-    leaves: np.ndarray,
-    weights: np.ndarray,
-    medians: np.ndarray,
-    scales: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    own, n_rows = totals[part], len(leaves)
-    for row in range(at(n_rows * part // len(totals)), at(n_rows * (part + 1) // len(totals))):
-        leaf, term = at(leaves[row]), abs(values[row])
-        if loss == _HUBER:
-            term = min(max(values[row] - medians[leaf], -delta), delta)
-        elif loss != _EXPONENTIAL:
-            term *= 1.0 - term
-        if len(weights):
-            term *= weights[row]
-        if len(scales):
-            own[leaf] += int64(np.rint(term * scales[leaf]))
-        elif _bits(abs(term)) > own[leaf]:
-            own[leaf] = _bits(abs(term))
-
-
-@compiled
-def total_leaves(
-    board: np.ndarray,
     loss: int,
     delta: float,
     values: np.ndarray,
@@ -61,8 +34,19 @@ def total_leaves(
 
     Without `scales`, the bits of the leaf's largest term take the place of its sum.
     """
-    arguments = loss, delta, values, leaves, weights, medians, scales, totals
-    parallel_for(board, len(totals), _total_part, arguments)
+    own, n_rows = totals[part], len(leaves)
+    for row in range(at(n_rows * part // len(totals)), at(n_rows * (part + 1) // len(totals))):
+        leaf, term = at(leaves[row]), abs(values[row])
+        if loss == _HUBER:
+            term = min(max(values[row] - medians[leaf], -delta), delta)
+        elif loss != _EXPONENTIAL:
+            term *= 1.0 - term
+        if len(weights):
+            term *= weights[row]
+        if len(scales):
+            own[leaf] += int64(np.rint(term * scales[leaf]))
+        elif _bits(abs(term)) > own[leaf]:
+            own[leaf] = _bits(abs(term))
 
 
 @inlined

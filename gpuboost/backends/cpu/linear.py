@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal
 from gpuboost.backends.cpu.memory import CpuArrays
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel, parallel_for
 from gpuboost.backends.linear import LEAST_CURVATURE, Descent, Linear, Lines
 
 _PIECE = 8192  # values of a column; pieces are summed apart, so the number of threads cannot matter
@@ -91,7 +91,7 @@ def _descend(
             _move_piece(int64(0), int64(0), columns, descent.moves, column, step)
 
 
-@internal
+@parallel
 def _propose_step(column: int, worker: int, columns: Lines, descent: Descent, steps: np.ndarray) -> None:
     slope, curvature = _sum_range(
         columns, descent, column, columns.starts[column], columns.starts[column + 1]
@@ -99,13 +99,8 @@ def _propose_step(column: int, worker: int, columns: Lines, descent: Descent, st
     steps[column] = _step(columns, descent, column, slope, curvature)
 
 
-@compiled
-def _propose_steps(board: np.ndarray, columns: Lines, descent: Descent, steps: np.ndarray) -> None:
-    parallel_for(board, len(steps), _propose_step, (columns, descent, steps))
-
-
-@internal
-def _add_block(task: int, worker: int, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
+@parallel
+def _add_products(task: int, worker: int, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
     is_dense = len(rows.places) == 0
     for row in range(task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, rows.n_lines)):
         first = rows.starts[row]
@@ -117,11 +112,6 @@ def _add_block(task: int, worker: int, rows: Lines, weights: np.ndarray, scores:
             scores[output, row] += total + weights[output, -1]
 
 
-@compiled
-def _add_products(board: np.ndarray, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
-    parallel_for(board, -(-rows.n_lines // _BLOCK_ROWS), _add_block, (rows, weights, scores))
-
-
 class CpuLinear(Linear, CpuArrays):
     def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
         sums = np.empty((len(descent.moves) // _PIECE + 1, 2))
@@ -129,8 +119,8 @@ class CpuLinear(Linear, CpuArrays):
 
     def propose_steps(self, columns: Lines, descent: Descent) -> np.ndarray:
         steps = np.empty(columns.n_lines - 1)
-        self._team.run(_propose_steps, columns, descent, steps)
+        self._team.for_each(_propose_step, len(steps), columns, descent, steps)
         return steps
 
     def add_products(self, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
-        self._team.run(_add_products, rows, weights, scores)
+        self._team.for_each(_add_products, -(-rows.n_lines // _BLOCK_ROWS), rows, weights, scores)

@@ -6,9 +6,9 @@ Their twins are in kernels/gradients.cu, with the reasons for each formula.
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import exp, log
-from gpuboost.backends.cpu.compiler import compiled, inlined, internal, use_widest_vectors
+from gpuboost.backends.cpu.compiler import inlined, use_widest_vectors
 from gpuboost.backends.cpu.gradients import BLOCK_ROWS, store_pairs
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel
 from gpuboost.backends.layout import Loss, Targets
 
 
@@ -48,8 +48,8 @@ def _hinge(score: float, label: float) -> tuple[float, float]:
     return -sign * is_inside, is_inside
 
 
-@internal
-def _block(
+@parallel
+def compute_gradients(
     task: int,
     worker: int,
     loss: int,
@@ -58,6 +58,7 @@ def _block(
     stats: np.ndarray,
     room: np.ndarray,
 ) -> None:
+    """As `gradients.compute_gradients`, for one output."""
     use_widest_vectors()
     begin = task * BLOCK_ROWS
     labels, scores = targets.labels[begin : begin + BLOCK_ROWS], targets.scores[0, begin:]
@@ -80,11 +81,3 @@ def _block(
             gradients[i], hessians[i] = _hinge(scores[i], labels[i])
     weights = targets.weights[begin : begin + BLOCK_ROWS]
     store_pairs(gradients, hessians, weights, n_rows, stats[0, 2 * begin :])
-
-
-@compiled
-def compute_gradients(
-    board: np.ndarray, loss: int, targets: Targets, knobs: np.ndarray, stats: np.ndarray, room: np.ndarray
-) -> None:
-    """As `gradients.compute_gradients`, for one output."""
-    parallel_for(board, -(-len(targets.labels) // BLOCK_ROWS), _block, (loss, targets, knobs, stats, room))

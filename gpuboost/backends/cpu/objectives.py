@@ -23,11 +23,11 @@ def _of_each(loop: Callable[[np.ndarray, np.ndarray], None], values: np.ndarray)
 class CpuObjectives(Objectives, CpuArrays):
     def compute_gradients(self, loss: Loss, targets: Targets, stats: np.ndarray, knobs: Array = None) -> None:
         scratch = np.empty((self._team.size, len(stats) + 2, min(stats.shape[1], gradients.BLOCK_ROWS)))
-        pairs = stats.reshape(len(stats), -1)
+        pairs, n_tasks = stats.reshape(len(stats), -1), -(-len(targets.labels) // gradients.BLOCK_ROWS)
         if loss <= Loss.SOFTMAX:
-            self._team.run(gradients.compute_gradients, loss.value, targets, pairs, scratch)
+            self._team.for_each(gradients.compute_gradients, n_tasks, loss.value, targets, pairs, scratch)
         else:
-            self._team.run(losses.compute_gradients, loss.value, targets, knobs, pairs, scratch)
+            self._team.for_each(losses.compute_gradients, n_tasks, loss.value, targets, knobs, pairs, scratch)
 
     def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> np.ndarray:
         out, room = np.empty(-(-len(targets.labels) // BLOCK_ROWS)), np.empty((self._team.size, BLOCK_ROWS))
@@ -88,7 +88,8 @@ class CpuObjectives(Objectives, CpuArrays):
         n_outputs, n_rows = scores.shape
         out = np.empty((n_rows, max(n_outputs, 2)))
         scratch = np.empty((self._team.size, n_outputs + 2, min(n_rows, gradients.BLOCK_ROWS)))
-        self._team.run(gradients.compute_probabilities, loss.value, scores, out, scratch)
+        n_tasks = -(-n_rows // gradients.BLOCK_ROWS)
+        self._team.for_each(gradients.compute_probabilities, n_tasks, loss.value, scores, out, scratch)
         return out
 
     def log(self, values: np.ndarray) -> np.ndarray:

@@ -7,11 +7,11 @@ the scratch arrays, which therefore stays in the cache.
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import exp, log, nearest_integer
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
+from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, use_widest_vectors
 from gpuboost.backends.cpu.gradients import compute_logs, to_stat
 from gpuboost.backends.cpu.keys import LANES, N_COUNTS, sort_keys
 from gpuboost.backends.cpu.sampling import below, mix
-from gpuboost.backends.cpu.team import Team, parallel_for
+from gpuboost.backends.cpu.team import Team, parallel
 from gpuboost.backends.layout import Array
 from gpuboost.backends.ranking import (
     ROW_BITS,
@@ -35,17 +35,12 @@ _LOG2_E = 1.4426950408889634
 
 
 @inlined
-def _count_tasks(groups: Groups) -> int:
-    return -(-len(groups.of_row) // _BLOCK_ROWS)
-
-
-@inlined
 def _first_group(groups: Groups, task: int) -> int:
     return groups.of_row[min(task * _BLOCK_ROWS, len(groups.of_row)) - 1] + 1 if task else 0
 
 
-@internal
-def _rank_block(
+@parallel
+def _rank(
     task: int,
     worker: int,
     groups: Groups,
@@ -67,18 +62,6 @@ def _rank_block(
         layer = sort_keys(keys, order, n, counts[worker])
         for i in range(n):
             out[at(begin + i)] = (int64(keys[layer, i]) << ROW_BITS) + begin + order[layer, i]
-
-
-@compiled
-def _rank(
-    board: np.ndarray,
-    groups: Groups,
-    scores: np.ndarray,
-    out: np.ndarray,
-    room: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    parallel_for(board, _count_tasks(groups), _rank_block, (groups, scores, out, room, counts))
 
 
 @inlined
@@ -160,8 +143,8 @@ def _line_up(lineup: Lineup, ranked: np.ndarray, scores: np.ndarray, gains: np.n
         lineup.gradients[i] = lineup.hessians[i] = 0
 
 
-@internal
-def _gradient_block(
+@parallel
+def _pair_gradients(
     task: int,
     worker: int,
     contest: Contest,
@@ -194,28 +177,14 @@ def _gradient_block(
             stats[row, 1] = to_stat(lineup.hessians[i] * factor)
 
 
-@compiled
-def _pair_gradients(
-    board: np.ndarray, contest: Contest, standings: Standings, scores: np.ndarray, key: int, stats: np.ndarray
-) -> None:
-    parallel_for(
-        board, _count_tasks(contest.groups), _gradient_block, (contest, standings, scores, key, stats)
-    )
-
-
-@internal
-def _count_block(task: int, worker: int, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
+@parallel
+def _count_wins(task: int, worker: int, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
     use_widest_vectors()
     for row in range(task * _BLOCK_ROWS, min((task + 1) * _BLOCK_ROWS, len(out))):
         later, own, halves = scores[row + 1 : groups.starts[groups.of_row[row] + 1]], scores[row], 0
         for i in range(len(later)):
             halves += int64(own > later[i]) + int64(own >= later[i])
         out[row] = 0.5 * halves
-
-
-@compiled
-def _count_wins(board: np.ndarray, groups: Groups, scores: np.ndarray, out: np.ndarray) -> None:
-    parallel_for(board, _count_tasks(groups), _count_block, (groups, scores, out))
 
 
 def _running_totals(integers: np.ndarray) -> np.ndarray:
@@ -227,13 +196,13 @@ def _running_totals(integers: np.ndarray) -> np.ndarray:
 
 class CpuRanker(Ranker):
     def __init__(self, team: Team, groups: Groups) -> None:
-        self._team, self._groups = team, groups
+        self._team, self._groups, self._n_tasks = team, groups, -(-len(groups.of_row) // _BLOCK_ROWS)
 
     def rank(self, scores: Array) -> Array:
         ranked = np.empty(len(scores), np.int64)
         room = np.empty(4 * (len(scores) + LANES * (len(scores) // _BLOCK_ROWS + 1)), np.int32)
         counts = np.empty((self._team.size, N_COUNTS + LANES), np.int32)
-        self._team.run(_rank, self._groups, scores, ranked, room, counts)
+        self._team.for_each(_rank, self._n_tasks, self._groups, scores, ranked, room, counts)
         return ranked
 
     def precision_standings(self, relevance: Relevance, ranked: Array) -> Standings:
@@ -249,11 +218,11 @@ class CpuRanker(Ranker):
     def pair_gradients(
         self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
     ) -> None:
-        self._team.run(_pair_gradients, contest, standings, scores, np.uint64(key), stats)
+        self._team.for_each(_pair_gradients, self._n_tasks, contest, standings, scores, np.uint64(key), stats)
 
     def count_wins(self, scores: Array) -> Array:
         out = np.empty_like(scores)
-        self._team.run(_count_wins, self._groups, scores, out)
+        self._team.for_each(_count_wins, self._n_tasks, self._groups, scores, out)
         return out
 
     def top_gains(self, top: TopPlaces, ranked: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.keys import narrow_down
 from gpuboost.backends.cpu.tape import is_taped
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel, parallel_for
 from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
 
 _ROW_STREAM, _TREE_STREAM, _LEVEL_STREAM, _NODE_STREAM = 2, 3, 4, 5  # 0 and 1 lead to a node's children
@@ -72,8 +72,8 @@ def first_draw(node_key: int, modulus: int) -> tuple[int, int]:
     return below(random, modulus), 1 + below(random << uint64(32), modulus - 1)
 
 
-@internal
-def _draw_for_tree(
+@parallel
+def count_draws(
     tree: int,
     worker: int,
     keys: np.ndarray,
@@ -82,6 +82,7 @@ def _draw_for_tree(
     counts: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
+    """`scratch` is (n_workers, 2, draws at a time) int64."""
     key, n_rows, block = mix(keys[tree], _ROW_STREAM), counts.shape[1], scratch.shape[2]
     total = ends[len(ends) - 1] if len(ends) else n_rows
     for first in range(0, n_draws, block):
@@ -93,19 +94,6 @@ def _draw_for_tree(
         narrow_down(ends, points, rows, len(ends), 1)
         for i in range(len(points)):
             counts[tree, at(rows[i])] += 1
-
-
-@compiled
-def count_draws(
-    board: np.ndarray,
-    keys: np.ndarray,
-    n_draws: int,
-    ends: np.ndarray,
-    counts: np.ndarray,
-    scratch: np.ndarray,
-) -> None:
-    """`scratch` is (n_workers, 2, draws at a time) int64."""
-    parallel_for(board, len(keys), _draw_for_tree, (keys, n_draws, ends, counts, scratch))
 
 
 @inlined

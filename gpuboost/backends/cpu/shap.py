@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cpu.blocks import passes_threshold, takes_right, used_feature
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal, use_widest_vectors
+from gpuboost.backends.cpu.compiler import at, inlined, int64, use_widest_vectors
 from gpuboost.backends.cpu.memory import aligned_zeros
-from gpuboost.backends.cpu.team import Team, parallel_for
+from gpuboost.backends.cpu.team import Team, parallel
 from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import PackedTrees
@@ -71,7 +71,8 @@ def _tour_trees(
     step = team.size * block_rows * max(1, _VISITS_PER_CALL // n_visits)
     for first in range(0, n_rows, step):
         span = (first, min(first + step, n_rows), block_rows)
-        team.run(_tour_blocks, span, keys, trees, integral, sums, tours)
+        n_tasks = len(sums) * -(-(span[1] - span[0]) // span[2])
+        team.for_each(_tour_block, n_tasks, span, keys, trees, integral, sums, tours)
 
 
 @inlined
@@ -182,7 +183,7 @@ def _tour_tree(
         path[depth, _NODE], path[depth, _FEATURE], node = child, feature, child
 
 
-@internal
+@parallel
 def _tour_block(
     task: int,
     worker: int,
@@ -193,6 +194,7 @@ def _tour_block(
     sums: np.ndarray,
     tours: _Tour,
 ) -> None:
+    """`span` is the first row, the row to stop at, and the rows in a block."""
     use_widest_vectors()
     begin, output, width = span[0] + task // len(sums) * span[2], task % len(sums), trees.value_width
     n_rows = min(span[2], span[1] - begin)
@@ -213,18 +215,3 @@ def _tour_block(
             else:
                 for row in range(begin, begin + n_rows):
                     _tour_tree(trees, integral, start, keys, sums[output], (row, int64(1), int64(1)), tour)
-
-
-@compiled
-def _tour_blocks(
-    board: np.ndarray,
-    span: tuple[int, int, int],
-    keys: np.ndarray,
-    trees: PackedTrees,
-    integral: Integral,
-    sums: np.ndarray,
-    tours: _Tour,
-) -> None:
-    """`span` is the first row, the row to stop at, and the rows in a block."""
-    n_tasks = len(sums) * -(-(span[1] - span[0]) // span[2])
-    parallel_for(board, n_tasks, _tour_block, (span, keys, trees, integral, sums, tours))

@@ -85,14 +85,8 @@ class CpuStages(Stages):
         if isinstance(page, SparsePage):
             self._run(sparse_rows.update_scores, page, raw_scores, forest)
         else:
-            self._run(
-                scores.update_scores,
-                page.columns,
-                raw_scores,
-                forest,
-                np.empty(forest.n_outputs, scores.TOP),
-                self._leaves,
-            )
+            tops = np.empty(forest.n_outputs, scores.TOP)
+            self._run(scores.update_scores, page.columns, raw_scores, forest, tops, self._leaves)
 
 
 class CpuHistogramStages(CpuStages):
@@ -128,11 +122,10 @@ class CpuHistogramStages(CpuStages):
         arguments = (forest, search, level, self.rules)
         if level.depth == 0:
             self._run(nodes.total_roots, *arguments)
-        self._run(
-            split.find_splits, histogram.Step(page, rows, *arguments, self._accumulators), self._scan_scratch
-        )
+        step = histogram.Step(page, rows, *arguments, self._accumulators)
+        self._run(split.find_splits, step, self._scan_scratch)
         if len(self._categorical):
-            self._run(categories.find_category_splits, self._categorical, *arguments)
+            self._run(categories.find_category_splits, self._categorical, step)
         self._run(nodes.apply_splits, *arguments)
         if len(self._categorical):
             self._run(categories.note_sets, self._is_unseen, forest, search, level)

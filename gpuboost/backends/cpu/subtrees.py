@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu import abreast
-from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, prefetch
+from gpuboost.backends.cpu.compiler import at, atomic_add, inlined, int64, internal, prefetch
 from gpuboost.backends.cpu.impurity import Tally, Threshold, Totals, best_threshold, total_rows
 from gpuboost.backends.cpu.keys import Table, key_of, read_bits, sort_keys
 from gpuboost.backends.cpu.ranks import Ranks, sort_by_rank
 from gpuboost.backends.cpu.sampling import first_draw, mix
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel
 from gpuboost.backends.cpu.trunk import claim_slot
 from gpuboost.backends.twigs import Grove, Sample, TwigRules, Wave
 
@@ -240,10 +240,11 @@ def _grow_node(top: int, source: Source, grove: Grove, bench: Bench) -> bool:
     return True
 
 
-@internal
-def _grow_twig(
+@parallel
+def grow_twigs(
     task: int, worker: int, wave: Wave, source: Source, grove: Grove, all_: Bench, limit: int
 ) -> None:
+    """Grow the wave's twigs. One of over `limit` rows is split only once, so that threads share the rest."""
     of_all = all_.tally
     tally = Tally(
         of_all.weights[worker],
@@ -270,11 +271,3 @@ def _grow_twig(
             first = atomic_add(wave.n_children, 0, 2)
             wave.children[first], wave.children[first + 1] = bench.stack[0], bench.stack[1]
             return
-
-
-@compiled
-def grow_twigs(
-    board: np.ndarray, wave: Wave, source: Source, grove: Grove, benches: Bench, limit: int
-) -> None:
-    """Grow the wave's twigs. One of over `limit` rows is split only once, so that threads share the rest."""
-    parallel_for(board, len(wave.twigs), _grow_twig, (wave, source, grove, benches, limit))

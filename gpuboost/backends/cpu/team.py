@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import joblib
@@ -44,6 +45,7 @@ _yield_processor = types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
 )
 _TASK_ENTRY = ir.FunctionType(cgutils.int32_t, [ir.IntType(64)] * 3)  # (arguments, task, worker) -> failed
+_body: Any = None  # each loop that `parallel` makes has its own
 
 
 @cache
@@ -86,6 +88,10 @@ class Team:
             self.board[_IN_CALL] = 0
         if self.board.item(_FAILED):
             raise RuntimeError("A task of a compiled loop raised an exception")
+
+    def for_each(self, loop: Callable[..., None], n_tasks: int, *arguments: Any) -> None:
+        """Run each task below `n_tasks` of a `parallel` function."""
+        self.run(loop, n_tasks, arguments)
 
     def _wake_helpers(self) -> None:
         while len(self._helpers) + 1 < self.size:
@@ -233,6 +239,18 @@ def parallel_for(typing: Any, board: Any, n_tasks: Any, body: Any, arguments: An
         emit_call(context, builder, _lead, types.void(board, int64, int64, int64), [*values[:2], *addresses])
 
     return types.void(board, int64, body, arguments), generate
+
+
+def parallel(body: Callable[..., None]) -> Any:
+    """Compile `body(task, worker, *arguments)` as a loop for `Team.for_each`."""
+
+    def loop(board: np.ndarray, n_tasks: int, arguments: tuple) -> None:
+        parallel_for(board, n_tasks, _body, arguments)
+
+    # As a global, since Numba's cache would not know a closure again in another process.
+    own = FunctionType(loop.__code__, globals() | {"_body": internal(body)})
+    own.__qualname__ = f"{body.__module__.rpartition('.')[2]}.{body.__name__}"
+    return compiled(own)
 
 
 @inlined

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64
 from gpuboost.backends.cpu.gradients import to_stat
-from gpuboost.backends.cpu.team import parallel_for
+from gpuboost.backends.cpu.team import parallel
 from gpuboost.backends.twigs import Grove, Sample, Trunk, TwigRules
 
 
@@ -19,8 +19,8 @@ def claim_slot(entry: int, grove: Grove) -> int:
     return slot
 
 
-@internal
-def _list_tree(
+@parallel
+def list_rows(
     task: int, worker: int, sample: Sample, trunk: Trunk, stats: np.ndarray, lists: np.ndarray, by_class: bool
 ) -> None:
     """One task lists a tree's rows, and another fills in their statistics."""
@@ -37,13 +37,6 @@ def _list_tree(
         for row in range(sample.n_rows):
             pairs[at(2 * row)] = to_stat(labels[row] if by_class else weights[row] * (labels[row] - centre))
             pairs[at(2 * row + 1)] = to_stat(weights[row])
-
-
-@compiled
-def list_rows(
-    board: np.ndarray, sample: Sample, trunk: Trunk, stats: np.ndarray, lists: np.ndarray, by_class: bool
-) -> None:
-    parallel_for(board, 2 * len(sample.keys), _list_tree, (sample, trunk, stats, lists, by_class))
 
 
 @inlined
