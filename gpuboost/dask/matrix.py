@@ -43,12 +43,8 @@ class DaskDMatrix:
     ) -> None:
         if group is not None or qid is not None:
             raise ValueError("group and qid are for ranking, which does not run distributed.")
-        self.client, self.data, self.missing, self.feature_types = (
-            client_or_default(client),
-            data,
-            missing,
-            feature_types,
-        )
+        self.client, self.data = client_or_default(client), data
+        self.missing, self.feature_types = missing, feature_types
         self.of_columns = {"feature_names": feature_names, "feature_weights": feature_weights}
         self.has_weights = weight is not None
         given = {"data": data, "label": label, "weight": weight, "base_margin": base_margin}

@@ -60,17 +60,12 @@ class TrainingActor:
     """A Dask actor. It computes on a thread of its own, so that two runs cannot block each other."""
 
     def __init__(self, job: TrainingJob, partitions: Sequence[Sequence[Batch]]) -> None:
-        self._job, self._partitions, self._transport, self._open = (
-            job,
-            partitions,
-            Transport(job.name),
-            ExitStack(),
-        )
+        self._job, self._partitions = job, partitions
+        self._transport, self._open = Transport(job.name), ExitStack()
         n_threads = get_worker().state.nthreads
         self._thread = ThreadPoolExecutor(1, initializer=lambda: set_config(verbosity=0, nthread=n_threads))
-        self._end = weakref.finalize(
-            self, self._thread.submit, self._open.close
-        )  # also if the client is gone
+        # It also ends if the client is gone.
+        self._end = weakref.finalize(self, self._thread.submit, self._open.close)
         self._end.atexit = False
 
     async def call(self, method: str, *arguments: Any) -> Outcome:
@@ -113,20 +108,14 @@ class TrainingActor:
         batches = [prepared(batch, layout.keeps_weightless) for batch in self._partitions[place]]
         peers: Peers = ALONE
         if len(layout.runs) > 1:
-            runs = layout.runs[self._transport.address]
-            peers = WorkerPeers(
-                self._transport, str(place), list(layout.runs), runs, sum(layout.summary.sizes)
-            )
+            runs, n_rows = layout.runs[self._transport.address], sum(layout.summary.sizes)
+            peers = WorkerPeers(self._transport, str(place), list(layout.runs), runs, n_rows)
         paging = Paging(numbers_rows=place == 0 and self._job.params.get("subsample", 1) < 1)
         table = layout.summary.table(lambda: (batch["data"] for batch in batches), paging, peers)
-        dataset, info = (
-            Dataset.of(table),
-            join_infos([read_info(_coded(each, layout.classes)) for each in batches]),
-        )
+        dataset = Dataset.of(table)
+        info = join_infos([read_info(_coded(each, layout.classes)) for each in batches])
         if "weight" in info and peers.highest(has_weight := info["weight"].any()) and not has_weight:
-            dataset = replace(
-                dataset, weights=np.zeros(len(info.pop("weight")))
-            )  # which `set_info` would refuse
+            dataset = replace(dataset, weights=np.zeros(len(info.pop("weight"))))  # `set_info` refuses these
         matrix = DMatrix.of(dataset)
         matrix.set_info(**info)
         matrix.set_info(**layout.of_columns)

@@ -48,11 +48,8 @@ class DataIter(ABC):
         on_host: bool = True,
         min_cache_page_bytes: int | None = None,
     ) -> None:
-        self.cache_prefix, self.on_host, self.min_cache_page_bytes = (
-            cache_prefix,
-            on_host,
-            min_cache_page_bytes,
-        )
+        self.cache_prefix, self.on_host = cache_prefix, on_host
+        self.min_cache_page_bytes = min_cache_page_bytes
 
     @abstractmethod
     def reset(self) -> None:

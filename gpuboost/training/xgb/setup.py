@@ -41,7 +41,7 @@ def dataset_of(matrix: Any, name: str) -> Dataset:
 class Setup:
     """A model to start from, and the rows and parameters to train it with, all checked."""
 
-    # For gradients that the user computes, who alone knows what the labels and weights mean.
+    # These hold for a custom objective, which alone knows what the labels and weights mean.
     noise_gain = 1e-6  # a gain up to this is taken for rounding noise
     finest_shift = 126  # small statistics need not be resolved below 2 ** -finest_shift
 

@@ -137,9 +137,8 @@ class Trainer:
             limits = (callback._most_rounds(model, epoch) for callback in callbacks)
             return min(limits, default=options.n_rounds) if in_batches else 1
 
-        rounds = read_in_batches(
-            options.n_rounds, add_round, most_rounds, options.prints or options.shows_bar
-        )
+        is_shown = options.prints or options.shows_bar
+        rounds = read_in_batches(options.n_rounds, add_round, most_rounds, is_shown)
         with progress_bar(options.n_rounds, "round", options.shows_bar) as advance:
             for epoch, scores, n_later in rounds:
                 latest = {}
@@ -169,9 +168,8 @@ class Trainer:
             self._begin(*self._set_up(dtrain, custom is not None))
         assert self._booster is not None
         with self._device as backend:
-            self._booster.boost(
-                self.n_rounds, self._gradients_of(backend, dtrain, custom), self._learning_rate
-            )
+            gradients = self._gradients_of(backend, dtrain, custom)
+            self._booster.boost(self.n_rounds, gradients, self._learning_rate)
         self.n_rounds, self._is_stale = self.n_rounds + 1, True
 
     def evaluate(
@@ -181,7 +179,7 @@ class Trainer:
         output_margin: bool,
         backend_for: BackendFor | None = None,
     ) -> Scores:
-        """As in XGBoost, custom metrics come last. Outside `hold`, it needs `backend_for`."""
+        """As in XGBoost, custom metrics come last. With no device in use, it needs `backend_for`."""
         results, of_custom = [], []
         for matrix, name in evals:
             if (rows := self._eval_sets.get(dataset_of(matrix, name))) is None:
@@ -191,9 +189,8 @@ class Trainer:
                     scores = rows.scorer.queue(rows.scores, self._device.unread)()
                     predictions = custom and rows.predictions(output_margin)
             if custom is not None:
-                of_custom += [
-                    (name, *pair) for pair in read_scores(custom(predictions, matrix), scores).items()
-                ]
+                own = read_scores(custom(predictions, matrix), scores)
+                of_custom += [(name, *pair) for pair in own.items()]
             results += [(name, *pair) for pair in scores.items()]
         return results + of_custom
 
@@ -288,10 +285,9 @@ class Trainer:
         if any(each.table.kind.is_batched for each in [setup.whole, *watched]):
             setup.params.check_pageable()
         warn_of_unused(setup.start.params)
-        device = device or self._device
-        self._device = (
-            device if device and device.hardware == hardware_of(self.params) else SharedBackend(setup)
-        )
+        self._device = device or self._device
+        if self._device is None or self._device.hardware != hardware_of(self.params):
+            self._device = SharedBackend(setup)
         return setup, watched
 
     def _begin(
@@ -340,10 +336,9 @@ class Trainer:
         model = self.model
         dataset, rounds = model.conformed(matrix._dataset, name), model.tree_rounds(None)
         with backend_for(model, dataset.values, rounds) if backend_for else self._device as backend:
-            rows = EvalSet(
-                name, dataset, backend, model.objective, choose_metrics(model.params, model.objective)
-            )
-            scorer = rows.scorer
+            metrics = choose_metrics(model.params, model.objective)
+            rows = EvalSet(name, dataset, backend, model.objective, metrics)
+            scorer = rows.scorer  # which checks the labels
             rows.scores = raw_scores(backend, model.learned, dataset.values, dataset.base_margins, rounds)
             if self._booster is not None and len(self._watched) < _MOST_WATCHED:
                 self.watch(matrix, name)  # now that it is known to suit the model
