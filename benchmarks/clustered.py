@@ -1,6 +1,6 @@
 """Held-out accuracy of the clustered ensemble, one XGB model and plain bagging, as a Markdown table.
 
-python -m benchmarks.clustered [FOLDER], where FOLDER holds the files that docs/clustered.md lists.
+python -m benchmarks.clustered [FOLDER], where FOLDER holds the files that docs/performance.md lists.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Held-out loss on CSV files as they are, beside peers that get them encoded, as a Markdown table.
 
-python -m benchmarks.tables FOLDER, where FOLDER holds the files that docs/input.md lists.
+python -m benchmarks.tables FOLDER, where FOLDER holds the files that docs/performance.md lists.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Any estimator or Booster, in gpuboost's own format. docs/saving.md describes it."""
+"""Any estimator or Booster, in gpuboost's own format. docs/formats.md describes it."""
 
 import inspect
 import os

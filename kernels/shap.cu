@@ -1,4 +1,4 @@
-// SHAP values and interactions, as docs/shap.md derives them. A warp's lanes are rows. They tour a tree together, depth
+// SHAP values and interactions (see docs/internals.md). A warp's lanes are rows. They tour a tree together, depth
 // first, each with a polynomial held as its values at N_POINTS points: on the way down the chance of reaching the node,
 // and on the way up the sum of the leaves below, weighted by theirs. What an edge adds to a feature is rounded to an
 // integer, so the order of trees and blocks cannot matter.

@@ -1,4 +1,4 @@
-"""Exact path-dependent SHAP values, as an integral. docs/shap.md derives it.
+"""Exact path-dependent SHAP values, as an integral. docs/internals.md derives it.
 
 Results are laid out as XGBoost's: (n_rows, n_outputs, n_features + 1), where the last entry is the expected
 value. Interactions have that last axis twice.
