@@ -229,10 +229,10 @@ def count_tree(generated: Generated, depth: int, target: str, n_multiprocessors:
             model = gpuboost.XGBClassifier(n_estimators=n_rounds, max_depth=depth, max_bin=256, device="cuda")
             model.fit(split.X, split.y)
             for kernel, work in least_work(model.set_params(device="cpu"), split).items():
-                if not kernel.startswith("predict."):
-                    traffic[kernel.split(".")[1]].update(_floor_counts(work))
+                traffic[kernel.split(".")[1]].update(_floor_counts(work))
             fits.append(traffic.copy())
-    return {kernel: added for kernel, counts in fits[1].items() if (added := counts - fits[0][kernel])}
+    added = {kernel: counts - fits[0][kernel] for kernel, counts in fits[1].items()}
+    return {kernel: counts for kernel, counts in added.items() if counts["launches"]}
 
 
 def _floor_counts(work: Work) -> dict[str, int]:

@@ -144,8 +144,9 @@ def test_the_sanitizer_workload_reaches_every_kernel_and_kind_of_variant(gpu):
     def calls(kernel):
         return [call.args[2:] for call in spy.call_args_list if call.args[1].endswith(f".{kernel}")]
 
-    sources = [kernel_source(path.stem, Variant()) for path in KERNEL_FOLDER.glob("*.cu")]
-    assert set(gpu.launches) == {name for source in sources for name in kernel_parameters(source)}
+    sources = {path.stem: kernel_source(path.stem, Variant()) for path in KERNEL_FOLDER.glob("*.cu")}
+    kernels = {f"{stage}.{name}" for stage, source in sources.items() for name in kernel_parameters(source)}
+    assert {call.args[1] for call in spy.call_args_list} == kernels
     assert gpu.counts["graph launches"] > 0
 
     binning = calls("bin_chunk")
@@ -180,7 +181,9 @@ def counting_clock(gpu):
 
 def test_the_kernel_timer_sees_each_launch_and_each_replay(gpu, counting_clock):
     untimed, settings = Gpu.launch, {"n_estimators": 3, "max_depth": 2, "max_bin": 256}
-    times = kernel_times.measure(Generated(200, 28)(1.0), settings, counting_clock, rates.Rates(1e5, 1, 0.5))
+    times = kernel_times.measure(
+        XGBClassifier, Generated(200, 28)(1.0), settings, counting_clock, rates.Rates(1e5, 1, 0.5)
+    )
 
     assert Gpu.launch is untimed
     assert gpu.counts["graph launches"] == 2  # all in the fit that times replays
@@ -188,25 +191,27 @@ def test_the_kernel_timer_sees_each_launch_and_each_replay(gpu, counting_clock):
     assert [kernel["seconds"] for kernel in times["kernels"]] == sorted(launches.values(), reverse=True)
     assert launches["histogram.build_histograms"] == 3 * 2
     assert launches["predict.predict_chunk"] == 1
-    assert times["graph_round_seconds"] == sum(count // 3 for count in launches.values()) - 1  # the gradients
+    assert times["graph_round_seconds"] == 7  # the roots, two levels less a partition, and the scores
     causes = {kernel["kernel"]: kernel["floor_set_by"] for kernel in times["kernels"]}
-    kernels = ["histogram.build_histograms", "split.find_splits", "nodes.apply_splits"]
+    kernels = ["histogram.build_histograms", "split.find_splits", "cuts.cut_columns"]
     assert [causes[name] for name in kernels] == ["atomics", "bytes", "launches"]
     model = XGBClassifier(**settings).fit(*(split := Generated(200, 28)(1.0))[:2])
     assert floors.least_work(model, split).keys() <= launches.keys()
     assert "histogram.build_histograms" in kernel_times.describe(json.loads(json.dumps(times)))
 
 
-def test_the_kernel_timer_saves_the_rates_and_both_tables(counting_clock, tmp_path, monkeypatch, capsys):
-    small = MATRIX["xgb-100k"]._replace(load=Generated(200, 4), settings={"max_depth": 2, "max_bin": 256})
-    monkeypatch.setattr(kernel_times, "MATRIX", dict.fromkeys(MATRIX.keys(), small))
+def test_the_kernel_timer_saves_the_rates_and_a_table_for_each_fit(
+    counting_clock, tmp_path, monkeypatch, capsys
+):
+    small = {name: MATRIX[name]._replace(load=Generated(200, 4)) for name in kernel_times.ESTIMATORS}
+    monkeypatch.setattr(kernel_times, "MATRIX", small)
     monkeypatch.setattr(kernel_times, "_N_ROUNDS", 2)
     monkeypatch.setattr(kernel_times, "event_clock", lambda: counting_clock)
     monkeypatch.setattr(kernel_times, "measure_rates", partial(rates.measure_rates, n_bytes=64, n_adds=1))
     kernel_times.main([str(path := tmp_path / "kernels.json")])
     saved = json.loads(path.read_text())
     assert (saved["machine"]["gpu"], saved["rates"]["bytes_per_second"]) == ("Emulated GPU", 128)
-    assert len(saved["tables"]) == capsys.readouterr().out.count("Over the floor") == 2
+    assert len(saved["tables"]) == capsys.readouterr().out.count("Over the floor") == len(small)
 
 
 def test_floors_count_the_rows_of_roots_and_of_smaller_children():
@@ -215,8 +220,8 @@ def test_floors_count_the_rows_of_roots_and_of_smaller_children():
     work = floors.least_work(
         XGBClassifier(n_estimators=2, max_depth=2, max_bin=256).fit(X, y), Split(X, y, X, y)
     )
-    assert work["histogram.build_histograms"] == (2 * 130 * 13, 2 * 130 * 2)
-    assert work["partition.partition"].n_bytes == 2 * 100 * 9
+    assert work["histogram.build_histograms"] == (2 * (130 * 9 + 30 * 4), 2 * 130 * 2)
+    assert work["partition.partition"].n_bytes == 2 * 100 * 5
 
 
 def test_rates_are_the_work_that_was_done_over_its_time(gpu, counting_clock):

@@ -123,15 +123,15 @@ COMPARISONS = {
 SHIFTED_INDICES = [
     ("binning.cu", "hist", "cuts.keys[cell + length / 2 - 1]", "cuts.keys[cell + length / 2]"),
     ("gradients.cu", "hist", "targets.labels[row]", "targets.labels[row + 1]"),
-    ("histogram.cu", "hist", "piece.stats[rows[i]]", "piece.stats[rows[i] + 1]"),
-    ("split.cu", "hist", "own.missing = built[n_bins]", "own.missing = built[n_bins - 1]"),
+    ("histogram.cuh", "hist", "piece.stats[rows[i]]", "piece.stats[rows[i] + 1]"),
+    ("split.cuh", "hist", ": built[n_bins];", ": built[n_bins - 1];"),
     ("ordering.cuh", "exact forest", "order[layer * length + i];", "order[layer * length + i + 1];"),
     ("subtrees.cu", "exact forest", "n - 1 - (i - lefts_before)", "n - (i - lefts_before)"),
-    ("nodes.cu", "hist", "left, best->bin + 1, span", "left, best->bin, span"),
-    ("categories.cu", "categories", "up_to(bin) - up_to(bin - 1)", "up_to(bin) - up_to(bin - 2)"),
+    ("nodes.cuh", "hist", "child_index, best.bin + 1, span", "child_index, best.bin, span"),
+    ("categories.cuh", "categories", "up_to(bin) - up_to(bin - 1)", "up_to(bin) - up_to(bin - 2)"),
     ("sweep.cu", "exact", "turn == 0 ? i + 1 :", "turn == 0 ? i :"),
-    ("trimming.cu", "leaf-wise", "turn < rules.max_leaves - 1", "turn < rules.max_leaves - 2"),
-    ("partition.cu", "hist", "segment.end - int(moved >> 32)", "segment.end - 1 - int(moved >> 32)"),
+    ("trimming.cuh", "leaf-wise", "n_wanted = rules.max_leaves - 1", "n_wanted = rules.max_leaves - 2"),
+    ("partition.cuh", "hist", "segment.end - int(moved >> 32)", "segment.end - 1 - int(moved >> 32)"),
     ("predict.cu", "hist", "blockDim.x + threadIdx.x] =", "blockDim.x + threadIdx.x + 1] ="),
 ]
 

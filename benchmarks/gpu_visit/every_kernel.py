@@ -9,7 +9,18 @@ from unittest import mock
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuboost import AdaBoostClassifier, RandomForestClassifier, XGBClassifier, XGBRanker, XGBRegressor
+import gpuboost
+from gpuboost import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+    XGBClassifier,
+    XGBRanker,
+    XGBRegressor,
+)
+from gpuboost.backends import levels
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
@@ -54,6 +65,13 @@ CASES = {
     ),
     "forest by counted bins": Case(
         3, 3, {"min_samples_leaf": 2, "max_depth": 2}, estimator=RandomForestClassifier
+    ),
+    "AdaBoost": Case(3, 3, {}, estimator=AdaBoostClassifier),
+    "AdaBoost, regression": Case(3, 0, {"loss": "exponential"}, estimator=AdaBoostRegressor),
+    "GBDT, early stopping": Case(3, 3, {"n_iter_no_change": 2}, estimator=GradientBoostingClassifier),
+    "GBDT, Huber": Case(3, 0, {"loss": "huber", "subsample": 0.7}, estimator=GradientBoostingRegressor),
+    "GBDT, many medians": Case(
+        3, 0, {"loss": "absolute_error", "max_depth": 6}, estimator=GradientBoostingRegressor
     ),
     "exact AdaBoost": Case(3, 2, {"max_bins": None}, estimator=AdaBoostClassifier),
 }
@@ -101,12 +119,21 @@ def run_case(case: Case) -> None:
         raise ArithmeticError("A prediction is not finite.")
 
 
+def run_unexpected_depth() -> None:
+    """Leaf-wise trees that go on below the levels that the host has launched."""
+    with mock.patch.object(levels, "guess_levels", return_value=1):
+        run_case(Case(20, 0, {"grow_policy": "lossguide", "max_leaves": 20, "max_depth": 0, "max_bin": 16}))
+
+
 def run_ranking() -> None:
     rng = np.random.default_rng(0)
-    X, y, sizes = rng.standard_normal((200, 3)), rng.integers(3, size=200), [1, 7, 122, 70]
-    for method in ("topk", "mean"):
-        model = XGBRanker(n_estimators=2, lambdarank_pair_method=method, eval_metric="auc", device="cuda")
-        model.set_params(max_depth=2, min_child_weight=0)
+    X, y, sizes = rng.standard_normal((1200, 3)), rng.integers(2, size=1200), [1, 7, 1122, 70]
+    for objective, method, metrics in [
+        ("ndcg", "topk", ["auc", "ndcg@3"]),
+        ("map", "mean", ["map", "aucpr"]),
+    ]:
+        model = XGBRanker(objective=f"rank:{objective}", lambdarank_pair_method=method, eval_metric=metrics)
+        model.set_params(n_estimators=2, max_depth=2, min_child_weight=0, device="cuda")
         model.fit(X, y, group=sizes, eval_set=[(X, y)], eval_group=[sizes], verbose=False)
 
 
@@ -127,7 +154,35 @@ def run_sparse_linear() -> None:
     XGBRegressor(booster="gblinear", n_estimators=2, device="cuda").fit(X, y)
 
 
+class _Halves(gpuboost.DataIter):
+    def __init__(self, X: np.ndarray, y: np.ndarray) -> None:
+        super().__init__(min_cache_page_bytes=0)
+        self._X, self._y, self._half = X, y, 0
+
+    def reset(self) -> None:
+        self._half = 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        if self._half == 2:
+            return False
+        input_data(data=self._X[self._half :: 2], label=self._y[self._half :: 2])
+        self._half += 1
+        return True
+
+
+def run_pages() -> None:
+    """A table in two pages, with objectives that have kernels of their own."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((400, 3)), rng.random(400)
+    pages = gpuboost.ExtMemQuantileDMatrix(_Halves(X, y))
+    for objective in ("reg:absoluteerror", "reg:logistic", "count:poisson"):
+        params = {"objective": objective, "max_depth": 2, "subsample": 0.7, "device": "cuda"}
+        gpuboost.train(params, pages, 1).inplace_predict(runtime.as_cupy(X))
+
+
 WORKLOADS: Mapping[str, Callable[[], None]] = {
+    "deeper than expected": run_unexpected_depth,
+    "pages": run_pages,
     "ranking": run_ranking,
     "explanations": run_explanations,
     "sparse, linear": run_sparse_linear,

@@ -37,22 +37,22 @@ def least_work(model: XGBClassifier, split: Split) -> dict[str, Work]:
         sizes[nodes] = sizes[left] + sizes[left + 1]
 
     in_roots, walked = n_rows * trees.n_trees, sum(sizes[nodes].sum() for nodes, _, _ in levels)
-    upper = levels[
-        : model.max_depth - 1
-    ]  # the deepest splits part no rows, and their children are not scanned
+    # The deepest splits part no rows, and their children are not scanned.
+    upper = levels[: model.max_depth - 1]
     moved = sum(sizes[nodes].sum() for nodes, _, _ in upper)
-    built = in_roots + sum(np.minimum(sizes[left], sizes[left + 1]).sum() for _, left, _ in upper)
+    in_smaller = sum(np.minimum(sizes[left], sizes[left + 1]).sum() for _, left, _ in upper)
+    listed = sum(sizes[nodes].sum() for nodes, _, _ in upper[1:])  # a root's rows need no list
+    built = in_roots + in_smaller
     n_scanned = trees.n_trees + 2 * sum(len(nodes) for nodes, _, _ in upper)
     return {
         "binning.bin_chunk": Work(n_rows * n_features * (_VALUE + 2)),  # bins are kept by row and by column
         "gradients.compute_gradients": Work(in_roots * (_SCORE + _VALUE + _STATS)),
-        "scales.count_magnitudes": Work(in_roots * _STATS, 2 * in_roots),
-        "sampling.sample_rows": Work(in_roots * _ROW_NUMBER),
+        "sampling.start_trees": Work(in_roots * _STATS, 2 * in_roots),
         "histogram.build_histograms": Work(
-            built * (_ROW_NUMBER + _STATS + n_features), 2 * built * n_features
+            built * (_STATS + n_features) + in_smaller * _ROW_NUMBER, 2 * built * n_features
         ),
         "split.find_splits": Work(n_scanned * n_features * model.max_bin * _SUMS),
-        "partition.partition": Work(moved * (2 * _ROW_NUMBER + 1)),
+        "partition.partition": Work(moved * (_ROW_NUMBER + 1) + listed * _ROW_NUMBER),
         "scores.update_scores": Work(2 * in_roots * _SCORE + walked),
         "predict.predict_chunk": Work(len(split.X_test) * (n_features * _VALUE + _SCORE)),
     }

@@ -17,11 +17,19 @@ from benchmarks.machine import describe_machine
 from benchmarks.matrix import MATRIX
 from benchmarks.report import table
 from benchmarks.results import add_to_json
-from gpuboost import XGBClassifier
+from gpuboost import AdaBoostClassifier, GradientBoostingClassifier, RandomForestClassifier, XGBClassifier
+from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.backends.cuda.stages import CudaHistogramStages
 
 _N_ROUNDS = 20
+ESTIMATORS = {  # by row of the matrix
+    "xgb-100k": XGBClassifier,
+    "large-10m": XGBClassifier,
+    "xgb-leaf-wise": XGBClassifier,
+    "gbdt": GradientBoostingClassifier,
+    "adaboost": AdaBoostClassifier,
+    "forest-7-classes": RandomForestClassifier,
+}
 
 
 @contextmanager
@@ -33,31 +41,34 @@ def _timing_launches(clock: Clock) -> Iterator[dict[str, list[Reading]]]:
 
     with (
         mock.patch.object(Gpu, "launch", timed_launch),
-        mock.patch.object(CudaHistogramStages, "record", lambda _, run_round: run_round),
+        mock.patch.object(runtime, "record_graph", lambda run_round: run_round),
     ):
         yield readings
 
 
 @contextmanager
 def _timing_replays(clock: Clock) -> Iterator[list[Reading]]:
-    readings, record = [], CudaHistogramStages.record
+    readings, record = [], runtime.record_graph
 
-    def timed_record(stages: CudaHistogramStages, run_round: Callable[[], None]) -> Callable[[], None]:
-        replay = record(stages, run_round)
+    def timed_record(run_round: Callable[[], None]) -> Callable[[], None]:
+        replay = record(run_round)
         return lambda: readings.append(clock(replay))
 
-    with mock.patch.object(CudaHistogramStages, "record", timed_record):
+    with mock.patch.object(runtime, "record_graph", timed_record):
         yield readings
 
 
-def measure(split: Split, settings: Mapping[str, Any], clock: Clock, rates: Rates) -> dict[str, Any]:
+def measure(
+    estimator: type, split: Split, settings: Mapping[str, Any], clock: Clock, rates: Rates
+) -> dict[str, Any]:
     """Seconds by kernel, slowest first, for one fit and prediction; and the median seconds of a replay."""
-    model = XGBClassifier(**settings, device="cuda")
+    model = estimator(**settings, device="cuda")
     with _timing_replays(clock) as replays:  # first, since it also compiles the kernels
         model.fit(split.X, split.y).predict_proba(split.X_test)
     with _timing_launches(clock) as launches:
         model.fit(split.X, split.y).predict_proba(split.X_test)
-    work = least_work(model, split)
+    is_depth_wise = estimator is XGBClassifier and "max_leaves" not in settings
+    work = least_work(model, split) if is_depth_wise else {}
     kernels = [
         {
             "kernel": name,
@@ -68,6 +79,7 @@ def measure(split: Split, settings: Mapping[str, Any], clock: Clock, rates: Rate
         for name, readings in launches.items()
     ]
     return {
+        "estimator": estimator.__name__,
         "shape": split.X.shape,
         "settings": settings,
         "graph_round_seconds": median(read() for read in replays) if replays else None,
@@ -92,7 +104,7 @@ def describe(times: Mapping[str, Any]) -> str:
     ]
     replay = times["graph_round_seconds"]
     graph = "No round ran as a graph." if replay is None else f"A round's graph: {1e3 * replay:.3f} ms."
-    title = "{:,} x {:,}, {} rounds.".format(*times["shape"], n_rounds)
+    title = "{}, {:,} x {:,}, {} rounds.".format(times["estimator"], *times["shape"], n_rounds)
     return f"{title} {graph}\n\n{table(header, rows)}\n"
 
 
@@ -103,9 +115,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     rates, tables = measure_rates(clock), []
     add_to_json(path, machine=machine._asdict(), rates=rates._asdict())
     print(rates.describe(), flush=True)
-    for row in (MATRIX["xgb-100k"], MATRIX["large-10m"]):
+    for name, estimator in ESTIMATORS.items():
+        row = MATRIX[name]
         split = row.load(row.scale_for(machine))
-        tables.append(measure(split, {**row.settings, "n_estimators": _N_ROUNDS}, clock, rates))
+        tables.append(measure(estimator, split, {**row.settings, "n_estimators": _N_ROUNDS}, clock, rates))
         add_to_json(path, tables=tables)
         print(describe(tables[-1]), flush=True)
 
