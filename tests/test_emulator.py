@@ -108,10 +108,19 @@ def test_a_store_after_the_counter_changes_the_result_for_some_seed():
         last_block_sums(store="out[blockIdx.x] = 1; __threadfence();", release=""),
         last_block_sums(load="out[i]", then="if (is_last) __threadfence();"),
         last_block_sums(load="((volatile int*)out)[i]"),
+        last_block_sums(then="if (is_last && threadIdx.x == 0) out[63] = 0;"),
         "out[62] = 8;",
         "if (int(blockIdx.x) + 1 > out[62]) atomicMax(out + 62, int(blockIdx.x) + 1);",
     ],
-    ids=["one fence", "the writer's fence", "the reader's fence", "volatile", "one value", "a maximum"],
+    ids=[
+        "one fence",
+        "the writer's fence",
+        "the reader's fence",
+        "volatile",
+        "a reset",
+        "one value",
+        "a maximum",
+    ],
 )
 def test_ordered_and_harmless_accesses_are_no_race(cupy, body):
     with checking_races():

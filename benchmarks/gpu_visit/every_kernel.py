@@ -66,6 +66,12 @@ CASES = {
     "forest by counted bins": Case(
         3, 3, {"min_samples_leaf": 2, "max_depth": 2}, estimator=RandomForestClassifier
     ),
+    "forest by merged rows": Case(
+        3, 3, {"min_samples_split": 3, "max_bins": 40}, estimator=RandomForestClassifier
+    ),
+    "forest of few leaves": Case(
+        3, 2, {"max_leaf_nodes": 70, "max_depth": 9}, estimator=RandomForestClassifier
+    ),
     "AdaBoost": Case(3, 3, {}, estimator=AdaBoostClassifier),
     "AdaBoost, regression": Case(3, 0, {"loss": "exponential"}, estimator=AdaBoostRegressor),
     "GBDT, early stopping": Case(3, 3, {"n_iter_no_change": 2}, estimator=GradientBoostingClassifier),
@@ -171,13 +177,12 @@ class _Halves(gpuboost.DataIter):
 
 
 def run_pages() -> None:
-    """A table in two pages, with objectives that have kernels of their own."""
+    """A table in two pages, and an objective that has a kernel of its own."""
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((400, 3)), rng.random(400)
     pages = gpuboost.ExtMemQuantileDMatrix(_Halves(X, y))
-    for objective in ("reg:absoluteerror", "reg:logistic", "count:poisson"):
-        params = {"objective": objective, "max_depth": 2, "subsample": 0.7, "device": "cuda"}
-        gpuboost.train(params, pages, 1).inplace_predict(runtime.as_cupy(X))
+    params = {"objective": "reg:absoluteerror", "max_depth": 2, "subsample": 0.7, "device": "cuda"}
+    gpuboost.train(params, pages, 2)
 
 
 WORKLOADS: Mapping[str, Callable[[], None]] = {

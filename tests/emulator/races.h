@@ -175,8 +175,13 @@ void note(const Access& access) {
         const auto* value = (const unsigned*)(at / 4 * 4);
         const Stamp stamp = {now, block, access.site, *value, uint16_t(threadIdx.x), access.kind, bytes};
         Word& word = shadow[at / 4 / WORDS_PER_PAGE][at / 4 % WORDS_PER_PAGE];
+        // A thread's atomic has seen the others' on that word, so its own store comes after them too.
+        const Stamp& last = word.writes[0];
+        const bool resets_counter =
+            access.kind == STORE && last.kind >= ADD && last.block == block && last.thread == threadIdx.x;
         const auto check = [&](const Stamp& earlier) {
-            if (!is_race(earlier, stamp, access.is_shared) || (is_flag && earlier.kind > STORE)) return;
+            if (!is_race(earlier, stamp, access.is_shared)) return;
+            if (earlier.kind > STORE && (is_flag || resets_counter)) return;
             if (access.kind == STORE) racing_stores.push_back({value, earlier, stamp});
             else if (access.kind > STORE || earlier.kind != STORE || has_changed(earlier, value)) report(earlier, stamp);
         };
