@@ -67,7 +67,7 @@ CASES = {
         3, 3, {"min_samples_leaf": 2, "max_depth": 2}, estimator=RandomForestClassifier
     ),
     "forest by merged rows": Case(
-        3, 3, {"min_samples_split": 3, "max_bins": 40}, estimator=RandomForestClassifier
+        3, 3, {"min_weight_fraction_leaf": 0.01, "max_bins": 40}, estimator=RandomForestClassifier
     ),
     "forest of few leaves": Case(
         3, 2, {"max_leaf_nodes": 70, "max_depth": 9}, estimator=RandomForestClassifier
