@@ -81,7 +81,7 @@ __device__ inline i64 visit_running_sums(int n, Amount amount, Visit visit) {
 
 // A block owns a column, and fills its row of `found`. It turns the masses into running sums, and lists the last item
 // of each run of equal keys in `run_ends`, which is as large as the keys.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 cut_columns(KeyColumns sorted, int n_bins, int* run_ends, Key* found, int found_width) {
     const int n = sorted.length;
     const Key* keys = sorted.keys + i64(blockIdx.x) * n;
