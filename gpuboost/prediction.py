@@ -112,10 +112,9 @@ def margins(backend: Backend, scores: Array) -> Array:
 
 def leaves(model: BoostedModel, table: Array, rounds: range, strict_shape: bool = False) -> Array:
     """Each row's leaf in each tree. As in XGBoost, a round's trees are in order of their outputs."""
-    shape = (len(rounds) // model.num_parallel_tree, model.num_parallel_tree, model.ensemble.n_outputs)
-    order = np.arange(np.prod(shape)).reshape(shape).swapaxes(1, 2)
+    order = model.ensemble.by_output(model.num_parallel_tree)[: len(rounds) // model.num_parallel_tree]
     found = Predictor.of(model).leaves(
-        table, lambda _, by_tree: by_tree[order.ravel()].T if min(shape[1:]) > 1 else by_tree.T, rounds
+        table, lambda _, by_tree: by_tree[order.ravel()].T if min(order.shape[1:]) > 1 else by_tree.T, rounds
     )
     if strict_shape:
         return found.reshape(len(table), *order.shape)

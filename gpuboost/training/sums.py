@@ -22,16 +22,16 @@ def to_fixed_point(values: Array, xp: ModuleType = np, peers: Peers = ALONE) -> 
     return xp.rint(values * scale).astype(np.int64), 1 / scale
 
 
-def fixed_sum(values: Array, xp: ModuleType = np, peers: Peers = ALONE) -> float:
-    integers, unit = to_fixed_point(values, xp, peers)
+def fixed_sum(values: np.ndarray, peers: Peers = ALONE) -> float:
+    integers, unit = to_fixed_point(values, np, peers)
     return sum(peers.gather(int(integers.sum()))) * unit
 
 
 def total_weight(weights: np.ndarray | None, n_rows: int, peers: Peers) -> float:
-    return float(sum(peers.gather(n_rows))) if weights is None else fixed_sum(weights, peers=peers)
+    return float(sum(peers.gather(n_rows))) if weights is None else fixed_sum(weights, peers)
 
 
-def weighted_mean(values: Array, weights: Array | None, xp: ModuleType = np, peers: Peers = ALONE) -> float:
+def weighted_mean(values: np.ndarray, weights: np.ndarray | None, peers: Peers = ALONE) -> float:
     if weights is None:
-        return fixed_sum(values, xp, peers) / total_weight(None, len(values), peers)
-    return fixed_sum(values * weights, xp, peers) / fixed_sum(weights, xp, peers)
+        return fixed_sum(values, peers) / total_weight(None, len(values), peers)
+    return fixed_sum(values * weights, peers) / fixed_sum(weights, peers)
