@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import ThreadpoolController
 
 from gpuboost import ClusteredXGBClassifier, XGBClassifier, XGBRegressor
 from gpuboost.training.member_draws import draw_member, hold_out
@@ -321,3 +322,18 @@ def test_a_large_table(hardware):
     assert len(model.validation_indices_) == pytest.approx(0.2 * n_rows, abs=1)
     assert len(model.estimators_) == 3
     assert model.score(X[n_rows:], y[n_rows:]) > 0.8
+
+
+def test_k_means_has_one_thread_without_a_new_search_for_the_libraries(monkeypatch):
+    X, y = make_table(100, 3, 2)
+    small().fit(X, y)
+    pools, fit, seen = ThreadpoolController(), k_means.KMeans.fit, []
+
+    def watched_fit(self, points):
+        seen.extend(pool["num_threads"] for pool in pools.info())
+        return fit(self, points)
+
+    monkeypatch.setattr(k_means.KMeans, "fit", watched_fit)
+    monkeypatch.setattr(ThreadpoolController, "__init__", lambda self: pytest.fail("It searched again."))
+    small().fit(X, y)
+    assert set(seen) == {1}

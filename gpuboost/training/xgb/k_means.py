@@ -1,10 +1,11 @@
 """Grouping models by their predictions, with scikit-learn's K-means made repeatable."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from sklearn.cluster import KMeans, kmeans_plusplus
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
@@ -12,6 +13,7 @@ from gpuboost.backends.layout import Array
 _STEPS = 2**12  # of a probability; squared distances in these units are whole numbers that float64 holds
 _MAX_COORDINATES = 2**18  # bounds the memory and time of K-means on large tables
 _N_STARTS = 10
+_thread_pools = cache(ThreadpoolController)  # finding the loaded libraries takes milliseconds
 
 
 def to_point(backend: Backend, probabilities: Array) -> np.ndarray:
@@ -32,7 +34,7 @@ def cluster(points: Sequence[np.ndarray], n_clusters: int, seed: int) -> np.ndar
         return centred[kmeans_plusplus(whole, n_centres, random_state=random_state)[1]]
 
     # With more threads, the order of K-means' float sums changes from run to run.
-    with threadpool_limits(1):
+    with _thread_pools().limit(limits=1):
         labels = (
             KMeans(n_clusters, init=first_centres, n_init=_N_STARTS, random_state=seed).fit(whole).labels_
         )
