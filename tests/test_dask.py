@@ -152,6 +152,25 @@ def test_early_stopping_on_frames_that_other_workers_hold(client, n_training, n_
     assert booster.best_iteration + 2 == booster.num_boosted_rounds() < 60
 
 
+@pytest.mark.parametrize("change", ["load_model", "feature_names"])
+def test_a_callback_can_replace_the_model(client, change):
+    X, y = make_table(5000, 3)
+    saved = gb.train({"max_depth": 1}, gb.DMatrix(X, y), 5).save_raw()
+
+    class Replaces(gb.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            if change == "load_model" and epoch == 1:
+                model.load_model(saved)
+            elif change == "feature_names" and epoch < 2:
+                model.feature_names = ["a", "b", "c"] if epoch == 0 else model.feature_names
+
+    booster, _ = assert_as_in_memory(
+        client, {}, [matrix_on(client, X, y)], [gb.DMatrix(X, y)], callbacks=[Replaces()]
+    )
+    expected = (7, None) if change == "load_model" else (3, ["a", "b", "c"])
+    assert (booster.num_boosted_rounds(), booster.feature_names) == expected
+
+
 def test_a_custom_objective_and_metric(client):
     X, y = sorted_table(5000)
     weights = np.arange(5000) % 3 * 1.0

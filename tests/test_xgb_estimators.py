@@ -199,3 +199,8 @@ def test_misuse_is_named(model, y, arguments, message):
 def test_examples(capsys, name, expected):
     runpy.run_path(REPOSITORY / "examples" / f"{name}.py", run_name="__main__")
     assert expected in capsys.readouterr().out
+
+
+def test_empty_weights_ask_nothing_of_a_custom_objective():
+    model = xgb.XGBRegressor(n_estimators=2, objective=lambda y, p: (p - y, np.ones(len(y))))
+    np.testing.assert_array_equal(model.fit(X, Y, []).predict(X), model.fit(X, Y).predict(X))

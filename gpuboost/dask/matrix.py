@@ -46,7 +46,7 @@ class DaskDMatrix:
         self.client, self.data = client_or_default(client), data
         self.missing, self.feature_types = missing, feature_types
         self.of_columns = {"feature_names": feature_names, "feature_weights": feature_weights}
-        self.has_weights = weight is not None
+        self._has_weights = weight is not None
         given = {"data": data, "label": label, "weight": weight, "base_margin": base_margin}
         delayed = delayed_batches(given)
         futures = iter(self.client.compute([part for batch in delayed for part in batch.values()]))

@@ -49,10 +49,10 @@ class DaskTrainer(Trainer):
         """Each worker bins its own rows."""
         for matrix, name in evals:
             dtrain._checked(matrix, name)
-        params, earlier = with_max_bin(self.params, dtrain.max_bin), self.model if self.n_rounds else None
+        params, earlier = with_max_bin(self.params, dtrain.max_bin), self.settled()
         _check_distributable(params, dtrain)
         # A custom objective alone knows what a weight means, so it gets the rows of weight 0 too.
-        keeps_weightless = options.objective is not None and dtrain.has_weights
+        keeps_weightless = options.objective is not None and dtrain._has_weights
         tables = [
             _summarize(dtrain, with_all_codes(earlier.schema) if earlier else None, params, keeps_weightless)
         ]

@@ -233,7 +233,7 @@ class XGBModel(XGBFiles, XGBParameters):
         )  # not that of a model to continue
 
         functions = functions_in(setter.eval_metric)
-        objective = as_objective(self.objective, given[2] is not None) if callable(self.objective) else None
+        objective = as_objective(self.objective, dtrain._has_weights) if callable(self.objective) else None
         options = read_options(
             settings,
             maximize=True if functions and is_score(functions[-1]) else None,

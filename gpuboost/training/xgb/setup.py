@@ -30,6 +30,10 @@ class Matrix:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
 
+    @property
+    def _has_weights(self) -> bool:
+        return self._dataset.weights is not None
+
 
 def dataset_of(matrix: Any, name: str) -> Dataset:
     if not isinstance(matrix, Matrix):

@@ -6,7 +6,7 @@ does one round.
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -84,12 +84,23 @@ class Trainer:
     @classmethod
     def train(cls, model: Any, dtrain: Any, evals: Evals, options: TrainOptions) -> tuple[Any, EvalsLog]:
         """Train `model`, a Booster, which is what the callbacks see. Returns the one that they leave."""
-        trainer = model._trainer = cls.copy_of(model._trainer)
-        trainer.set_attr(**dict.fromkeys(BEST))  # or an estimator would predict without the new rounds
-        with trainer.hold(dtrain, evals, options):
-            model, log = trainer.run(
-                model, options, lambda model, is_late: model._trainer.step(dtrain, evals, options, is_late)
-            )
+
+        def take_over(model: Any) -> Trainer:
+            model._trainer = cls.copy_of(model._trainer)
+            held.close()
+            held.enter_context(model._trainer.hold(dtrain, evals, options))
+            return model._trainer
+
+        def step(model: Any, is_late: bool) -> Callable[[], Scores]:
+            # A model that a callback has loaded or renamed can train on local rows as it is.
+            if not isinstance(model._trainer, cls):
+                take_over(model)
+            return model._trainer.step(dtrain, evals, options, is_late)
+
+        model._trainer.set_attr(**dict.fromkeys(BEST))  # or an estimator would predict without the new rounds
+        with ExitStack() as held:
+            trainer = take_over(model)
+            model, log = trainer.run(model, options, step)
             model._trainer = Trainer.copy_of(model._trainer)
         model._trainer.device_name = trainer.device_name
         model.model.warn_if_too_light()
