@@ -10,7 +10,6 @@ import numpy as np
 from gpuboost.training.randomness import key_of, keys_of
 
 _HOLD_OUT, _MEMBERS, _K_MEANS = range(3)  # streams of the ensemble's seed
-_ROWS, _FEATURES, _TREES = range(3)  # streams of a member's key
 
 
 class Draw(NamedTuple):
@@ -34,11 +33,12 @@ def hold_out(seed: int, labels: np.ndarray, fraction: float) -> np.ndarray:
 def draw_member(seed: int, index: int, shape: tuple[int, int], drawn_shape: tuple[int, int]) -> Draw:
     """From a table of `shape`: rows with replacement, and features without, as many as in `drawn_shape`."""
     key = key_of(key_of(seed, _MEMBERS), index)
-    picks = keys_of(key_of(key, _ROWS), range(drawn_shape[0])) % np.uint64(shape[0])
+    of_rows, of_features, of_trees = keys_of(key, range(3)).tolist()
+    picks = keys_of(of_rows, range(drawn_shape[0])) % np.uint64(shape[0])
     counts = np.bincount(picks.astype(np.intp))
     rows = np.flatnonzero(counts)
-    shuffled = keys_of(key_of(key, _FEATURES), range(shape[1])).argsort()
-    return Draw(rows, counts[rows], np.sort(shuffled[: drawn_shape[1]]), key_of(key, _TREES) >> 32)
+    shuffled = keys_of(of_features, range(shape[1])).argsort()
+    return Draw(rows, counts[rows], np.sort(shuffled[: drawn_shape[1]]), of_trees >> 32)
 
 
 def k_means_seed(seed: int) -> int:

@@ -145,8 +145,9 @@ class Trainer:
             return None if stops else step(model, in_batches)
 
         def most_rounds(epoch: int) -> int:
-            limits = (callback._most_rounds(model, epoch) for callback in callbacks)
-            return min(limits, default=options.n_rounds) if in_batches else 1
+            if not in_batches:
+                return 1
+            return min((each._most_rounds(model, epoch) for each in callbacks), default=options.n_rounds)
 
         is_shown = options.prints or options.shows_bar
         rounds = read_in_batches(options.n_rounds, add_round, most_rounds, is_shown)
@@ -402,7 +403,8 @@ def read_in_batches(
     first, lively = 0, 1 if is_shown else MOST_UNREAD_ROUNDS
     while first < n_rounds:
         size = min(n_rounds - first, most_rounds(first), lively)
-        start, unread = time.perf_counter(), list[Callable[[], Scores]]()
+        start = time.perf_counter()
+        unread: list[Callable[[], Scores]] = []
         try:
             while len(unread) < size and (read := add_round(first + len(unread))) is not None:
                 unread.append(read)
