@@ -177,7 +177,7 @@ __device__ inline i64 highest_key_up_to(double x) {
     return x < 0.0 ? -__double_as_longlong(-x) : __double_as_longlong(fabs(x));
 }
 
-// As in gpuboost/data/binning.py.
+// As in gpuboost/data/binning/.
 __device__ inline double threshold_between(double low, double high) {
     double middle = (low == -infinity() ? -LARGEST_FLOAT : low) / 2 + (high == infinity() ? LARGEST_FLOAT : high) / 2;
     const double rounded = copysign(float_of(nearest_float(fmin(fmax(middle, -LARGEST_FLOAT), LARGEST_FLOAT))), middle);

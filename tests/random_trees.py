@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 from gpuboost.model import LEAF, Ensemble
 
 CODES = [0, 1, 2, 3, 30, 31, 32, 63, 200]

@@ -8,7 +8,7 @@ import pytest
 
 from gpuboost import RandomForestRegressor, XGBRegressor
 from gpuboost.backends import open_backend
-from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.arrays import ColumnTable
 from gpuboost.backends.cuda import chunks, paging, runtime
 from gpuboost.backends.layout import Page
 from gpuboost.backends.measures import Link

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import gpuboost
-from gpuboost.backends import columns
+from gpuboost.backends import arrays
 from gpuboost.data import table
 from tests.families import assert_same_fit, classifier, every_family
 from tests.support import make_table
@@ -23,8 +23,8 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(
 def as_if_large(monkeypatch):
     def switch():
         monkeypatch.setattr(table, "_CELLS_WORTH_COLUMNS", 0)
-        monkeypatch.setattr(columns, "_BLOCK_CELLS", 0)
-        monkeypatch.setattr(columns, "_BLOCK_ROWS", 300)
+        monkeypatch.setattr(arrays, "_BLOCK_CELLS", 0)
+        monkeypatch.setattr(arrays, "_BLOCK_ROWS", 300)
 
     return switch
 

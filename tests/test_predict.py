@@ -19,7 +19,7 @@ from gpuboost.backends.cuda import predict as cuda_predict
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant, kernel_source
 from gpuboost.backends.packing import Outputs, pack_trees
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 from tests import nvrtc
 from tests.random_trees import as_sparse, leaf_of, probing_rows, random_ensemble, walk
 from tests.support import make_table, run_python

@@ -13,7 +13,7 @@ import numpy as np
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.known_answer import gives_known_answer
 from gpuboost.backends.layout import Array
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 from gpuboost.warnings import warn_caller
 
 _DEVICE_NAME = re.compile(r"auto|cpu|(?:cuda|gpu)(?::(?P<ordinal>\d+))?")

@@ -6,12 +6,12 @@ value. Interactions have that last axis twice.
 
 import numpy as np
 
-from gpuboost.backends.arrays import device_of, is_on_device, placed_like
+from gpuboost.backends.arrays import is_on_device, placed_like
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import PackedTrees, pack_trees
 from gpuboost.backends.paths import N_POINTS, Integral, Paths, count_cells, paths_of, quadrature
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import kind_of
 from gpuboost.model import Ensemble
 
 _CHUNK_CELLS = 2**23  # of the working arrays, beside the result
@@ -36,7 +36,7 @@ def shap_values(backend: Backend, table: Array, trees: Ensemble, rounds: range, 
             backend.add_contributions(rows, packed, integral, values)
             continue
         # Between the host and a GPU, only the features that the trees use travel.
-        rows = rows if uses_all and isinstance(rows, np.ndarray) else dense_columns(rows, features)
+        rows = rows if uses_all and isinstance(rows, np.ndarray) else kind_of(rows).dense_columns(features)
         of_used = backend.zeros((*values.shape[:2], *[n_used] * n_axes), np.float64)
         backend.add_contributions(backend.upload(rows), on_used, integral, of_used)
         values[:, :, *places] = backend.download(of_used)
@@ -66,16 +66,6 @@ def expected_values(trees: Ensemble, rounds: range) -> np.ndarray:
     """The raw scores of a row of which nothing is known, (n_outputs,)."""
     means = paths_of(trees).means[trees.tree_starts[:-1]].reshape(trees.n_rounds, trees.n_outputs)
     return trees.base_scores + means[rounds.start : rounds.stop].sum(axis=0)
-
-
-def dense_columns(table: Array, features: np.ndarray) -> Array:
-    if not isinstance(table, SparseTable):
-        with device_of(table):
-            return table[:, features]
-    entries = table.matrix[:, features].tocoo()
-    values = np.full(entries.shape, table.absent, table.dtype)
-    values[entries.row, entries.col] = entries.data
-    return values
 
 
 def _integral(trees: Ensemble, paths: Paths, packed: PackedTrees, rounds: range, has_pairs: bool) -> Integral:

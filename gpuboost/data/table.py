@@ -8,8 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends.arrays import as_device_array, detached, device_of, is_on_device, placed_like, to_host
-from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.arrays import (
+    ColumnTable,
+    as_device_array,
+    detached,
+    device_of,
+    is_on_device,
+    placed_like,
+    to_host,
+)
 from gpuboost.backends.layout import Array
 from gpuboost.backends.tables import SparseTable, kind_of
 from gpuboost.data import sparse

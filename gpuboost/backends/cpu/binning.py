@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.arrays import to_host
-from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.arrays import ColumnTable, to_host
 from gpuboost.backends.cpu.accumulate import TILE_WIDTH
 from gpuboost.backends.cpu.compiler import at, internal, use_widest_vectors
 from gpuboost.backends.cpu.cuts import cut_sorted, pick_keys, sort_columns

@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.keys import Table, flatten, key_of, read_bits, read_k
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import FIRST_CODE_BIT, MISSING_BIT, PackedTrees, derived
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 
 _ROWS_READ_TOGETHER = 128  # they stay in the first cache while one column after another is taken from them
 _NO_STARTS, _NO_INDICES = np.empty(0, np.int64), np.empty(0, np.int32)

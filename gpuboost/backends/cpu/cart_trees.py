@@ -159,7 +159,7 @@ def _highest_key_up_to(x: float, is_wide: bool) -> int:
 
 @inlined
 def _threshold_between(low: float, high: float) -> float:
-    """As in data/binning.py."""
+    """As in data/binning/."""
     middle = (-_LARGEST_FLOAT if low == -np.inf else low) / 2 + (
         _LARGEST_FLOAT if high == np.inf else high
     ) / 2

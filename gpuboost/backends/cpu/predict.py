@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.arrays import ColumnTable
 from gpuboost.backends.cpu import shap
 from gpuboost.backends.cpu.blocks import Source, empty_keys, load_block, source_of, unload_block
 from gpuboost.backends.cpu.compiler import compiled, internal

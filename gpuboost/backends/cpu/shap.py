@@ -13,7 +13,7 @@ from gpuboost.backends.keys import to_keys
 from gpuboost.backends.layout import Array
 from gpuboost.backends.packing import PackedTrees
 from gpuboost.backends.paths import FOLLOWS, HAS_STRAYED, N_POINTS, STRAYS, Integral, count_cells
-from gpuboost.backends.shap import dense_columns
+from gpuboost.backends.tables import kind_of
 
 _BLOCK_ROWS, _ROWS_ONE_BY_ONE = 64, 6
 _VISITS_PER_CALL = 2**27  # of a row to a node, per thread: about a tenth of a second, so that Ctrl-C is heard
@@ -36,7 +36,7 @@ class _Tour(NamedTuple):
 def add_contributions(
     team: Team, table: Array, trees: PackedTrees, integral: Integral, values: np.ndarray
 ) -> None:
-    keys, n_used = to_keys(to_host(dense_columns(table, trees.features)).T), trees.n_used_features
+    keys, n_used = to_keys(to_host(kind_of(table).dense_columns(trees.features)).T), trees.n_used_features
     sums = aligned_zeros((trees.n_outputs, count_cells(n_used, integral.has_pairs), len(table)), np.int64)
     _tour_trees(team, keys, trees, integral, sums)
     places: Any = np.ix_(*[trees.features] * (1 + integral.has_pairs))

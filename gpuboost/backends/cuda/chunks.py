@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.arrays import is_on_device
-from gpuboost.backends.columns import ColumnTable
+from gpuboost.backends.arrays import ColumnTable, is_on_device
 from gpuboost.backends.cuda import pools, runtime
 from gpuboost.backends.cuda.arguments import Strided
 from gpuboost.backends.keys import key_dtype, missing_key
 from gpuboost.backends.layout import Array
-from gpuboost.backends.sparse import SparseTable
+from gpuboost.backends.tables import SparseTable
 
 _COPY_THREADS = 4  # one core cannot fill pinned memory as fast as the bus empties it
 _UPLOAD_BYTES = 2**25  # per copy; CuPy alone would pin a whole array, rounded up to a power of two
