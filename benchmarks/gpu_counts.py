@@ -285,6 +285,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--depth", type=int, default=8, help="of the tree")
     add("--multiprocessors", type=int, default=2, help="that the tree is spread over")
     arguments = parser.parse_args(argv)
+    if min(arguments.rounds, *arguments.shape, arguments.depth, arguments.multiprocessors) < 1:
+        parser.error("--rounds, --shape, --depth and --multiprocessors must be at least 1")
     target = arguments.target
     if arguments.only != "steps":
         counts = count_tree(Generated(*arguments.shape), arguments.depth, target, arguments.multiprocessors)
