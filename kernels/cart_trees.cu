@@ -59,6 +59,7 @@ __device__ inline bool may_stay(const Grown& node, double all_weight, const Prun
 }
 
 // Takes the best split on offer until the tree has its leaves. A thread keeps every blockDim.x-th offer.
+// No barrier need follow: the next pass starts on the deepest level, which has no splits.
 __device__ inline void take_best_splits(u32 root, u32* offers, const Grove& grove, const Pruning& pruning) {
     const double all_weight = grove.nodes[root].weight;
     if (threadIdx.x == 0) offers[0] = root;
@@ -83,7 +84,6 @@ __device__ inline void take_best_splits(u32 root, u32* offers, const Grove& grov
         }
         if (n_leaves % blockDim.x == threadIdx.x) offers[n_leaves] = left + 1;
     }
-    __syncthreads();
 }
 
 // Lists a tree's entries level by level, and where each level ends. Returns how many levels there are.
