@@ -15,7 +15,8 @@ _SIZES = {
     "ClusteredXGB": {"n_estimators": 2, "n_clusters": 1, "max_features": 1.0, "voting": "soft"},
 }
 FAMILIES = list(_SIZES)
-REGRESSION_FAMILIES = FAMILIES[:-1]
+REGRESSION_FAMILIES = [family for family in FAMILIES if hasattr(gpuboost, f"{family}Regressor")]
+CART_FAMILIES = [family for family in FAMILIES if "XGB" not in family]
 every_family = pytest.mark.parametrize("family", FAMILIES)
 every_regressor = pytest.mark.parametrize("family", REGRESSION_FAMILIES)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import treelite
 
+from tests.objectives import LABELS, OBJECTIVES, objective_case
 from tests.support import make_table
 
 X, Y = make_table(300, 4, missing=0.1)
@@ -34,8 +35,16 @@ CASES = {
     "linear": ({"booster": "gblinear"}, Y + 3),
     "linear_classes": ({"booster": "gblinear", "objective": "multi:softprob", "num_class": 3}, CLASSES),
 }
-OF_XGBOOST = CASES | {
-    "logs_linked": ({"objective": "reg:squaredlog1perror"}, CLASSES),
+UNKNOWN_TO_TREELITE = {"logs_linked": ({"objective": "reg:squaredlog1perror"}, CLASSES)}
+_TRIED = {params.get("objective", "reg:squarederror") for params, _ in (CASES | UNKNOWN_TO_TREELITE).values()}
+CASES |= {
+    params["objective"]: (params, LABELS[kind](Y))
+    for params, kind, _ in map(objective_case, OBJECTIVES)
+    if params["objective"] not in _TRIED
+}
+OF_XGBOOST = {
+    **CASES,
+    **UNKNOWN_TO_TREELITE,
     "pruned": ({"tree_method": "exact", "gamma": 3, "max_depth": 6}, Y),
     "lossguide": ({"grow_policy": "lossguide", "max_leaves": 9}, Y),
     "vectors": ({"multi_strategy": "multi_output_tree"}, np.c_[Y, Y * Y]),

@@ -1,4 +1,4 @@
-"""Seeded random problems, and the check that both backends solve them alike."""
+"""Random problems, and the check that both backends solve them alike."""
 
 import numpy as np
 from scipy import sparse
@@ -8,13 +8,9 @@ from gpuboost import XGBClassifier, XGBRegressor
 from tests.support import assert_same_model, make_table
 
 
-def random_problem(seed):
+def random_problem(draws):
     """An estimator, and the arguments of its `fit`."""
-    random = np.random.default_rng(seed)
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
-
+    seed, random, pick = draws.seed, draws.random, draws.pick
     n_classes, n_features = pick(None, None, 2, 2, 3, 5), pick(1, 3, 7, 13, 28, 33, 70)
     n_rows = pick(6, 31, 257, 700, 2500, 2500 if n_features > 20 else 9000)
     X, y = make_table(n_rows, n_features, n_classes, seed, missing=pick(0, 0, 0.05, 0.6))
@@ -49,13 +45,9 @@ def random_problem(seed):
     return model, {"X": X, "y": y, "sample_weight": weights, "eval_set": [(unseen, y)], "verbose": False}
 
 
-def random_method(seed):
+def random_method(draws):
     """A random problem with a random mix of tree method, growth, constraints, categories and sparsity."""
-    (model, arguments), random = random_problem(seed), np.random.default_rng([seed, 1])
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
-
+    (model, arguments), random, pick = random_problem(draws), draws.random, draws.pick
     rows = slice(700)
     X, y, weights = arguments["X"][rows, :28], arguments["y"][rows], arguments["sample_weight"]
     tables, n_features = [X, arguments["eval_set"][0][0][rows, :28]], X.shape[1]

@@ -13,6 +13,7 @@ import gpuboost
 from gpuboost import ClusteredXGBClassifier, XGBClassifier, XGBRegressor
 from tests.boosters import assert_trains_as_xgboost
 from tests.methods import category_frame
+from tests.properties import for_all_draws
 from tests.support import assert_same_model
 
 both_kinds = pytest.mark.parametrize("onehot", [None, 1], ids=["single", "sets"])
@@ -53,9 +54,9 @@ def test_quality_on_real_data_is_that_of_xgboost(hardware, onehot):
     assert errors[0] < 1.02 * errors[1]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_set_is_the_best_of_all(device, seed):
-    frame, y = category_frame(200, [8], seed, missing=0.1)
+@for_all_draws(3, n_slow=20)
+def test_the_set_is_the_best_of_all(device, draws):
+    frame, y = category_frame(200, [8], draws.seed, missing=0.1)
     codes, y = frame["kind0"].cat.codes.to_numpy(), y - y.mean()
     sides = np.array(list(product([False, True], repeat=9))[1:-1])[:, codes]
     best = sum((side @ y) ** 2 / (side.sum(axis=1) + 30) for side in (sides, ~sides)).max()

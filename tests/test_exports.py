@@ -21,6 +21,7 @@ from tests.interchange import (
     CASES,
     CLASSES,
     PAIRS,
+    UNKNOWN_TO_TREELITE,
     X,
     Y,
     around_thresholds,
@@ -98,7 +99,7 @@ def test_variants_in_onnx(model, y):
     assert_runs_alike(model.fit(X, y), X.astype(np.float32))
 
 
-@pytest.mark.parametrize("case", [*CASES, "logs_linked"])
+@pytest.mark.parametrize("case", CASES | UNKNOWN_TO_TREELITE)
 def test_every_objective_in_onnx(case):
     booster = trained(gpuboost, case)
     table = around_thresholds(booster.model.learned, np.float32)
@@ -169,7 +170,12 @@ def test_extreme_values_in_onnx(dtype):
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        *[(classifier(family), y) for family in FAMILIES[:-1] for y in (Y > 0, CLASSES)],
+        *[
+            (classifier(family), y)
+            for family in FAMILIES
+            if family != "ClusteredXGB"
+            for y in (Y > 0, CLASSES)
+        ],
         *[(regressor(family), Y) for family in REGRESSION_FAMILIES if family != "AdaBoost"],
         (classifier("GradientBoosting", loss="exponential"), Y > 0),
         (classifier("RandomForest"), np.c_[CLASSES, Y > 0]),

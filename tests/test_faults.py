@@ -14,7 +14,7 @@ from scipy import sparse
 import gpuboost
 from gpuboost.backends.memory import free_host_bytes
 from tests.families import (
-    REGRESSION_FAMILIES,
+    CART_FAMILIES,
     assert_same_fit,
     classifier,
     every_family,
@@ -73,7 +73,7 @@ LETTERS = pd.DataFrame({"letter": np.array(list("abcdef"))[np.arange(1200) % 6]}
 IS_EVEN = LETTERS["letter"].isin(["b", "d", "f"]).to_numpy()
 
 
-@pytest.mark.parametrize("family", REGRESSION_FAMILIES[1:])
+@pytest.mark.parametrize("family", CART_FAMILIES)
 def test_one_cut_parts_any_set_of_common_categories(device, family):
     params = {} if family == "AdaBoost" else {"max_depth": 1}
     model = classifier(family, **params).fit(LETTERS, IS_EVEN)
@@ -278,7 +278,7 @@ def test_the_progress_bar_shows_the_metric_and_the_time_left(family, shown, capf
     assert shown in last
 
 
-@pytest.mark.parametrize("family", REGRESSION_FAMILIES[1:])  # test_quality.py has XGB
+@pytest.mark.parametrize("family", CART_FAMILIES)  # test_quality.py has XGB
 @pytest.mark.parametrize("case", ["three huge labels", "five huge weights"])
 @pytest.mark.parametrize(
     ("n_rows", "n_repeats"), [(200, 20), (2000, 6), pytest.param(200_000, 5, marks=pytest.mark.slow)]

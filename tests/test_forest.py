@@ -14,15 +14,12 @@ from gpuboost import RandomForestClassifier, RandomForestRegressor
 from gpuboost.backends.cpu import CpuBackend, backend, finder, team
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.interface import Budget
+from tests.properties import for_all_draws
 from tests.support import REPOSITORY, assert_same_model, make_table, real_table, run_python
 
 
-def random_problem(seed):
-    random = np.random.default_rng(seed)
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
-
+def random_problem(draws):
+    seed, random, pick = draws.seed, draws.random, draws.pick
     n_classes, n_rows, n_features = (
         pick(None, None, 2, 2, 5),
         pick(9, 200, 900, 1500, 3000),
@@ -55,14 +52,12 @@ def random_problem(seed):
     return model, X, y, pick(None, None, random.random(n_rows), random.lognormal(0, 4, n_rows))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 300))]
-)
-def test_backends_and_thread_counts_agree(cuda, monkeypatch, seed):
+@for_all_draws(40, n_slow=260)
+def test_backends_and_thread_counts_agree(cuda, monkeypatch, draws):
     monkeypatch.setattr(backend, "CELLS_PER_THREAD", 1)
     monkeypatch.setattr(finder, "MIN_SHARED_ROWS", 20)
     monkeypatch.setattr(team, "_usable_cores", lambda: 2)
-    model, X, y, weights = random_problem(seed)
+    model, X, y, weights = random_problem(draws)
     settings = [{"device": "cpu", "n_jobs": 1}, {"device": "cpu", "n_jobs": 2}, {"device": "cuda"}]
     first, *others = (clone(model).set_params(**where).fit(X, y, weights) for where in settings)
     for other in others:

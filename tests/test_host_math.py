@@ -7,6 +7,7 @@ import gpuboost
 from gpuboost.backends.cpu import CpuBackend
 from gpuboost.backends.host_math import host_exp, host_log
 from gpuboost.backends.measures import Link
+from tests.objectives import LABELS, OBJECTIVES, objective_case
 from tests.support import make_table
 
 
@@ -19,18 +20,10 @@ def test_log_and_exp_have_the_bits_of_the_backend(backend):
     np.testing.assert_allclose(host_log(powers), exponents.clip(-700, 700), atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "params",
-    [
-        {"objective": "binary:logistic"},
-        {"objective": "multi:softprob", "num_class": 2},
-        {"objective": "reg:squaredlogerror"},
-        {"objective": "reg:tweedie"},
-        {"objective": "rank:ndcg"},
-    ],
-)
-def test_a_fit_on_a_gpu_never_opens_the_cpu_backend(emulator, monkeypatch, params):
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_a_fit_on_a_gpu_never_opens_the_cpu_backend(emulator, monkeypatch, name):
     monkeypatch.setattr(CpuBackend, "__init__", lambda *_: pytest.fail("Numba would compile its loops"))
-    matrix = gpuboost.DMatrix(*make_table(50, 2, n_classes=2))
+    (params, kind, _), (X, y) = objective_case(name), make_table(50, 2)
+    matrix = gpuboost.DMatrix(X, LABELS[kind](y))
     booster = gpuboost.train(params | {"max_depth": 1}, matrix, 1, [(matrix, "all")], verbose_eval=False)
     assert booster.num_boosted_rounds() == 1

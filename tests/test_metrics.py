@@ -15,32 +15,39 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics import higher_is_better, make_metric
 from gpuboost.training.objectives import make_objective
 from gpuboost.training.xgb.evaluation import Scorer, UnreadTotals
+from tests.objectives import (
+    LOGISTIC,
+    METRICS,
+    OBJECTIVES,
+    QUANTILES,
+    SOFTMAX,
+    make_rows,
+    metric_case,
+    objective_case,
+)
 from tests.support import on_both
-from tests.test_objectives import make_rows
 
 N_ROWS = 1500
 GROUP_STARTS = np.cumsum([0, 1, 2, 3, 1, 40, 300, 33, *[8] * 140])
-LOGISTIC, SOFTMAX = {"objective": "binary:logistic"}, {"objective": "multi:softmax", "num_class": 3}
 RANKING = {"objective": "rank:pairwise"}
-QUANTILES = {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.9]}
-# The metrics, the parameters, the kind of labels and the number of targets.
-FAMILIES = [
+# Beside each metric's plain case: the metrics, the parameters, the kind of labels and the number of targets.
+VARIED = [
     ("rmse mae mape", {}, "any", 2),
     ("mphe", {"huber_slope": 2}, "any", 1),
-    ("quantile", QUANTILES, "any", 1),
-    ("rmse rmsle gamma-nloglik gamma-deviance", {"objective": "reg:gamma"}, "positive", 1),
+    ("rmse", {"objective": "reg:gamma"}, "positive", 1),
     ("poisson-nloglik tweedie-nloglik@1.30 tweedie-nloglik@1", {"objective": "count:poisson"}, "counts", 1),
-    ("logloss error error@0.5 error@0.7 auc aucpr rmse map ndcg@9", LOGISTIC, "binary", 1),
+    ("error@0.5 error@0.7 rmse ndcg@9", LOGISTIC, "binary", 1),
     ("logloss error auc aucpr", LOGISTIC, "binary", 3),
     ("logloss error auc aucpr", LOGISTIC, "shares", 1),
     ("error auc", {"objective": "binary:hinge"}, "binary", 1),
     ("error@0 auc", {"objective": "binary:logitraw"}, "binary", 1),
-    ("mlogloss merror auc aucpr", SOFTMAX, "classes", 1),
+    ("auc aucpr", SOFTMAX, "classes", 1),
     ("ndcg ndcg- ndcg@5 ndcg@5- auc", RANKING, "classes", 1),
     ("ndcg@3", RANKING | {"ndcg_exp_gain": False}, "positive", 1),
     ("map map- map@3 map@3- pre pre@4 aucpr", RANKING, "binary", 1),
 ]
-CASES = [(name, *rest) for names, *rest in FAMILIES for name in names.split()]
+CASES = [(name, *case) for name, case in map(metric_case, METRICS)]
+CASES += [(name, *case) for names, *case in VARIED for name in names.split()]
 each_case = pytest.mark.parametrize(("name", "params", "kind", "n_targets"), CASES)
 pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated")
 
@@ -52,7 +59,7 @@ def has_groups(objective):
 def make_case(name, params, kind, n_targets, is_weighted):
     """Rows, and scores that follow their labels and often tie."""
     objective = make_objective(params, n_targets)
-    is_unweighable = name.startswith(("map", "ndcg")) and not has_groups(objective)
+    is_unweighable = name.startswith(("map", "ndcg", "pre")) and not has_groups(objective)
     rows = make_rows(kind, n_targets, N_ROWS, is_weighted and not is_unweighable)
     if has_groups(objective):
         weights = np.repeat(rows.weights[GROUP_STARTS[:-1]], np.diff(GROUP_STARTS)) if is_weighted else None
@@ -151,6 +158,7 @@ def test_ranking_metrics_as_in_scikit_learn():
 
 
 def test_each_metric_knows_its_direction():
+    """If a new metric fails this, say below whether more of it is better."""
     higher = {name for name, *_ in CASES if higher_is_better(name)}
     assert higher == {name for name, *_ in CASES if name.startswith(("auc", "ndcg", "map", "pre"))} - {"mape"}
     assert (higher_is_better("mape"), higher_is_better("my-own")) == (False, None)
@@ -186,10 +194,9 @@ def test_divergence_is_an_error():
         score("rmse", {}, make_objective({}), Dataset(None, np.zeros(2), None), np.array([[1e200, 0]]))
 
 
-@pytest.mark.parametrize("name", ["binary:logistic", "binary:logitraw", "multi:softprob"])
+@pytest.mark.parametrize("name", OBJECTIVES)
 def test_metrics_get_the_probabilities_that_users_get(backend, name):
-    params = {"num_class": 3} if name.startswith("multi:") else {}
-    objective = make_objective({"objective": name} | params)
+    objective = make_objective(objective_case(name).params)
     scores = backend.upload(np.random.default_rng(0).normal(0, 3, (objective.n_outputs, 100)))
     found = backend.download(backend.linker(objective.probability_link, scores.shape)(scores)).T
     expected = backend.download(objective.class_probabilities(backend, scores))

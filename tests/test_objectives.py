@@ -9,51 +9,40 @@ from scipy.special import expit, log_softmax
 
 import gpuboost
 from gpuboost.backends import open_backend
+from gpuboost.backends.layout import Loss
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import make_objective
 from tests.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of
+from tests.objectives import OBJECTIVES, RANKING_OBJECTIVES, Case, make_rows, objective_case
 from tests.support import on_both, real_table
 
-LABELS = {
-    "any": lambda z: 3 * z + 1,
-    "positive": np.exp,
-    "counts": lambda z: np.floor(np.exp(z)),
-    "shares": expit,
-    "binary": lambda z: 1.0 * (z > 0.3),
-    "classes": lambda z: 1.0 * np.digitize(z, [-0.5, 0.8]),
-}
-# The parameters, the kind of labels and the number of targets.
-CASES = [
-    ({"objective": "reg:squarederror"}, "any", 3),
-    ({"objective": "reg:squaredlogerror"}, "positive", 1),
-    ({"objective": "reg:squaredlog1perror"}, "positive", 2),
-    ({"objective": "reg:pseudohubererror", "huber_slope": 0.7}, "any", 1),
-    ({"objective": "reg:absoluteerror"}, "any", 1),
-    ({"objective": "reg:absoluteerror"}, "any", 2),
-    ({"objective": "reg:quantileerror", "quantile_alpha": 0.8}, "any", 1),
-    ({"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.55]}, "any", 1),
-    ({"objective": "reg:gamma"}, "positive", 1),
-    ({"objective": "reg:tweedie", "tweedie_variance_power": 1.3}, "counts", 1),
-    ({"objective": "count:poisson"}, "counts", 2),
-    ({"objective": "reg:logistic"}, "shares", 1),
-    ({"objective": "binary:logistic", "scale_pos_weight": 3}, "binary", 3),
-    ({"objective": "binary:logitraw"}, "binary", 1),
-    ({"objective": "binary:hinge"}, "binary", 1),
-    ({"objective": "multi:softprob", "num_class": 3}, "classes", 1),
-    ({"objective": "multi:softmax", "num_class": 3}, "classes", 1),
+PLAIN_CASES = [objective_case(name) for name in OBJECTIVES if name not in RANKING_OBJECTIVES]
+# Other parameters, other labels and several targets.
+VARIED_CASES = [
+    Case({"objective": "reg:squarederror"}, "any", 3),
+    Case({"objective": "reg:squaredlog1perror"}, "positive", 2),
+    Case({"objective": "reg:pseudohubererror", "huber_slope": 0.7}, "any"),
+    Case({"objective": "reg:absoluteerror"}, "any", 2),
+    Case({"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.55]}, "any"),
+    Case({"objective": "reg:tweedie", "tweedie_variance_power": 1.3}, "counts"),
+    Case({"objective": "count:poisson"}, "counts", 2),
+    Case({"objective": "binary:logistic", "scale_pos_weight": 3}, "binary", 3),
+    Case({"objective": "binary:logitraw"}, "binary"),
 ]
-each_case = pytest.mark.parametrize(
-    ("params", "kind", "n_targets"), CASES, ids=[f"{params['objective']}-{n}" for params, _, n in CASES]
-)
+
+
+def each_case_where(holds):
+    cases = [case for case in PLAIN_CASES + VARIED_CASES if holds(make_objective(case.params))]
+    ids = ["-".join(map(str, [*params.values(), kind, n_targets])) for params, kind, n_targets in cases]
+    return pytest.mark.parametrize(Case._fields, cases, ids=ids)
+
+
+def is_softmax(objective):
+    return objective.loss == Loss.SOFTMAX
+
+
+each_case = each_case_where(lambda objective: True)
 pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated")
-
-
-def make_rows(kind, n_targets, n_rows, is_weighted=True):
-    random = np.random.default_rng(0)
-    X = random.standard_normal((n_rows, 4)).astype(np.float32)
-    z = 0.7 * X[:, :n_targets] + 0.3 * X[:, [3]] ** 2 + 0.5 * random.standard_normal((n_rows, n_targets))
-    labels = LABELS[kind](z if n_targets > 1 else z[:, 0])
-    return Dataset(X, labels, random.uniform(0.5, 2, n_rows) if is_weighted else None)
 
 
 @each_case
@@ -69,48 +58,58 @@ def spread(residuals, weights):
     return np.average(np.sqrt(abs(residuals)), weights=weights) ** 2
 
 
-def smooth_pinball(residuals, scale):
+def smooth_pinball(residuals, scale, level):
     width = 0.04 * scale
-    return scale * (width * np.logaddexp(residuals / width, -residuals / width) / 2 + (0.5 - 0.8) * residuals)
+    rounded = width * np.logaddexp(residuals / width, -residuals / width) / 2
+    return scale * (rounded + (0.5 - level) * residuals)
 
 
-# Of scores, labels and the spread. The last item tells whether XGBoost's hessian is the true one.
-LOSSES = {
-    "reg:squarederror": (lambda s, y, d: (s - y) ** 2 / 2, True),
-    "reg:squaredlogerror": (lambda s, y, d: (np.log1p(s) - np.log1p(y)) ** 2 / 2, True),
-    "reg:squaredlog1perror": (lambda s, y, d: (s - np.log1p(y)) ** 2 / 2, True),
-    "reg:pseudohubererror": (lambda s, y, d: 0.7 * np.hypot(0.7, s - y), False),
-    "reg:absoluteerror": (lambda s, y, d: d * np.hypot(d, s - y), False),
-    "reg:quantileerror": (lambda s, y, d: smooth_pinball(s - y, d), False),
-    "reg:gamma": (lambda s, y, d: y * np.exp(-s) + s, False),
-    "reg:tweedie": (lambda s, y, d: y * np.exp(-0.3 * s) / 0.3 + np.exp(0.7 * s) / 0.7, False),
-    "count:poisson": (lambda s, y, d: np.exp(s) - y * s, False),
-    "reg:logistic": (lambda s, y, d: np.logaddexp(0, s) - y * s, True),
-    "binary:logitraw": (lambda s, y, d: np.logaddexp(0, s) - y * s, True),
-    "binary:hinge": (lambda s, y, d: np.maximum(0, 1 - (2 * y - 1) * s), False),
+def tweedie(scores, labels, power):
+    return labels * np.exp((1 - power) * scores) / (power - 1) + np.exp((2 - power) * scores) / (2 - power)
+
+
+def logistic(scores, labels, _, params):
+    return np.where(labels == 1, params.scale_pos_weight, 1) * (np.logaddexp(0, scores) - labels * scores)
+
+
+# Of scores, labels, the spread and the parameters. The last item tells if XGBoost's hessian is the true one.
+FORMULAS = {
+    "reg:squarederror": (lambda s, y, d, p: (s - y) ** 2 / 2, True),
+    "reg:squaredlogerror": (lambda s, y, d, p: (np.log1p(s) - np.log1p(y)) ** 2 / 2, True),
+    "reg:squaredlog1perror": (lambda s, y, d, p: (s - np.log1p(y)) ** 2 / 2, True),
+    "reg:pseudohubererror": (lambda s, y, d, p: p.huber_slope * np.hypot(p.huber_slope, s - y), False),
+    "reg:absoluteerror": (lambda s, y, d, p: d * np.hypot(d, s - y), False),
+    "reg:quantileerror": (lambda s, y, d, p: smooth_pinball(s - y, d, *p.quantile_alpha), False),
+    "reg:gamma": (lambda s, y, d, p: y * np.exp(-s) + s, False),
+    "reg:tweedie": (lambda s, y, d, p: tweedie(s, y, p.tweedie_variance_power), False),
+    "count:poisson": (lambda s, y, d, p: np.exp(s) - y * s, False),
+    "reg:logistic": (logistic, True),
+    "binary:logistic": (logistic, True),
+    "binary:logitraw": (logistic, True),
+    "binary:hinge": (lambda s, y, d, p: np.maximum(0, 1 - (2 * y - 1) * s), False),
 }
 
 
-@pytest.mark.parametrize("name", LOSSES)
-def test_gradients_are_numerical_derivatives(backend, name):
-    params, kind, _ = next(case for case in CASES if case[0]["objective"] == name)
-    rows, (loss, has_true_hessian), step = make_rows(kind, 1, 300), LOSSES[name], 1e-4
+@each_case_where(lambda objective: not is_softmax(objective) and len(objective.params.quantile_alpha) < 2)
+def test_gradients_are_numerical_derivatives(backend, params, kind, n_targets):
+    objective = make_objective(params)
+    assert objective.name in FORMULAS, f"Add the loss that {objective.name} minimises to FORMULAS."
+    rows, (loss, has_true_hessian), step = make_rows(kind, 1, 300), FORMULAS[objective.name], 1e-4
     scores = np.random.default_rng(1).uniform(-0.5, 1.5, 300)
-    gradients, hessians = backend.download(gradients_of(backend, make_objective(params), rows, scores[None]))[
-        0
-    ].T
+    gradients, hessians = backend.download(gradients_of(backend, objective, rows, scores[None]))[0].T
 
-    scale = spread(scores - rows.labels, rows.weights)
-    below, at, above = (rows.weights * loss(scores + shift, rows.labels, scale) for shift in (-step, 0, step))
+    fixed = rows.labels, spread(scores - rows.labels, rows.weights), objective.params
+    below, at, above = (rows.weights * loss(scores + shift, *fixed) for shift in (-step, 0, step))
     np.testing.assert_allclose(gradients, (above - below) / (2 * step), rtol=1e-5, atol=1e-6)
     assert (hessians >= 0).all()
     if has_true_hessian:
         np.testing.assert_allclose(hessians, (above - 2 * at + below) / step**2, rtol=1e-4, atol=1e-5)
 
 
-def test_softmax_gradients_are_numerical_derivatives(backend):
-    rows, scores = make_rows("classes", 1, 100), np.random.default_rng(1).standard_normal((3, 100))
-    objective = make_objective({"objective": "multi:softprob", "num_class": 3})
+@each_case_where(is_softmax)
+def test_softmax_gradients_are_numerical_derivatives(backend, params, kind, n_targets):
+    rows, scores = make_rows(kind, n_targets, 100), np.random.default_rng(1).standard_normal((3, 100))
+    objective = make_objective(params)
     found = backend.download(gradients_of(backend, objective, rows, scores))[..., 0]
     for k, shift in enumerate(1e-5 * np.eye(3)[:, :, None]):
         change = log_softmax(scores - shift, axis=0) - log_softmax(scores + shift, axis=0)
@@ -228,7 +227,7 @@ def test_the_unit_of_the_labels_does_not_matter(name, unit):
     np.testing.assert_allclose(scaled / unit, plain, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("params", "kind", "n_targets"), CASES[:15])
+@each_case_where(lambda objective: not is_softmax(objective))
 def test_constant_labels_are_predicted(params, kind, n_targets):
     X, y, *_ = make_rows(kind, n_targets, 50)
     booster = gpuboost.train(params | {"min_child_weight": 0}, gpuboost.DMatrix(X, y * 0 + 1), 3)

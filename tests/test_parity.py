@@ -12,6 +12,7 @@ from gpuboost.backends.interface import Budget
 from tests.emulator import Device, emulating
 from tests.methods import METHODS
 from tests.parity import assert_backends_agree, random_method, random_problem
+from tests.properties import Draws, for_all_draws
 from tests.support import SMALL_LAUNCHES, assert_same_model, make_table, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could split")
@@ -25,25 +26,21 @@ def _threads_share_even_small_tables(monkeypatch):
     monkeypatch.setattr(team, "_usable_cores", lambda: 8)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 240))]
-)
-def test_random_problems(cuda, seed):
-    assert_backends_agree(*random_problem(seed))
+@for_all_draws(40, n_slow=200)
+def test_random_problems(cuda, draws):
+    assert_backends_agree(*random_problem(draws))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(24), *(pytest.param(n, marks=pytest.mark.slow) for n in range(24, 120))]
-)
-def test_random_methods(cuda, seed):
-    assert_backends_agree(*random_method(seed))
+@for_all_draws(24, n_slow=96)
+def test_random_methods(cuda, draws):
+    assert_backends_agree(*random_method(draws))
 
 
 @pytest.mark.parametrize("shared_kilobytes", [64, 99])
 @pytest.mark.parametrize("seed", [3, 8])
 def test_default_launch_shapes(shared_kilobytes, seed):
     with emulating(Device(seed, 3, 1024, 1024 * shared_kilobytes)):
-        assert_backends_agree(*random_problem(seed))
+        assert_backends_agree(*random_problem(Draws(seed)))
 
 
 @pytest.mark.parametrize("tree_method", ["hist", "exact"])
@@ -63,6 +60,7 @@ def test_training_needs_no_particular_instructions(tmp_path):
     code = """
 import hashlib
 from gpuboost import RandomForestRegressor, XGBRegressor
+from tests.properties import Draws, for_all_draws
 from tests.support import make_table
 X, y = make_table(5000, 11, missing=0.001)
 for model in XGBRegressor(n_estimators=4), RandomForestRegressor(2, random_state=0):

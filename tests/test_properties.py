@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gpuboost.data.table import read_table
 from tests.families import FAMILIES, REGRESSION_FAMILIES, assert_same_fit, classifier, regressor
+from tests.properties import Draws, for_all_draws
 from tests.support import make_table
 
 COLUMNS = [
@@ -66,54 +67,41 @@ PARAMETERS = {
 }
 
 
-def pick(random, options):
-    return options[random.integers(len(options))]
+def random_parameters(draws, family):
+    return {name: draws.pick(*options) for name, options in PARAMETERS[family].items()}
 
 
-def random_parameters(random, family):
-    return {name: pick(random, options) for name, options in PARAMETERS[family].items()}
-
-
-def random_table(random, n_rows):
-    holder, n_features = pick(random, ["array", "sparse", "pandas", "polars"]), pick(random, [1, 2, 5, 33])
+def random_table(draws, n_rows):
+    random, pick = draws.random, draws.pick
+    holder, n_features = pick("array", "sparse", "pandas", "polars"), pick(1, 2, 5, 33)
     n_features = min(n_features, 5) if n_rows > 300 else n_features
     kinds = COLUMNS + (2 * FRAME_COLUMNS if holder in ("pandas", "polars") else [])
-    columns = [pick(random, kinds)(random, n_rows) for _ in range(n_features)]
+    columns = [pick(*kinds)(random, n_rows) for _ in range(n_features)]
     is_missing = random.random((n_rows, n_features)) < random.choice([0, 0, 0.05, 0.6, 1], n_features)
     if holder in ("pandas", "polars"):
         frame = pd.DataFrame({f"c{index}": column for index, column in enumerate(columns)})
         frame = frame.astype(dict.fromkeys(frame.select_dtypes("int64"), "Int64")).mask(is_missing)
         return frame if holder == "pandas" else pl.from_pandas(frame)
     with np.errstate(over="ignore"):
-        values = np.where(is_missing, np.nan, np.stack(columns, axis=1)).astype(pick(random, ["f4", "f8"]))
+        values = np.where(is_missing, np.nan, np.stack(columns, axis=1)).astype(pick("f4", "f8"))
     if holder == "sparse":
-        return sparse.csr_array(np.where(random.random(values.shape) < pick(random, [0.02, 0.5]), values, 0))
-    return np.asarray(values, order=pick(random, "CF"))
-
-
-# XGB has the most parameters, and so gets half of the problems.
-PROBLEMS = list(enumerate(24 * [*FAMILIES, "XGB", "XGB", "XGB", "XGB"]))
+        return sparse.csr_array(np.where(random.random(values.shape) < pick(0.02, 0.5), values, 0))
+    return np.asarray(values, order=pick("C", "F"))
 
 
 @pytest.mark.filterwarnings("ignore:No tree could split")
-@pytest.mark.parametrize(
-    ("seed", "family"),
-    [*PROBLEMS[:40], *(pytest.param(*each, marks=pytest.mark.slow) for each in PROBLEMS[40:])],
-)
-def test_random_problems(cuda, seed, family):
-    random = np.random.default_rng(seed)
-    n_classes = pick(random, [2, 3] if family == "ClusteredXGB" else [0, 0, 2, 4])
-    n_rows = max(pick(random, [1, 2, 33, 65, 257, 1100]), 2 * n_classes)
-    X = random_table(random, n_rows)
-    y = (
-        np.arange(n_rows) % n_classes
-        if n_classes
-        else random.standard_cauchy(n_rows) * pick(random, [1e-6, 1, 1e12])
-    )
-    weights = pick(random, [None, random.lognormal(0, 5, n_rows), random.integers(0, 3, n_rows)])
+@for_all_draws(40, n_slow=200)
+def test_random_problems(cuda, draws):
+    random, pick = draws.random, draws.pick
+    family = pick(*FAMILIES, *4 * ["XGB"])  # it has the most parameters, and so gets half of the problems
+    n_classes = pick(2, 3) if family == "ClusteredXGB" else pick(0, 0, 2, 4)
+    n_rows = max(pick(1, 2, 33, 65, 257, 1100), 2 * n_classes)
+    X = random_table(draws, n_rows)
+    y = np.arange(n_rows) % n_classes if n_classes else random.standard_cauchy(n_rows) * pick(1e-6, 1, 1e12)
+    weights = pick(None, random.lognormal(0, 5, n_rows), random.integers(0, 3, n_rows))
     if weights is not None:
         weights[: max(2 * n_classes, 1)] = 1
-    params = random_parameters(random, family)
+    params = random_parameters(draws, family)
     if family == "XGB" and (categories := read_table(X).categories):  # which these two refuse
         params["tree_method"] = params["tree_method"].replace("exact", "hist")
         params["monotone_constraints"] = None if 0 in categories else params["monotone_constraints"]
@@ -147,8 +135,8 @@ def test_long_tables(cuda, family, n_classes, is_varied):
     X, y = make_table(20_000, 3, n_classes, missing=0.05)
     make, params, weights = classifier if n_classes else regressor, {}, None
     if is_varied:
-        random = np.random.default_rng([FAMILIES.index(family), n_classes or 0])
-        params, weights = random_parameters(random, family), random.random(len(y))
+        draws = Draws([FAMILIES.index(family), n_classes or 0])
+        params, weights = random_parameters(draws, family), draws.random.random(len(y))
         if "max_depth" in params:
             params["max_depth"] = 3
     assert_same_fit(*(make(family, device=name, **params).fit(X, y, weights) for name in ("cpu", "cuda")))

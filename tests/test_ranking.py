@@ -16,9 +16,9 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import make_objective
 from gpuboost.training.objectives.queries import Queries
 from tests.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of
+from tests.objectives import RANKING_OBJECTIVES
 from tests.support import REPOSITORY, on_both
 
-OBJECTIVES = ["rank:pairwise", "rank:ndcg", "rank:map"]
 SIZES = [1, 2, 31, 32, 33, 1, 1, 257, 2300, 5, 64]
 
 
@@ -65,7 +65,7 @@ def pair_by_pair(name, labels, scores, n_top, damps_gaps):
     return stats, total
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", RANKING_OBJECTIVES)
 @pytest.mark.parametrize("normalizes", [True, False])
 def test_gradients_follow_from_swapping_each_pair(backend, name, normalizes):
     rows, scores = make_groups([1, 2, 40, 7, 9], name)
@@ -106,7 +106,7 @@ def test_sampled_pairs_depend_on_the_seed_and_the_round():
     assert len({stats.tobytes() for stats in found}) == 3
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", RANKING_OBJECTIVES)
 @pytest.mark.parametrize(("method", "n_pairs"), [("topk", None), ("mean", 2)])
 def test_both_backends_give_the_same_bits(cuda, name, method, n_pairs):
     rows, scores = make_groups(SIZES, name)
@@ -117,7 +117,7 @@ def test_both_backends_give_the_same_bits(cuda, name, method, n_pairs):
     assert (stats[..., 1] >= 0).all()
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", RANKING_OBJECTIVES)
 @pytest.mark.parametrize("method", ["topk", "mean"])
 def test_a_huge_group_does_not_overflow(name, method):
     rows, scores = make_groups([3, 300_000], name)
@@ -146,7 +146,7 @@ def make_queries(name):
     return {"data": X, "label": y, "group": sizes, "weight": random.uniform(1, 4, len(sizes))}
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", RANKING_OBJECTIVES)
 @pytest.mark.parametrize(
     "params",
     [
@@ -162,7 +162,7 @@ def test_training_matches_xgboost(name, params):
     assert_trains_as_xgboost(params, make_queries(name))
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", RANKING_OBJECTIVES)
 @pytest.mark.parametrize("method", ["topk", "mean"])
 def test_both_backends_train_the_same_model(cuda, name, method):
     params = {"objective": name, "lambdarank_pair_method": method, "min_child_weight": 0}
@@ -176,7 +176,7 @@ def test_sampled_pairs_resume_where_they_left_off():
     np.testing.assert_array_equal(resumed.predict(matrix), gpuboost.train(params, matrix, 4).predict(matrix))
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", RANKING_OBJECTIVES)
 def test_the_memory_estimate_is_near_the_peak(emulator, name):
     rows, scores = make_groups([10] * 400, name)
     objective = make_objective({"objective": name})
@@ -196,7 +196,7 @@ def test_the_example_beats_ranking_by_mean_rating(capsys):
     assert ranker > baseline
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow) for name in OBJECTIVES])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow) for name in RANKING_OBJECTIVES])
 @pytest.mark.parametrize("method", ["topk", "mean"])
 def test_held_out_quality_on_movielens(movies, name, method):
     X, y, users = movies

@@ -13,6 +13,7 @@ from gpuboost.backends import devices
 from gpuboost.backends.cuda import runtime
 from tests.emulator import Device, emulating
 from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
+from tests.objectives import LABELS, METRICS, OBJECTIVES, RANKING_OBJECTIVES, metric_case, objective_case
 from tests.support import make_table, run_python
 
 X, VALUES = make_table(1100, 3, missing=0.05)  # enough rows for CART trees to be binned
@@ -20,6 +21,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(city=np.resize(["Lima", 
 TWO, THREE = (make_table(len(X), 3, n_classes)[1] for n_classes in (2, 3))
 WEIGHTS = np.arange(len(X)) % 3
 FEW = slice(120)
+DEVIATES = np.random.default_rng(0).standard_normal(120)
 GROUPS = {"group": [40] * 3, "eval_group": [[40] * 3]}
 
 
@@ -39,6 +41,12 @@ def _fitting(model, *arguments):
 def _native(function, **options):
     params = {"objective": "binary:logistic", "max_depth": 2}
     return lambda: function(params, gpuboost.DMatrix(X[FEW], TWO[FEW]), 2, **options)
+
+
+def _trained(params, kind, **more):
+    matrix = gpuboost.DMatrix(X[FEW], LABELS[kind](DEVIATES))
+    params = params | {"max_depth": 2} | more
+    return lambda: gpuboost.train(params, matrix, 2, [(matrix, "all")], verbose_eval=False)
 
 
 def _continued(model, **more):
@@ -63,14 +71,13 @@ def _fits():
     for family in ("RandomForest", "GradientBoosting"):
         yield f"{family}, warm start", _continued(classifier(family, warm_start=True), n_estimators=4)
 
-    for (
-        objective
-    ) in "reg:squaredlogerror reg:pseudohubererror reg:absoluteerror reg:gamma reg:tweedie".split():
-        yield objective, _xgb(THREE + 1.0, objective=objective)
-    for objective in ("count:poisson", "reg:logistic", "binary:hinge", "binary:logitraw"):
-        yield objective, _xgb(TWO, objective=objective, base_score=0.3 if "logit" in objective else None)
-    for objective in ("rank:ndcg", "rank:map", "rank:pairwise"):
-        yield objective, _xgb(TWO, kind=gpuboost.XGBRanker, objective=objective, fit=GROUPS)
+    for params, kind, _ in map(objective_case, OBJECTIVES):
+        yield params["objective"], _trained(params, kind)
+    for metric, (params, kind, _) in map(metric_case, METRICS):
+        yield f"scored by {metric}", _trained(params, kind, eval_metric=metric)
+    yield "base score", _xgb(TWO, objective="binary:logitraw", base_score=0.3)
+    for objective in RANKING_OBJECTIVES:
+        yield f"{objective}, in groups", _xgb(TWO, kind=gpuboost.XGBRanker, objective=objective, fit=GROUPS)
     yield "quantiles", _xgb(VALUES, objective="reg:quantileerror", quantile_alpha=[0.1, 0.9])
     for y, metrics in [(TWO, ["auc", "aucpr", "error", "logloss"]), (THREE, ["auc", "merror", "mlogloss"])]:
         yield str(metrics), _xgb(y, FRAME[FEW], gpuboost.XGBClassifier, eval_metric=metrics)

@@ -6,6 +6,7 @@ import pytest
 from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.model import LEAF
 from tests import reference
+from tests.properties import for_all_draws
 from tests.support import assert_same_model, make_table
 
 
@@ -28,24 +29,22 @@ def test_worked_example(device):
         )
 
 
-@pytest.mark.parametrize("seed", range(18))
-def test_trees_equal_brute_force(device, seed):
-    random = np.random.default_rng(seed)
-    kind, n_classes = [("regression", None), ("binary", 2), ("multiclass", 3)][seed % 3]
-    X, y = make_table(
-        random.integers(30, 200), random.integers(1, 6), n_classes, seed, random.choice([0, 0.2])
-    )
+@for_all_draws(6, n_slow=30)
+@pytest.mark.parametrize(("kind", "n_classes"), [("regression", None), ("binary", 2), ("multiclass", 3)])
+def test_trees_equal_brute_force(device, kind, n_classes, draws):
+    random, pick = draws.random, draws.pick
+    X, y = make_table(random.integers(30, 200), pick(1, 2, 3, 4, 5), n_classes, draws.seed, pick(0, 0.2))
     X = np.round(X * random.choice([1, 4, 16], X.shape[1]))
     weights = random.uniform(0.5, 2, len(y))  # so that only equal partitions tie
     params = {
         "n_estimators": 3,
-        "max_depth": random.integers(1, 6),
+        "max_depth": pick(1, 2, 3, 4, 5),
         "learning_rate": random.uniform(0.1, 1),
-        "min_child_weight": random.choice([0, 1, 3]),
-        "gamma": random.choice([0, 0.5]),
-        "reg_lambda": random.choice([0.1, 1, 5]),
-        "reg_alpha": random.choice([0, 0.3]),
-        "max_delta_step": random.choice([0, 0, 0.7]),
+        "min_child_weight": pick(0, 1, 3),
+        "gamma": pick(0, 0.5),
+        "reg_lambda": pick(0.1, 1, 5),
+        "reg_alpha": pick(0, 0.3),
+        "max_delta_step": pick(0, 0, 0.7),
     }
     model = (XGBClassifier if n_classes else XGBRegressor)(**params).fit(X, y, weights)
 
