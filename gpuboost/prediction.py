@@ -9,7 +9,7 @@ import numpy as np
 from gpuboost.backends import Backend, open_prediction_backend
 from gpuboost.backends.arrays import is_on_device, placed_like
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.backends.tables import kind_of
 from gpuboost.model import Ensemble
 from gpuboost.model.linear import LinearModel
@@ -148,10 +148,8 @@ def _weighted_medians(backend: Backend, table: Array, trees: Ensemble, weights: 
     value_of_rank = backend.upload(values[order])
     share_of_rank = backend.upload(shares[trees.tree_of_nodes()[order]])
 
-    packed, roots = (
-        pack_trees(trees, table.dtype, range(n_trees)),
-        backend.upload(trees.tree_starts[:n_trees]),
-    )
+    packed = pack_trees(trees, table.dtype, range(n_trees))
+    roots = backend.upload(trees.tree_starts[:n_trees])
     medians, step = xp.empty(len(table), np.float64), max(1, 2**_CHUNK_BITS // n_trees)
     for first in range(0, len(table), step):
         leaves = backend.apply(table[first : first + step], packed)

@@ -1,4 +1,4 @@
-// AdaBoost's passes over the rows. The twin of backends/cpu/adaboost.py. In each kernel a thread owns a row.
+// AdaBoost's passes over the rows. The twin of backends/cpu/objectives/adaboost.py. In each kernel a thread owns a row.
 // gpuboost/backends/adaboost.py declares the first two structs too, and explains each field.
 #include "cart_trees.cuh"
 #include "fixed_point.cuh"
@@ -9,7 +9,7 @@ constexpr double LEAST_WEIGHT = 0x1p-52;
 
 enum RowLoss { MISCLASSIFIED, LINEAR, SQUARE, EXPONENTIAL };
 
-struct AdaBoostRules {
+struct AdaBoostArgs {
     int loss;
     double learning_rate;
     double n_rivals;
@@ -17,8 +17,8 @@ struct AdaBoostRules {
     u64 seed;
 };
 
-struct AdaBoost {
-    AdaBoostRules rules;
+struct AdaBoostState {
+    AdaBoostArgs params;
     const double* labels;
     double* weights;
     const double* class_weights;
@@ -71,7 +71,7 @@ __device__ inline bool add_up(AdaBoostRound* round, i64 n_rows, double& sum, Ter
     return true;
 }
 
-extern "C" __global__ void shrink_right_rows(AdaBoost state, const AdaBoostRound* round) {
+extern "C" __global__ void shrink_right_rows(AdaBoostState state, const AdaBoostRound* round) {
     const double right_factor = round->right_factor, wrong_factor = round->wrong_factor;
     for (i64 row = grid_thread(); row < state.n_rows; row += grid_threads()) {
         const double before = state.weights[row];
@@ -81,7 +81,7 @@ extern "C" __global__ void shrink_right_rows(AdaBoost state, const AdaBoostRound
     }
 }
 
-extern "C" __global__ void find_wrong_rows(AdaBoost state, AdaBoostRound* round, TreeBuffer trees) {
+extern "C" __global__ void find_wrong_rows(AdaBoostState state, AdaBoostRound* round, CartTrees trees) {
     const int n_classes = trees.n_values;
     const double* values = trees.values + latest_root(trees) * n_classes;
     find_largest(&round->largest_term, state.n_rows, [&](i64 row) {
@@ -97,7 +97,7 @@ extern "C" __global__ void find_wrong_rows(AdaBoost state, AdaBoostRound* round,
     });
 }
 
-extern "C" __global__ void measure_errors(AdaBoost state, AdaBoostRound* round, TreeBuffer trees) {
+extern "C" __global__ void measure_errors(AdaBoostState state, AdaBoostRound* round, CartTrees trees) {
     const double* values = trees.values + latest_root(trees);
     find_largest(&round->largest_error, state.n_rows,
                  [&](i64 row) { return state.losses[row] = fabs(values[state.leaves[row]] - state.labels[row]); });
@@ -107,20 +107,20 @@ __device__ inline double loss_of(double share, int loss) {
     return loss == LINEAR ? share : loss == SQUARE ? share * share : 1.0 - portable_exp(-share);
 }
 
-extern "C" __global__ void errors_to_losses(AdaBoost state, AdaBoostRound* round) {
+extern "C" __global__ void errors_to_losses(AdaBoostState state, AdaBoostRound* round) {
     const double largest = round->largest_error ? __longlong_as_double(round->largest_error) : 1.0;
     find_largest(&round->largest_term, state.n_rows, [&](i64 row) {
-        const double loss = state.losses[row] = loss_of(state.losses[row] / largest, state.rules.loss);
+        const double loss = state.losses[row] = loss_of(state.losses[row] / largest, state.params.loss);
         return state.weights[row] * loss;
     });
 }
 
-extern "C" __global__ void weigh_tree(AdaBoost state, AdaBoostRound* round, TreeBuffer trees) {
-    const AdaBoostRules& rules = state.rules;
+extern "C" __global__ void weigh_tree(AdaBoostState state, AdaBoostRound* round, CartTrees trees) {
+    const AdaBoostArgs& params = state.params;
     double error;
     if (!add_up(round, state.n_rows, error, [&](i64 row) { return state.weights[row] * state.losses[row]; })) return;
-    const bool helps = error > 0.0 && error < rules.useless_error;
-    const double weight = helps ? rules.learning_rate * portable_log((1.0 - error) / error * rules.n_rivals) : 0.0;
+    const bool helps = error > 0.0 && error < params.useless_error;
+    const double weight = helps ? params.learning_rate * portable_log((1.0 - error) / error * params.n_rivals) : 0.0;
     double* history = state.history + 2 * (*trees.n_trees - 1);
     history[0] = error;
     history[1] = round->tree_weight = weight;
@@ -129,17 +129,17 @@ extern "C" __global__ void weigh_tree(AdaBoost state, AdaBoostRound* round, Tree
     round->right_factor = shrink / total;
     round->wrong_factor = (1.0 - shrink) / total;
     round->largest_error = round->largest_term = 0;
-    *state.keys = mix(rules.seed, ++round->number);
+    *state.keys = mix(params.seed, ++round->number);
 }
 
-extern "C" __global__ void shrink_by_losses(AdaBoost state, AdaBoostRound* round) {
-    const double worst = loss_of(1.0, state.rules.loss), tree_weight = round->tree_weight;
+extern "C" __global__ void shrink_by_losses(AdaBoostState state, AdaBoostRound* round) {
+    const double worst = loss_of(1.0, state.params.loss), tree_weight = round->tree_weight;
     find_largest(&round->largest_term, state.n_rows, [&](i64 row) {
         return state.weights[row] *= portable_exp((state.losses[row] - worst) * tree_weight);
     });
 }
 
-extern "C" __global__ void sum_row_weights(AdaBoost state, AdaBoostRound* round) {
+extern "C" __global__ void sum_row_weights(AdaBoostState state, AdaBoostRound* round) {
     double total;
     if (!add_up(round, state.n_rows, total, [&](i64 row) { return state.weights[row]; })) return;
     const double heaviest = __longlong_as_double(round->largest_term) / total;
@@ -151,7 +151,7 @@ extern "C" __global__ void sum_row_weights(AdaBoost state, AdaBoostRound* round)
 // In the next two kernels, which have the same grid, a block owns a stretch of rows.
 __device__ inline i64 stretch_rows(i64 n_rows) { return ((n_rows - 1) / grid_threads() + 1) * blockDim.x; }
 
-extern "C" __global__ void normalise_weights(AdaBoost state, const AdaBoostRound* round, i64* stretch_chances) {
+extern "C" __global__ void normalise_weights(AdaBoostState state, const AdaBoostRound* round, i64* stretch_chances) {
     const i64 length = stretch_rows(state.n_rows), end = min((blockIdx.x + 1) * length, state.n_rows);
     const double total = round->total_weight, scale = round->chance_scale;
     i64 chances = 0;
@@ -163,8 +163,8 @@ extern "C" __global__ void normalise_weights(AdaBoost state, const AdaBoostRound
     if (threadIdx.x == 0) stretch_chances[blockIdx.x] = chances;
 }
 
-extern "C" __global__ void accumulate_chances(AdaBoost state, const AdaBoostRound* round, const i64* stretch_chances,
-                                              i64* ends) {
+extern "C" __global__ void accumulate_chances(AdaBoostState state, const AdaBoostRound* round,
+                                              const i64* stretch_chances, i64* ends) {
     const i64 length = stretch_rows(state.n_rows), end = min((blockIdx.x + 1) * length, state.n_rows);
     const double scale = round->chance_scale;
     i64 before = 0;
@@ -178,7 +178,7 @@ extern "C" __global__ void accumulate_chances(AdaBoost state, const AdaBoostRoun
     }
 }
 
-extern "C" __global__ void take_draws(AdaBoost state, int* counts) {
+extern "C" __global__ void take_draws(AdaBoostState state, int* counts) {
     for (i64 row = grid_thread(); row < state.n_rows; row += grid_threads()) {
         state.tree_weights[row] = counts[row];
         counts[row] = 0;

@@ -16,7 +16,7 @@ struct CartNode {
     int missing_left;
 };
 
-struct TreeBuffer {
+struct CartTrees {
     int* n_trees;
     i64* starts;
     CartNode* nodes;
@@ -25,5 +25,5 @@ struct TreeBuffer {
 };
 
 // The first node of the tree that was finished last, and how many it has.
-__device__ inline i64 latest_root(const TreeBuffer& trees) { return trees.starts[*trees.n_trees - 1]; }
-__device__ inline int latest_size(const TreeBuffer& trees) { return trees.starts[*trees.n_trees] - latest_root(trees); }
+__device__ inline i64 latest_root(const CartTrees& trees) { return trees.starts[*trees.n_trees - 1]; }
+__device__ inline int latest_size(const CartTrees& trees) { return trees.starts[*trees.n_trees] - latest_root(trees); }

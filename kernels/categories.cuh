@@ -1,4 +1,4 @@
-// The best split of each node by the categories of one feature. backends/cpu/categories.py gives the rule.
+// The best split of each node by the categories of one feature. backends/cpu/hist/categories.py gives the rule.
 #pragma once
 #include "jobs.cuh"
 #include "scan.cuh"
@@ -39,25 +39,25 @@ struct Categorical {
 };
 
 // Each of `n_warps` warps takes a node and a categorical feature in turn, and a lane every 32nd bin.
-__device__ inline void scan_categories(int warp, int n_warps, const Categorical& categorical, const Forest& forest,
-                                       const Search& search, const Level& level, const Rules& rules) {
+__device__ inline void scan_categories(int warp, int n_warps, const Categorical& categorical, const TreeBuffer& buffer,
+                                       const Search& search, const Level& level, const GrowParams& params) {
     const int n_categorical = categorical.n_features;
-    const i64 n_tasks = i64(count_slots(forest, level)) * n_categorical;
+    const i64 n_tasks = i64(count_slots(buffer, level)) * n_categorical;
     for (i64 task = warp; task < n_tasks; task += n_warps) {
         const int place = task / n_categorical, number = task % n_categorical;
         const int feature = categorical.features[number], slot = level.first_slot + place;
-        const Node& node = forest.nodes[first_node(forest, level.depth) + slot];
-        const Tree& tree = forest.trees[node.tree];
+        const Node& node = buffer.nodes[first_node(buffer, level.depth) + slot];
+        const Tree& tree = buffer.trees[node.tree];
         Candidate& out = search.candidates[i64(place + 1) * search.n_groups - n_categorical + number];
-        const int in_tree = place_in_tree(feature, search.n_features, tree.key, rules);
-        if (!may_split_on(feature, in_tree, slot, node, tree, search, rules)) {
+        const int in_tree = place_in_tree(feature, search.n_features, tree.key, params);
+        if (!may_split_on(feature, in_tree, slot, node, tree, search, params)) {
             if (lane() == 0) out = {};
             continue;
         }
 
-        const Criterion criterion = criterion_of(tree, rules);
+        const Criterion criterion = criterion_of(tree, params);
         const Cells cells = cells_of(feature, slot, search, level);
-        const bool is_one_hot = search.features[feature].n_categories < rules.max_cat_to_onehot;
+        const bool is_one_hot = search.features[feature].n_categories < params.max_cat_to_onehot;
         Scan scan = {&node, sums_of(node)};
         for (int bin = lane(); bin < cells.n_bins; bin += WARP) {
             const Sums sums = cells.at(bin);
@@ -66,7 +66,7 @@ __device__ inline void scan_categories(int warp, int n_warps, const Categorical&
 #pragma unroll 1
             for (int side = 0; side < 2 && is_one_hot && !is_empty(sums); ++side) {
                 const Sums rest = side ? cells.up_to(cells.n_bins - 1) : scan.total;
-                offer(scan, rest - sums, 2 * bin + side, 0, criterion, rules);
+                offer(scan, rest - sums, 2 * bin + side, 0, criterion, params);
             }
         }
 
@@ -75,9 +75,9 @@ __device__ inline void scan_categories(int warp, int n_warps, const Categorical&
         for (int end = 0, choice = 0; end < 2 && !is_one_hot; ++end) {
             Sums left = scan.total;
             i64 key = -LARGEST;
-            for (int n = 1; n < rules.max_cat_threshold && (key = next_key(cells, -end, key)) != LARGEST; ++n) {
+            for (int n = 1; n < params.max_cat_threshold && (key = next_key(cells, -end, key)) != LARGEST; ++n) {
                 left = left - cells.at((key ^ -end) & BIN_MASK);
-                offer(scan, left, choice += 2, 0, criterion, rules);
+                offer(scan, left, choice += 2, 0, criterion, params);
                 if (scan.best_choice != choice) continue;
                 flip = -end;
                 highest = key;
@@ -98,21 +98,21 @@ __device__ inline void scan_categories(int warp, int n_warps, const Categorical&
 }
 
 // Each warp takes a node in turn, and fills in its set if it was just split by category.
-__device__ inline void fill_sets(int warp, int n_warps, const Categorical& categorical, const Forest& forest,
+__device__ inline void fill_sets(int warp, int n_warps, const Categorical& categorical, const TreeBuffer& buffer,
                                  const Search& search, const Level& level) {
-    for (int place = warp; place < count_slots(forest, level); place += n_warps) {
-        const int slot = level.first_slot + place, index = first_node(forest, level.depth) + slot;
-        const Route route = forest.routes[index];
+    for (int place = warp; place < count_slots(buffer, level); place += n_warps) {
+        const int slot = level.first_slot + place, index = first_node(buffer, level.depth) + slot;
+        const Route route = buffer.routes[index];
         if (route.span == 0 || route.first_right) continue;
         const Cells cells = cells_of(route.feature, slot, search, level);
         const bool* is_like_missing = categorical.is_unseen + search.features[route.feature].category_cell;
         const bool missing_right = int(route.span) > cells.n_bins;
-        for (int word = 0; word < forest.set_words; ++word) {
+        for (int word = 0; word < buffer.set_words; ++word) {
             const int bin = word * WARP + lane();
             const bool is_chosen = bin < cells.n_bins && cells.gradients[bin];
             const bool follows = missing_right && bin <= cells.n_bins && is_like_missing[bin];
             const u32 bits = __ballot_sync(ALL_LANES, is_chosen || follows);
-            if (lane() == 0) forest.sets[i64(index) * forest.set_words + word] = bits;
+            if (lane() == 0) buffer.sets[i64(index) * buffer.set_words + word] = bits;
         }
     }
 }

@@ -1,5 +1,5 @@
 // The best split of each node by the Gini impurity or the entropy of its classes. The twin of
-// backends/cpu/classes.py; backends/classes.py says what the statistics and the sums are.
+// backends/cpu/hist/classes.py; backends/classes.py says what the statistics and the sums are.
 //
 // Weights are summed as [feature][class][bin], for a group of the features that the node has drawn. Shared
 // memory holds the low 32 bits of each sum, and the thread that sees one wrap adds the carry in global memory.
@@ -79,10 +79,10 @@ __device__ inline void draw_features(Piece& piece, u64 node_key, const Page& pag
 }
 
 // The level's work is laid end to end by group, then job. A job's is its overhead, then its rows.
-__device__ inline void take_next(Piece& piece, const Page& page, const Rows& rows, const Forest& forest,
-                                 const Search& search, const Level& level, const Rules& rules,
+__device__ inline void take_next(Piece& piece, const Page& page, const Rows& rows, const TreeBuffer& buffer,
+                                 const Search& search, const Level& level, const GrowParams& params,
                                  const ClassHistograms& shape) {
-    const int n_jobs = max(count_jobs(forest, level), 0);
+    const int n_jobs = max(count_jobs(buffer, level), 0);
     const i64* starts = rows.work_starts;
     const i64 group_work = starts[n_jobs], all_work = group_work * search.n_groups;
     const i64 share = max(all_work / gridDim.x + 1, i64(shape.min_share));
@@ -95,15 +95,15 @@ __device__ inline void take_next(Piece& piece, const Page& page, const Rows& row
     for (int length = n_jobs; length > 1; length -= length / 2) {
         if (group * group_work + starts[job + length / 2] <= at) job += length / 2;
     }
-    piece.node = first_node(forest, level.depth) + level.first_slot + job;
-    const Node& node = forest.nodes[piece.node];
+    piece.node = first_node(buffer, level.depth) + level.first_slot + job;
+    const Node& node = buffer.nodes[piece.node];
     const i64 job_end = group * group_work + starts[job + 1], first_row = job_end - node.n_rows;
     const int skipped = max(at - first_row, 0ll);
     piece.candidate = i64(job) * search.n_groups + group;
     piece.begin = node.begin + skipped;
     piece.n_rows = max(min(end, job_end) - first_row - skipped, 0ll);
-    piece.first_place = i64(group) * rules.features_per_node / search.n_groups;
-    piece.n_features = i64(group + 1) * rules.features_per_node / search.n_groups - piece.first_place;
+    piece.first_place = i64(group) * params.features_per_node / search.n_groups;
+    piece.n_features = i64(group + 1) * params.features_per_node / search.n_groups - piece.first_place;
     piece.row_stride = node.n_rows < page.n_rows / SPARSE_NODE ? shape.tile_width : 1;
     piece.n_blocks = (job_end - 1) / share - first_row / share + 1;
     // A block has sums for the nodes that it has to itself, and others for the node that it begins and later
@@ -269,8 +269,8 @@ struct Splits {
 
 // A thread owns every blockDim.x-th split. Only those near the best in float32 are scored in float64.
 template <typename Sum>
-__device__ inline void scan_features(Sum* sums, Piece& piece, const ClassHistograms& shape, const Forest& forest,
-                                     const Search& search, const Rules& rules) {
+__device__ inline void scan_features(Sum* sums, Piece& piece, const ClassHistograms& shape, const TreeBuffer& buffer,
+                                     const Search& search, const GrowParams& params) {
     accumulate_bins(sums, piece, shape);
     __syncthreads();
     i64 weight = 0;
@@ -281,8 +281,8 @@ __device__ inline void scan_features(Sum* sums, Piece& piece, const ClassHistogr
         weight += total;
         n_present += total != 0;
     }
-    Node& node = forest.nodes[piece.node];
-    const Tree& tree = forest.trees[node.tree];
+    Node& node = buffer.nodes[piece.node];
+    const Tree& tree = buffer.trees[node.tree];
     const int shift = max(bit_length(weight) - WEIGHT_BITS, 0);
     if (threadIdx.x == 0) {
         search.candidates[piece.candidate] = {};
@@ -291,11 +291,11 @@ __device__ inline void scan_features(Sum* sums, Piece& piece, const ClassHistogr
     }
     if (threadIdx.x == 0 && node.depth == 0 && piece.first_place == 0) {
         node.sums[WEIGHT] = weight;
-        set_value(node, -rules.max_step, rules.max_step, criterion_of(tree, rules), rules);
+        set_value(node, -params.max_step, params.max_step, criterion_of(tree, params), params);
     }
     if (n_present < 2) return;
 
-    const double least = rules.min_child_weight * tree.scale[WEIGHT] * power_of_two(-shift);
+    const double least = params.min_child_weight * tree.scale[WEIGHT] * power_of_two(-shift);
     const Splits<Sum> splits = {sums, piece, shape, shift, u32(ceil(fmin(fmax(least, 1.0), 0x1p31)))};
     const float per_weight = 1.0f / float(u32(weight >> shift));
     float top = NO_SCORE, runner_up = NO_SCORE;
@@ -323,29 +323,29 @@ __device__ inline void scan_features(Sum* sums, Piece& piece, const ClassHistogr
 
 // A block owns an equal share of the level's work, which may span several nodes and groups.
 extern "C" __global__ void __launch_bounds__(768, 1)
-    find_class_splits(Page page, Rows rows, Forest forest, Search search, Level level, Rules rules,
+    find_class_splits(Page page, Rows rows, TreeBuffer buffer, Search search, Level level, GrowParams params,
                       ClassHistograms shape) {
     __shared__ Piece piece;
     const int n_shared = shape.fit_shared ? shape.group_cells : 0;
     if (threadIdx.x == 0) piece.done = 0;
     while (true) {
-        if (threadIdx.x == 0) take_next(piece, page, rows, forest, search, level, rules, shape);
+        if (threadIdx.x == 0) take_next(piece, page, rows, buffer, search, level, params, shape);
         __syncwarp();
-        if (threadIdx.x < WARP && piece.n_rows) draw_features(piece, forest.nodes[piece.node].key, page, search, shape);
+        if (threadIdx.x < WARP && piece.n_rows) draw_features(piece, buffer.nodes[piece.node].key, page, search, shape);
         for (int cell = threadIdx.x; cell < n_shared; cell += blockDim.x) low_sums[cell] = 0;
         __syncthreads();
         if (piece.n_rows == 0) return;
 
-        const Node& node = forest.nodes[piece.node];
+        const Node& node = buffer.nodes[piece.node];
         const Stats* stats = (const Stats*)rows.stats + i64(node.tree) * page.n_rows;
-        add_rows(piece, list_at(rows, level.depth), stats, forest.trees[node.tree].scale[WEIGHT], page, shape);
+        add_rows(piece, list_at(rows, level.depth), stats, buffer.trees[node.tree].scale[WEIGHT], page, shape);
         __syncthreads();
 
         i64* used = nullptr;
         if (n_shared && piece.n_blocks == 1 && level.depth > 0 && node.sums[WEIGHT] >> 32 == 0) {
-            scan_features(low_sums, piece, shape, forest, search, rules);
+            scan_features(low_sums, piece, shape, buffer, search, params);
         } else if (merge_sums(piece, n_shared, shape)) {
-            scan_features(global_sums(piece, shape), piece, shape, forest, search, rules);
+            scan_features(global_sums(piece, shape), piece, shape, buffer, search, params);
             used = global_sums(piece, shape);
         }
         __syncthreads();  // the sums and the piece have been read

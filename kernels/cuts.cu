@@ -1,8 +1,8 @@
-// Where the bins of sorted columns end. backends/cuts.py gives the rules.
+// Where the bins of sorted columns end. backends/binning.py gives the rules.
 #include "table.cuh"
 #include "threads.cuh"
 
-constexpr int MASS_PER_ROW = 512;
+constexpr int WEIGHT_PER_ROW = 512;
 constexpr int REFINEMENTS = 4;
 constexpr int ITEMS_PER_THREAD = 8;  // in a running sum
 enum Found { N_CUTS, IS_EXACT, FIRST_CUT };
@@ -29,7 +29,7 @@ __device__ inline int count_leading(int n, Holds holds) {
 
 // A thread owns one pick of one column. Its place in `out` is the number of picks that come before it, so the picks
 // need no sort: the evenly spaced ones are in order, and the extreme ones are few. Each of those is listed once, with
-// its repeats as its mass.
+// its repeats as its weight.
 extern "C" __global__ void pick_keys(KeyColumns sorted, Picks picks, KeyColumns out) {
     const int n_extreme = out.length - picks.n_even;
     for (i64 column = blockIdx.y; column < sorted.n_columns; column += gridDim.y) {
@@ -53,7 +53,7 @@ extern "C" __global__ void pick_keys(KeyColumns sorted, Picks picks, KeyColumns 
                 place += other < key || (other == key && i < pick);
             }
             out.keys[column * out.length + place] = key;
-            out.masses[column * out.length + place] = is_even ? 1 : picks.n_repeats;
+            out.weights[column * out.length + place] = is_even ? 1 : picks.n_repeats;
         }
     }
 }
@@ -79,36 +79,38 @@ __device__ inline i64 visit_running_sums(int n, Amount amount, Visit visit) {
     return total;
 }
 
-// A block owns a column, and fills its row of `found`. It turns the masses into running sums, and lists the last item
+// A block owns a column, and fills its row of `found`. It turns the weights into running sums, and lists the last item
 // of each run of equal keys in `run_ends`, which is as large as the keys.
 extern "C" __global__ void __launch_bounds__(512, 1)
 cut_columns(KeyColumns sorted, int n_bins, int* run_ends, Key* found, int found_width) {
     const int n = sorted.length;
     const Key* keys = sorted.keys + i64(blockIdx.x) * n;
-    i64* masses = sorted.masses ? sorted.masses + i64(blockIdx.x) * n : nullptr;
+    i64* weights = sorted.weights ? sorted.weights + i64(blockIdx.x) * n : nullptr;
     int* ends = run_ends + i64(blockIdx.x) * n;
     found += i64(blockIdx.x) * found_width;
 
     visit_running_sums(
-        masses ? n : 0, [&](int i) { return masses[i]; }, [&](int i, i64 before, i64 own) { masses[i] = before + own; });
+        weights ? n : 0, [&](int i) { return weights[i]; },
+        [&](int i, i64 before, i64 own) { weights[i] = before + own; });
     const int n_runs = visit_running_sums(
         n, [&](int i) { return i64(keys[i] != (i + 1 < n ? keys[i + 1] : MISSING_KEY)); },
         [&](int i, i64 run, i64 is_end) { if (is_end) ends[run] = i; });
     __syncthreads();
     const int n_gaps = max(n_runs - 1, 0);
-    const auto up_to = [&](int run) { return run < 0 ? 0 : masses ? masses[ends[run]] : i64(ends[run]) + 1; };
-    const auto gap_after = [&](int run) { return (up_to(run + 1) - up_to(run - 1)) * MASS_PER_ROW; };
+    const auto up_to = [&](int run) { return run < 0 ? 0 : weights ? weights[ends[run]] : i64(ends[run]) + 1; };
+    const auto gap_after = [&](int run) { return (up_to(run + 1) - up_to(run - 1)) * WEIGHT_PER_ROW; };
 
     i64 width = n_gaps < n_bins ? 1 : 1ll << 62;
     for (int turn = 0; turn <= REFINEMENTS && n_gaps >= n_bins; ++turn) {
-        i64 light_mass = 0, n_heavy = 0;
+        i64 light_weight = 0, n_heavy = 0;
 #pragma unroll 4
         for (i64 run = threadIdx.x; run < n_gaps; run += blockDim.x) {
             const i64 gap = gap_after(run);
-            light_mass += gap < width ? gap : 0;
+            light_weight += gap < width ? gap : 0;
             n_heavy += gap >= width;
         }
-        const i64 spare_bins = max(n_bins - block_sum(n_heavy), 1ll), refined = block_sum(light_mass) / spare_bins + 1;
+        const i64 spare_bins = max(n_bins - block_sum(n_heavy), 1ll);
+        const i64 refined = block_sum(light_weight) / spare_bins + 1;
         if (refined == width) break;
         width = refined;
     }

@@ -40,7 +40,7 @@ __device__ inline int complete_ticket(int* counters) {
 // `level` is the first that is left, and has been planned. Its `n_slots` bounds every later one's too. `counters` are
 // zero before and after.
 extern "C" __global__ void __launch_bounds__(FEATURES_PER_GROUP* WARP, 1)
-    finish_trees(Page page, Rows rows, Forest forest, Search search, Level level, Rules rules, int n_trees,
+    finish_trees(Page page, Rows rows, TreeBuffer buffer, Search search, Level level, GrowParams params, int n_trees,
                  Categorical categorical, int job_overhead, int* counters) {
     const int first_depth = level.depth, n_shares = gridDim.x, n_warps = n_shares * FEATURES_PER_GROUP;
     const int n_groups = search.n_groups - categorical.n_features;
@@ -48,11 +48,11 @@ extern "C" __global__ void __launch_bounds__(FEATURES_PER_GROUP* WARP, 1)
         const int ticket = draw_ticket(counters), share = ticket % n_shares, step = ticket / n_shares % N_STEPS;
         const int warp = share * FEATURES_PER_GROUP + threadIdx.x / WARP;
         level.depth = first_depth + ticket / n_shares / N_STEPS;
-        level.keeps = level.depth + 1 < rules.max_depth;
+        level.keeps = level.depth + 1 < params.max_depth;
 
         // Each block draws just one ticket of the step that finds nothing left.
-        if (level.depth == rules.max_depth || count_slots(forest, level) == 0) {
-            if (share == 0) drop_cut_nodes(level.first_tree, n_trees, forest);
+        if (level.depth == params.max_depth || count_slots(buffer, level) == 0) {
+            if (share == 0) drop_cut_nodes(level.first_tree, n_trees, buffer);
             if (complete_ticket(counters) == ticket - share + n_shares) {
                 atomicExch(counters + DRAWN, 0);
                 atomicExch(counters + COMPLETED, 0);
@@ -62,29 +62,29 @@ extern "C" __global__ void __launch_bounds__(FEATURES_PER_GROUP* WARP, 1)
 
         if (step == BUILD) {
             for (int tile = 0; tile < count_tiles(search); ++tile) {
-                build_share(tile, (share + tile) % n_shares, n_shares, page, rows, forest, search, level, rules,
+                build_share(tile, (share + tile) % n_shares, n_shares, page, rows, buffer, search, level, params,
                             {0, job_overhead, 1, 0});
             }
         } else if (step == SCAN) {
-            for (int task = share; task < count_jobs(forest, level) * n_groups; task += n_shares) {
-                const Job job = job_at(task / n_groups, forest, level, rules);
-                if (job.is_needed) scan_group(task % n_groups, task / n_groups, job, forest, search, level, rules);
+            for (int task = share; task < count_jobs(buffer, level) * n_groups; task += n_shares) {
+                const Job job = job_at(task / n_groups, buffer, level, params);
+                if (job.is_needed) scan_group(task % n_groups, task / n_groups, job, buffer, search, level, params);
                 __syncthreads();  // the next group reuses shared memory
             }
         } else if (step == SCAN_CATEGORIES) {
-            scan_categories(warp, n_warps, categorical, forest, search, level, rules);
+            scan_categories(warp, n_warps, categorical, buffer, search, level, params);
         } else if (step == APPEND && share == 0) {
-            append_children(search.n_groups, forest, search, level, rules);
+            append_children(search.n_groups, buffer, search, level, params);
         } else if (step == FILL_SETS) {
-            fill_sets(warp, n_warps, categorical, forest, search, level);
+            fill_sets(warp, n_warps, categorical, buffer, search, level);
         } else if (step == TRIM) {
             for (int slot = share; slot < n_trees; slot += n_shares) {
-                trim_tree(level.first_tree + slot, false, forest, rules);
+                trim_tree(level.first_tree + slot, false, buffer, params);
             }
         } else if (step == PARTITION && level.keeps) {
-            move_stretches(warp, n_warps, page, rows, forest, level, rules);
+            move_stretches(warp, n_warps, page, rows, buffer, level, params);
         } else if (step == PLAN && level.keeps && share == 0) {
-            plan_jobs(page, rows, forest, level_below(level), rules, job_overhead);
+            plan_jobs(page, rows, buffer, level_below(level), params, job_overhead);
         }
         complete_ticket(counters);
     }

@@ -1,4 +1,4 @@
-// Floats as integers whose sum cannot overflow. The twin of gpuboost/backends/fixed_point.py.
+// Floats as integers whose sum cannot overflow. The twin of gpuboost/backends/arithmetic.py.
 #pragma once
 #include "arithmetic.cuh"
 

@@ -1,4 +1,4 @@
-// Gradient boosting's passes over the rows. The twin of backends/cpu/gbdt.py.
+// Gradient boosting's passes over the rows. The twin of backends/cpu/objectives/gbdt.py.
 #include "gbdt.cuh"
 #include "random.cuh"
 
@@ -13,12 +13,12 @@ extern "C" __global__ void repeat_values(const double* values, double* out, i64 
 }
 
 // Each thread of the block ranks some of the sampled gradients among them all.
-__device__ inline void choose_centre(const Gbdt& state, int output, double delta) {
+__device__ inline void choose_centre(const GbdtState& state, int output, double delta) {
     __shared__ u64 sample[2 * CENTRE_ROWS];
     const ScoredRows& rows = state.rows;
     const int step = max(int(rows.n_rows) / CENTRE_ROWS, 1), n = (rows.n_rows - 1) / step + 1;
     for (int i = threadIdx.x; i < n; i += blockDim.x) {
-        sample[i] = ordered_bits(state.rules.loss == HUBER ? clipped(rows.residuals[i * step], delta)
+        sample[i] = ordered_bits(state.params.loss == HUBER ? clipped(rows.residuals[i * step], delta)
                                                            : rows.gradients[output * rows.n_rows + i * step]);
     }
     __syncthreads();
@@ -30,23 +30,23 @@ __device__ inline void choose_centre(const Gbdt& state, int output, double delta
 }
 
 // A thread owns a row. Each of the first blocks also owns an output, and gives it a key and a centre.
-extern "C" __global__ void begin_gbdt_round(Gbdt state, const GbdtRound* round) {
+extern "C" __global__ void begin_gbdt_round(GbdtState state, const GbdtRound* round) {
     const ScoredRows& rows = state.rows;
-    const u64 round_key = mix(state.rules.rounds_seed, round->number);
+    const u64 round_key = mix(state.params.rounds_seed, round->number);
     const double delta = round->delta;
-    if (int(blockIdx.x) < state.rules.n_outputs) {
+    if (int(blockIdx.x) < state.params.n_outputs) {
         if (threadIdx.x == 0) state.keys[blockIdx.x] = mix(round_key, blockIdx.x);
         choose_centre(state, blockIdx.x, delta);
     }
-    if (state.rules.loss == HUBER) {
+    if (state.params.loss == HUBER) {
         for (i64 row = grid_thread(); row < rows.n_rows; row += grid_threads()) {
             rows.gradients[row] = clipped(rows.residuals[row], delta);
         }
     }
     if (!rows.bag) return;
-    const u64 factor = mix(round_key, state.rules.n_outputs) | 1, last_draw = round->last_draw;
+    const u64 factor = mix(round_key, state.params.n_outputs) | 1, last_draw = round->last_draw;
     for (i64 row = grid_thread(); row < rows.n_rows; row += grid_threads()) {
-        const bool is_drawn = mix(state.rules.rows_seed, row) * factor <= last_draw;
+        const bool is_drawn = mix(state.params.rows_seed, row) * factor <= last_draw;
         rows.bag[row] = !is_drawn ? 0.0 : rows.weights ? rows.weights[row] : 1.0;
     }
 }
@@ -57,10 +57,10 @@ __device__ inline double add_step(double& score, double step, double learning_ra
 }
 
 // A thread owns a row.
-extern "C" __global__ void add_gbdt_steps(Gbdt state, ScoredRows rows, int output) {
+extern "C" __global__ void add_gbdt_steps(GbdtState state, ScoredRows rows, int output) {
     const double* steps = state.steps + latest_root(state.trees);
     for (i64 row = grid_thread(); row < rows.n_rows; row += grid_threads()) {
-        add_step(rows.scores[output * rows.n_rows + row], steps[rows.leaves[row]], state.rules.learning_rate);
+        add_step(rows.scores[output * rows.n_rows + row], steps[rows.leaves[row]], state.params.learning_rate);
     }
 }
 
@@ -84,25 +84,25 @@ __device__ inline double compare_classes(const ScoredRows& rows, i64 row, int la
 }
 
 // Writes the row's gradient and residual. Returns its weighted loss or, for a log loss, what that is the log of.
-__device__ inline double compare_row(const GbdtRules& rules, const ScoredRows& rows, i64 row, double score,
+__device__ inline double compare_row(const GbdtArgs& params, const ScoredRows& rows, i64 row, double score,
                                      double label, double weight, double delta) {
-    if (rules.loss == MULTINOMIAL) return compare_classes(rows, row, label, rules.n_outputs);
+    if (params.loss == MULTINOMIAL) return compare_classes(rows, row, label, params.n_outputs);
     double gradient, loss, residual = 0.0;
-    if (rules.loss >= EXPONENTIAL) {
+    if (params.loss >= EXPONENTIAL) {
         const double odds = portable_exp(is_zero(label) ? score : -score);  // against the row's class
-        if (rules.loss == BINOMIAL) {
+        if (params.loss == BINOMIAL) {
             const double inverse = odds + 1.0, doubt = odds / inverse;
             rows.gradients[row] = is_zero(label) ? -doubt : doubt;
             return inverse;
         }
         gradient = is_zero(label) ? -odds : odds;
         loss = odds;
-    } else if (residual = label - score; rules.loss == HUBER) {
+    } else if (residual = label - score; params.loss == HUBER) {
         gradient = clipped(residual, delta);
         loss = gradient * (residual - 0.5 * gradient);
     } else {
         const bool is_below = __double_as_longlong(residual) < 0;
-        gradient = rules.loss == SQUARED ? residual : is_below ? rules.slope_below : rules.slope_above;
+        gradient = params.loss == SQUARED ? residual : is_below ? params.slope_below : params.slope_above;
         loss = residual * gradient;
     }
     if (rows.weights) loss *= weight;
@@ -136,12 +136,12 @@ __device__ inline double sum_of_lanes(double value) {
 }
 
 // A warp owns a chunk of rows. The last block to finish adds up the chunks, with a warp for each total.
-extern "C" __global__ void compare_scores(Gbdt state, ScoredRows rows, GbdtRound* round, bool ends_round) {
-    const GbdtRules& rules = state.rules;
+extern "C" __global__ void compare_scores(GbdtState state, ScoredRows rows, GbdtRound* round, bool ends_round) {
+    const GbdtArgs& params = state.params;
     const double* steps = ends_round ? state.steps + latest_root(state.trees) : nullptr;
-    double* last_scores = rows.scores + (rules.n_outputs - 1) * rows.n_rows;
-    const double delta = round->delta, sign = rules.loss == MULTINOMIAL ? -1.0 : 1.0;
-    const bool is_log = rules.loss >= BINOMIAL, is_product = is_log && !rows.weights;
+    double* last_scores = rows.scores + (params.n_outputs - 1) * rows.n_rows;
+    const double delta = round->delta, sign = params.loss == MULTINOMIAL ? -1.0 : 1.0;
+    const bool is_log = params.loss >= BINOMIAL, is_product = is_log && !rows.weights;
     const int n_chunks = int(rows.n_rows - 1) / rows.chunk_rows + 1;
 
     for (int chunk = grid_thread() / WARP; chunk < n_chunks; chunk += grid_threads() / WARP) {
@@ -152,8 +152,8 @@ extern "C" __global__ void compare_scores(Gbdt state, ScoredRows rows, GbdtRound
             const double label = rows.labels[row], weight = rows.weights ? rows.weights[row] : 1.0;
             const bool is_outside = rows.bag && is_zero(rows.bag[row]);
             const double score =
-                steps ? add_step(last_scores[row], steps[rows.leaves[row]], rules.learning_rate) : last_scores[row];
-            double term = compare_row(rules, rows, row, score, label, weight, delta);
+                steps ? add_step(last_scores[row], steps[rows.leaves[row]], params.learning_rate) : last_scores[row];
+            double term = compare_row(params, rows, row, score, label, weight, delta);
             if (is_log && !is_product) term = portable_log(term) * weight;
             if (is_outside) {
                 outside.take(term, is_product);
@@ -175,7 +175,7 @@ extern "C" __global__ void compare_scores(Gbdt state, ScoredRows rows, GbdtRound
     }
 
     if (!is_last_to_arrive(&round->arrivals, gridDim.x)) return;
-    double* totals = rows.totals + *state.trees.n_trees / rules.n_outputs * N_TOTALS;
+    double* totals = rows.totals + *state.trees.n_trees / params.n_outputs * N_TOTALS;
     for (int total = threadIdx.x / WARP; total < (rows.bag ? N_TOTALS : 1); total += blockDim.x / WARP) {
         const double* of_chunks = rows.chunk_totals + total * n_chunks;
         double sum = 0.0;

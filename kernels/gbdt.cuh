@@ -6,7 +6,7 @@
 
 enum GbdtLoss { SQUARED, PINBALL, HUBER, EXPONENTIAL, BINOMIAL, MULTINOMIAL };
 
-struct GbdtRules {
+struct GbdtArgs {
     int loss;
     int n_outputs;
     double learning_rate;
@@ -33,10 +33,10 @@ struct ScoredRows {
     int chunk_rows;
 };
 
-struct Gbdt {
-    GbdtRules rules;
+struct GbdtState {
+    GbdtArgs params;
     ScoredRows rows;
-    TreeBuffer trees;
+    CartTrees trees;
     double* steps;
     u64* keys;
     double* centres;

@@ -53,13 +53,13 @@ __device__ inline Derivatives hinge(double score, double label) {
     return score * sign < 1.0 ? Derivatives{-sign, 1.0} : Derivatives{0.0, 0.0};
 }
 
-__device__ inline Derivatives of_one_output(int loss, const double* knobs, double score, double label) {
+__device__ inline Derivatives of_one_output(int loss, const double* params, double score, double label) {
     switch (loss) {
         case LOGISTIC: return logistic(score, label);
         case SQUARED_LOG: return squared_log(score, label);
-        case PSEUDO_HUBER: return pseudo_huber(score - label, knobs[0]);
-        case QUANTILE: return quantile(score - label, knobs[0], knobs[1]);
-        case TWEEDIE: return tweedie(score, label, knobs[0]);
+        case PSEUDO_HUBER: return pseudo_huber(score - label, params[0]);
+        case QUANTILE: return quantile(score - label, params[0], params[1]);
+        case TWEEDIE: return tweedie(score, label, params[0]);
         case HINGE: return hinge(score, label);
         default: return squared_error(score, label);
     }
@@ -75,7 +75,7 @@ __device__ inline double write_odds(const double* scores, i64 n_rows, int n_clas
     return total;
 }
 
-extern "C" __global__ void compute_gradients(int loss, Targets targets, const double* knobs, float* stats, i64 n_rows,
+extern "C" __global__ void compute_gradients(int loss, Targets targets, const double* params, float* stats, i64 n_rows,
                                              int n_outputs) {
     double* pairs = (double*)stats;  // each holds a class's odds until it gets its gradient and hessian
     for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
@@ -87,7 +87,7 @@ extern "C" __global__ void compute_gradients(int loss, Targets targets, const do
         for (int k = 0; k < n_outputs; ++k) {
             const i64 at = k * n_rows + row;
             Derivatives d = loss == SOFTMAX ? cross_entropy(pairs[at] / total, label == k)
-                                            : of_one_output(loss, knobs, targets.scores[at], label);
+                                            : of_one_output(loss, params, targets.scores[at], label);
             if (targets.weights) d = {d.gradient * weight, d.hessian * weight};
             const u64 gradient = u32(__float_as_int(to_stat(d.gradient)));
             pairs[at] = __longlong_as_double(gradient | u64(__float_as_int(to_stat(d.hessian))) << 32);

@@ -162,9 +162,9 @@ __device__ inline int count_tiles(const Search& search) { return (search.n_featu
 
 // The block adds up one tile for one of `n_shares` equal shares of the level's work, which may span several jobs.
 __device__ inline void build_share(int tile, int number, int n_shares, const Page& page, const Rows& rows,
-                                   const Forest& forest, const Search& search, const Level& level, const Rules& rules,
-                                   const HistogramShape& shape) {
-    const int n_jobs = count_jobs(forest, level);
+                                   const TreeBuffer& buffer, const Search& search, const Level& level,
+                                   const GrowParams& params, const HistogramShape& shape) {
+    const int n_jobs = count_jobs(buffer, level);
     const i64* starts = rows.work_starts;
     const i64 share = max(starts[n_jobs] / n_shares + 1, i64(shape.min_share));
     const i64 begin = number * share, end = min(begin + share, starts[n_jobs]);
@@ -180,16 +180,16 @@ __device__ inline void build_share(int tile, int number, int n_shares, const Pag
         const i64 first_row = starts[index] + shape.job_overhead;
         const i64 skipped = max(begin - first_row, 0ll), n_rows = min(end, starts[index + 1]) - first_row - skipped;
         if (n_rows <= 0) continue;
-        const Job job = job_at(index, forest, level, rules);
+        const Job job = job_at(index, buffer, level, params);
         Piece piece;
         const u32* listed = list_at(rows, level.depth) + segments_at(rows, level.depth)[job.slot].begin;
-        piece.rows = has_list(level.depth, rules) ? listed + skipped : nullptr;
+        piece.rows = has_list(level.depth, params) ? listed + skipped : nullptr;
         const i64 offset = piece.rows ? 0 : skipped;
         piece.n_rows = n_rows;
         piece.words = (const Word*)page.tiles + (i64(tile) * page.n_rows + offset) * LANES_PER_ROW;
         piece.words += lane() % LANES_PER_ROW;
         piece.stats = (const Stats*)rows.stats + i64(job.tree) * page.n_rows + offset;
-        for (int k = 0; k < N_STATS; ++k) piece.scale[k] = forest.trees[job.tree].scale[k];
+        for (int k = 0; k < N_STATS; ++k) piece.scale[k] = buffer.trees[job.tree].scale[k];
         piece.job = index;
         piece.first_feature = tile * TILE_WIDTH;
         piece.shared_bins = n_rows > shape.max_direct_rows ? shape.shared_bins : 0;

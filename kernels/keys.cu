@@ -12,21 +12,22 @@ constexpr int KEYS_PER_THREAD = 8;
 struct Selection {
     const i64* rows;      // null for all
     const int* features;  // null for all that the chunk has
-    const i64* masses;    // of each row of the whole table, or null
+    const i64* weights;    // of each row of the whole table, or null
     bool has_other_rows;  // the chunk is the whole table, and not a run of the selected rows
 };
 
-// A thread owns a selected row in a few neighbouring columns, so it reads whole sectors and its warp writes whole lines.
+// A thread owns a selected row in a few neighbouring columns, so it reads whole sectors and its warp writes lines.
 extern "C" __global__ void gather_keys(Chunk chunk, Selection selection, KeyColumns out) {
     for (int first = blockIdx.y * COLUMNS_PER_THREAD; first < out.n_columns; first += gridDim.y * COLUMNS_PER_THREAD) {
         for (i64 i = grid_thread(); i < chunk.n_rows; i += grid_threads()) {
             const i64 place = chunk.first_row + i, row = selection.rows ? selection.rows[place] : place;
-            const i64 mass = selection.masses ? selection.masses[row] : 0;
+            const i64 weight = selection.weights ? selection.weights[row] : 0;
 #pragma unroll 1
             for (int column = first; column < min(first + COLUMNS_PER_THREAD, out.n_columns); ++column) {
                 const int feature = selection.features ? selection.features[column] : column;
-                out.keys[i64(column) * out.length + place] = read_key(chunk, selection.has_other_rows ? row : i, feature);
-                if (selection.masses) out.masses[i64(column) * out.length + place] = mass;
+                out.keys[i64(column) * out.length + place] =
+                    read_key(chunk, selection.has_other_rows ? row : i, feature);
+                if (selection.weights) out.weights[i64(column) * out.length + place] = weight;
             }
         }
     }
@@ -104,7 +105,7 @@ move_by_digit(KeyColumns from, int shift, const int* counts, KeyColumns to) {
             if (k * WARP >= n_left) break;
             const i64 place = column + by_warp[warp][digit_of(keys[k], shift)] + ranks[k];
             to.keys[place] = keys[k];
-            if (from.masses) to.masses[place] = from.masses[first + k * WARP];
+            if (from.weights) to.weights[place] = from.weights[first + k * WARP];
         }
         __syncwarp();  // the next tile clears the places
     }

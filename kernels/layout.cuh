@@ -85,7 +85,7 @@ struct Segment {
     u64 moved;
 };
 
-struct Rules {
+struct GrowParams {
     u64 seed;
     int max_depth;
     double learning_rate;
@@ -133,7 +133,7 @@ struct Rows {
     i64 level_capacity;
 };
 
-struct Forest {
+struct TreeBuffer {
     Cursor* cursor;
     Tree* trees;
     Node* nodes;
@@ -188,9 +188,9 @@ __device__ inline Sums operator-(Sums a, const Sums& b) {
     return a;
 }
 
-__device__ inline bool goes_right(int bin, const Route& route, int node, const Forest& forest) {
-    if (forest.set_words && route.first_right == 0 && route.span) {
-        return forest.sets[i64(node) * forest.set_words + bin / 32] >> bin % 32 & 1;
+__device__ inline bool goes_right(int bin, const Route& route, int node, const TreeBuffer& buffer) {
+    if (buffer.set_words && route.first_right == 0 && route.span) {
+        return buffer.sets[i64(node) * buffer.set_words + bin / 32] >> bin % 32 & 1;
     }
     return u32(bin - route.first_right) < route.span;
 }

@@ -1,14 +1,14 @@
 // Totalling the large leaves of shallow trees, which would keep a few blocks of subtrees.cu busy and the rest
 // of the device idle. The sums are the same integers. It serves trees of one target.
 //
-// A row of the grid owns a twig, and as many of its blocks as there is work for share the twig's rows.
+// A row of the grid owns a subtree, and as many of its blocks as there is work for share the subtree's rows.
 #include "fixed_point.cuh"
 #include "threads.cuh"
 #include "totals.cuh"
 
 constexpr int ROWS_PER_THREAD = 4;  // at least
 
-// Of one twig; zero between trees.
+// Of one subtree; zero between trees.
 struct LeafSums {
     u64 heaviest;  // these three as `ordered_bits`
     u64 highest;
@@ -19,33 +19,33 @@ struct LeafSums {
 };
 
 struct Leaves {
-    const Twig* twigs;
-    const int* n_twigs;
+    const Subtree* subtrees;
+    const int* n_subtrees;
     LeafSums* sums;
     int* arrivals;
-    i64* class_weights;  // n_values for each twig
+    i64* class_weights;  // n_values for each subtree
 };
 
 extern __shared__ int class_halves[];  // the low and the high half of each class's weight
 
-// How many blocks share this block's twig. 0 if it is left to subtrees.cu.
-__device__ inline int count_sharers(const Leaves& leaves, const TwigRules& rules) {
-    if (int(blockIdx.y) >= *leaves.n_twigs) return 0;
-    const Twig& twig = leaves.twigs[blockIdx.y];
-    const int n_rows = twig.end - twig.begin;
-    if (!is_large_leaf(twig, rules)) return 0;
+// How many blocks share this block's subtree. 0 if it is left to subtrees.cu.
+__device__ inline int count_sharers(const Leaves& leaves, const ExactParams& params) {
+    if (int(blockIdx.y) >= *leaves.n_subtrees) return 0;
+    const Subtree& subtree = leaves.subtrees[blockIdx.y];
+    const int n_rows = subtree.end - subtree.begin;
+    if (!is_large_leaf(subtree, params)) return 0;
     return min(int(gridDim.x), (n_rows - 1) / int(ROWS_PER_THREAD * blockDim.x) + 1);
 }
 
-extern "C" __global__ void bound_leaves(Sample sample, TwigRules rules, Leaves leaves, Grove grove) {
-    const int n_sharers = count_sharers(leaves, rules);
+extern "C" __global__ void bound_leaves(Sample sample, ExactParams params, Leaves leaves, NodeStore store) {
+    const int n_sharers = count_sharers(leaves, params);
     if (int(blockIdx.x) >= n_sharers) return;
-    const Twig& twig = leaves.twigs[blockIdx.y];
-    const u32* rows = rows_of(twig, grove);
-    const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
+    const Subtree& subtree = leaves.subtrees[blockIdx.y];
+    const u32* rows = rows_of(subtree, store);
+    const double* weights = sample.weights + i64(subtree.tree) * sample.n_rows;
     u64 heaviest = 0, highest = 0, lowest_negated = 0;
 #pragma unroll 4
-    for (i64 i = grid_thread(); i < twig.end - twig.begin; i += n_sharers * blockDim.x) {
+    for (i64 i = grid_thread(); i < subtree.end - subtree.begin; i += n_sharers * blockDim.x) {
         const u64 label = ordered_bits(sample.labels[rows[i]]);
         heaviest = max(heaviest, ordered_bits(weights[rows[i]]));
         highest = max(highest, label);
@@ -68,24 +68,24 @@ __device__ inline void add_to_class(int k, u64 weight) {
 }
 
 // The last block to finish fills in the node.
-extern "C" __global__ void total_leaves(Sample sample, TwigRules rules, Leaves leaves, Grove grove) {
-    const int n_sharers = count_sharers(leaves, rules);
+extern "C" __global__ void total_leaves(Sample sample, ExactParams params, Leaves leaves, NodeStore store) {
+    const int n_sharers = count_sharers(leaves, params);
     if (int(blockIdx.x) >= n_sharers) return;
-    const Twig twig = leaves.twigs[blockIdx.y];
+    const Subtree subtree = leaves.subtrees[blockIdx.y];
     LeafSums& sums = leaves.sums[blockIdx.y];
-    const int n_classes = rules.impurity == VARIANCE ? 0 : rules.n_values;
-    i64* class_weights = leaves.class_weights + i64(blockIdx.y) * rules.n_values;
+    const int n_classes = params.impurity == VARIANCE ? 0 : params.n_values;
+    i64* class_weights = leaves.class_weights + i64(blockIdx.y) * params.n_values;
     for (int i = threadIdx.x; i < 2 * n_classes; i += blockDim.x) class_halves[i] = 0;
     __syncthreads();
 
-    const int shift = weight_shift(twig.end - twig.begin, ordered_value(sums.heaviest));
+    const int shift = weight_shift(subtree.end - subtree.begin, ordered_value(sums.heaviest));
     const double low = ordered_value(~sums.lowest_negated);
     const int exponent = exponent_above(fmax(ordered_value(sums.highest) - low, 0.0));
-    const u32* rows = rows_of(twig, grove);
-    const double* weights = sample.weights + i64(twig.tree) * sample.n_rows;
+    const u32* rows = rows_of(subtree, store);
+    const double* weights = sample.weights + i64(subtree.tree) * sample.n_rows;
     i64 all_weight = 0;
     Moments moments = {};
-    for (i64 i = grid_thread(); i < twig.end - twig.begin; i += n_sharers * blockDim.x) {
+    for (i64 i = grid_thread(); i < subtree.end - subtree.begin; i += n_sharers * blockDim.x) {
         const double weight = fixed_weight(weights[rows[i]], shift), label = sample.labels[rows[i]];
         all_weight += i64(weight);
         if (n_classes) {
@@ -108,12 +108,12 @@ extern "C" __global__ void total_leaves(Sample sample, TwigRules rules, Leaves l
     if (!is_last_to_arrive(leaves.arrivals + blockIdx.y, n_sharers) || threadIdx.x > 0) return;
 
     const double weight = double(__ldcg(&sums.weight)), spread = power_of_two(exponent);
-    claim_slot(twig.entry, grove);
-    double* values = values_of(twig.entry, grove, rules);
+    claim_slot(subtree.entry, store);
+    double* values = values_of(subtree.entry, store, params);
     double impurity = 0.0;
     for (int k = 0; k < n_classes; ++k) {
         values[k] = double(__ldcg(class_weights + k)) / weight;
-        impurity += impurity_of_share(values[k], rules);
+        impurity += impurity_of_share(values[k], params);
         class_weights[k] = 0;
     }
     if (n_classes == 0) {
@@ -121,6 +121,6 @@ extern "C" __global__ void total_leaves(Sample sample, TwigRules rules, Leaves l
         values[0] = low + spread * moments.mean(weight);
         impurity = moments.variance(weight, spread);
     }
-    write_leaf(twig, weight * power_of_two(-shift), impurity, grove);
+    write_leaf(subtree, weight * power_of_two(-shift), impurity, store);
     sums = {};
 }

@@ -1,5 +1,6 @@
-// Sums and quantiles over the leaves of the latest tree, or over all rows. The twin of backends/cpu/line_search.py.
-// In each kernel a thread owns a row, and a block gathers its rows in shared memory.
+// Sums and quantiles over the leaves of the latest tree, or over all rows. The twin of
+// backends/cpu/objectives/line_search.py. In each kernel a thread owns a row, and a block gathers its rows in shared
+// memory.
 #include "gbdt.cuh"
 #include "random.cuh"
 
@@ -52,20 +53,20 @@ struct LeafSums {
 };
 
 // The row's weighted curvature, or its weighted and clipped deviation from its leaf's median.
-__device__ inline double leaf_term(const Gbdt& state, int output, i64 row, const double* median, double delta) {
+__device__ inline double leaf_term(const GbdtState& state, int output, i64 row, const double* median, double delta) {
     const ScoredRows& rows = state.rows;
     double term;
-    if (state.rules.loss == HUBER) {
+    if (state.params.loss == HUBER) {
         term = clipped(rows.residuals[row] - *median, delta);
     } else {
         term = fabs(rows.gradients[output * rows.n_rows + row]);
-        if (state.rules.loss != EXPONENTIAL) term *= 1.0 - term;
+        if (state.params.loss != EXPONENTIAL) term *= 1.0 - term;
     }
     return bag_weights(rows) ? term * bag_weights(rows)[row] : term;
 }
 
 // Only a row that beats all that its block has seen of its leaf goes to global memory.
-extern "C" __global__ void scale_leaves(Gbdt state, const GbdtRound* round, LeafSums leaves, int output) {
+extern "C" __global__ void scale_leaves(GbdtState state, const GbdtRound* round, LeafSums leaves, int output) {
     __shared__ int largest[SHARED_CELLS];
     const int n_shared = min(latest_size(state.trees), SHARED_CELLS);
     for (int leaf = threadIdx.x; leaf < n_shared; leaf += blockDim.x) largest[leaf] = 0;
@@ -82,7 +83,7 @@ extern "C" __global__ void scale_leaves(Gbdt state, const GbdtRound* round, Leaf
 }
 
 // The last block to finish turns the sums into steps, with a thread for each node.
-extern "C" __global__ void sum_leaves(Gbdt state, GbdtRound* round, LeafSums leaves, int output) {
+extern "C" __global__ void sum_leaves(GbdtState state, GbdtRound* round, LeafSums leaves, int output) {
     const i64 root = latest_root(state.trees), n_rows = state.rows.n_rows;
     const int n_nodes = latest_size(state.trees);
     double* steps = state.steps + root;
@@ -100,8 +101,8 @@ extern "C" __global__ void sum_leaves(Gbdt state, GbdtRound* round, LeafSums lea
         if (state.trees.nodes[root + node].left != LEAF) continue;
         const double unit = power_of_two(-fixed_point_shift(leaves.exponents[node], n_rows));
         const double sum = double(__ldcg(leaves.sums + node)) * unit, cover = state.trees.nodes[root + node].cover;
-        const bool is_newton = state.rules.loss != HUBER;
-        const double slope = state.trees.values[root + node] * cover * state.rules.damping;
+        const bool is_newton = state.params.loss != HUBER;
+        const double slope = state.trees.values[root + node] * cover * state.params.damping;
         const double quotient = (is_newton ? slope : sum) / (is_newton ? sum : cover);
         steps[node] = !is_newton ? steps[node] + quotient : sum > LEAST_CURVATURE ? quotient : 0.0;
         leaves.exponents[node] = leaves.sums[node] = 0;
@@ -109,7 +110,7 @@ extern "C" __global__ void sum_leaves(Gbdt state, GbdtRound* round, LeafSums lea
 }
 
 // One pass of a radix select, which settles one digit of the wanted key in each group: a leaf, or all rows.
-struct Selection {
+struct RadixSelect {
     i64* histograms;  // the weight of each group's candidates, by digit; zero between passes
     u64* prefixes;    // of each group: the digits so far
     i64* wanted;      // of each group: the weight, from its lowest candidate, that reaches the wanted one
@@ -122,7 +123,7 @@ struct Selection {
 };
 
 // A warp owns a group, and a lane some neighbouring digits.
-__device__ inline void choose_digits(const Gbdt& state, GbdtRound* round, const Selection& pass, i64 warp,
+__device__ inline void choose_digits(const GbdtState& state, GbdtRound* round, const RadixSelect& pass, i64 warp,
                                      i64 n_warps) {
     const bool is_by_leaf = pass.ranked == RESIDUALS, is_first = pass.settled_shift == 64;
     const i64 root = is_by_leaf ? latest_root(state.trees) : 0;
@@ -138,7 +139,7 @@ __device__ inline void choose_digits(const Gbdt& state, GbdtRound* round, const 
         i64 before = warp_running_sum(own) - own;
         const i64 total = __shfl_sync(ALL_LANES, before + own, WARP - 1);
         if (is_first) {
-            const i64 share = pass.ranked == DRAWS ? state.rules.n_drawn : i64(ceil(pass.level * double(total)));
+            const i64 share = pass.ranked == DRAWS ? state.params.n_drawn : i64(ceil(pass.level * double(total)));
             wanted = max(min(share, total), 1ll);
         }
         int digit = -1;
@@ -163,28 +164,28 @@ __device__ inline void choose_digits(const Gbdt& state, GbdtRound* round, const 
 }
 
 // Adds the row to its group's histogram if its key has the group's prefix, and says whether it has.
-__device__ inline bool count_row(const Gbdt& state, const Selection& pass, const SharedTotals& totals, i64 row,
+__device__ inline bool count_row(const GbdtState& state, const RadixSelect& pass, const SharedTotals& totals, i64 row,
                                  u64 factor) {
     const ScoredRows& rows = state.rows;
     const bool is_by_leaf = pass.ranked == RESIDUALS, is_first = pass.settled_shift == 64;
     if (is_first && is_by_leaf && rows.bag && is_zero(rows.bag[row])) return false;
     const int group = is_by_leaf ? rows.leaves[row] : 0;
-    const u64 key = pass.ranked == DRAWS ? mix(state.rules.rows_seed, row) * factor
+    const u64 key = pass.ranked == DRAWS ? mix(state.params.rows_seed, row) * factor
                     : is_by_leaf         ? ordered_bits(rows.residuals[row])
                                          : u64(__double_as_longlong(rows.residuals[row])) | 1ull << 63;
     if (!is_first && (key ^ pass.prefixes[group]) >> pass.settled_shift) return false;
     const bool is_weighted = rows.weights && pass.ranked != DRAWS;
-    const i64 weight = is_weighted ? max(__double2ll_rn(rows.weights[row] * state.rules.weight_scale), 1ll) : 1;
+    const i64 weight = is_weighted ? max(__double2ll_rn(rows.weights[row] * state.params.weight_scale), 1ll) : 1;
     totals.add(i64(group) << pass.digit_bits | (key >> pass.shift & ((1 << pass.digit_bits) - 1)), weight);
     return true;
 }
 
 // A warp reads the words of candidates for its next 32 turns at once, and skips those that are empty. After two
 // digits most are.
-extern "C" __global__ void count_digits(Gbdt state, GbdtRound* round, Selection pass, bool also_chooses) {
+extern "C" __global__ void count_digits(GbdtState state, GbdtRound* round, RadixSelect pass, bool also_chooses) {
     const i64 n_rows = state.rows.n_rows, n_warps = grid_threads() / WARP;
     const i64 n_groups = pass.ranked == RESIDUALS ? latest_size(state.trees) : 1;
-    const u64 factor = mix(mix(state.rules.rounds_seed, round->number), state.rules.n_outputs) | 1;
+    const u64 factor = mix(mix(state.params.rounds_seed, round->number), state.params.n_outputs) | 1;
     const SharedTotals totals(pass.histograms, n_groups << pass.digit_bits);
 
     for (i64 first_word = grid_thread() / WARP; first_word * WARP < n_rows; first_word += WARP * n_warps) {
@@ -206,6 +207,6 @@ extern "C" __global__ void count_digits(Gbdt state, GbdtRound* round, Selection 
 }
 
 // For more leaves than one block would finish soon.
-extern "C" __global__ void choose_leaf_digits(Gbdt state, GbdtRound* round, Selection pass) {
+extern "C" __global__ void choose_leaf_digits(GbdtState state, GbdtRound* round, RadixSelect pass) {
     choose_digits(state, round, pass, grid_thread() / WARP, grid_threads() / WARP);
 }

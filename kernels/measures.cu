@@ -1,4 +1,4 @@
-// Links, and sums of errors in the fixed order that gpuboost/backends/measures.py states.
+// Links, and sums of errors in the fixed order that gpuboost/backends/objectives.py states.
 #include "arithmetic.cuh"
 #include "threads.cuh"
 

@@ -2,11 +2,11 @@
 #include "nodes.cuh"
 
 // One block. A thread owns a tree.
-extern "C" __global__ void open_roots(Forest forest, Level level, Rules rules) {
-    append_roots(forest.cursor->n_rounds - 1, forest, level, rules);
+extern "C" __global__ void open_roots(TreeBuffer buffer, Level level, GrowParams params) {
+    append_roots(buffer.cursor->n_rounds - 1, buffer, level, params);
 }
 
 // One block. Two threads own a node.
-extern "C" __global__ void apply_splits(Forest forest, Search search, Level level, Rules rules) {
-    append_children(search.n_groups, forest, search, level, rules);
+extern "C" __global__ void apply_splits(TreeBuffer buffer, Search search, Level level, GrowParams params) {
+    append_children(search.n_groups, buffer, search, level, params);
 }

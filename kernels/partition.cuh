@@ -23,9 +23,9 @@ __device__ inline void note_bins(const Bin (&bins)[ROWS_PER_LANE], int first_rig
 // Moves the rows of one node that lie from `begin` to `end`, at most a stretch apart. `source` is null
 // if the node has every row, in order.
 __device__ inline void move_rows(const u32* source, u32* target, int begin, int end, const Bin* column,
-                                 const Route& route, Segment& segment, const Forest& forest, int index,
+                                 const Route& route, Segment& segment, const TreeBuffer& buffer, int index,
                                  bool is_cart) {
-    Node& node = forest.nodes[index];
+    Node& node = buffer.nodes[index];
     u32 rows[ROWS_PER_LANE], rightward[ROWS_PER_LANE];
     Bin bins[ROWS_PER_LANE];
 #pragma unroll
@@ -39,7 +39,7 @@ __device__ inline void move_rows(const u32* source, u32* target, int begin, int 
     int n_right = 0;
 #pragma unroll
     for (int i = 0; i < ROWS_PER_LANE; ++i) {
-        const bool is_right = begin + i * WARP + lane() < end && goes_right(bins[i], route, index, forest);
+        const bool is_right = begin + i * WARP + lane() < end && goes_right(bins[i], route, index, buffer);
         rightward[i] = __ballot_sync(ALL_LANES, is_right);
         n_right += __popc(rightward[i]);
     }
@@ -65,10 +65,10 @@ __device__ inline void move_rows(const u32* source, u32* target, int begin, int 
 }
 
 // Each of `n_warps` warps takes stretches of the row list in turn, and visits each node that has rows there.
-__device__ inline void move_stretches(int warp, int n_warps, const Page& page, const Rows& rows, const Forest& forest,
-                                      const Level& level, const Rules& rules) {
-    const int n_slots = count_slots(forest, level), first = first_node(forest, level.depth);
-    const u32* source = has_list(level.depth, rules) ? list_at(rows, level.depth) : nullptr;
+__device__ inline void move_stretches(int warp, int n_warps, const Page& page, const Rows& rows,
+                                      const TreeBuffer& buffer, const Level& level, const GrowParams& params) {
+    const int n_slots = count_slots(buffer, level), first = first_node(buffer, level.depth);
+    const u32* source = has_list(level.depth, params) ? list_at(rows, level.depth) : nullptr;
     Segment* segments = segments_at(rows, level.depth);
     const int list_end = segments[n_slots - 1].end;
     for (i64 at = i64(warp) * STRETCH; at < list_end; at += i64(n_warps) * STRETCH) {
@@ -79,11 +79,11 @@ __device__ inline void move_stretches(int warp, int n_warps, const Page& page, c
         }
         for (; slot < n_slots && segments[slot].begin < stretch + STRETCH; ++slot) {
             const int begin = max(stretch, segments[slot].begin), end = min(stretch + STRETCH, segments[slot].end);
-            const Route route = forest.routes[first + slot];
+            const Route route = buffer.routes[first + slot];
             if (route.span == 0 || begin >= end) continue;
             const Bin* column = page.columns + i64(route.feature) * page.n_rows;
-            move_rows(source, list_at(rows, level.depth + 1), begin, end, column, route, segments[slot], forest,
-                      first + slot, rules.is_cart);
+            move_rows(source, list_at(rows, level.depth + 1), begin, end, column, route, segments[slot], buffer,
+                      first + slot, params.is_cart);
         }
     }
 }

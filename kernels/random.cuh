@@ -16,9 +16,9 @@ __device__ inline u64 mix(u64 key, u64 counter) {
 __device__ inline int below(u64 random, int limit) { return ((random >> 32) * u64(limit)) >> 32; }
 
 // `key` is that of the tree's row stream.
-__device__ inline bool is_sampled(u64 key, i64 row, const Stats& stats, const Rules& rules) {
-    if (rules.row_threshold == NONZERO_ROWS) return stats.of[0] != 0.0f || stats.of[1] != 0.0f;
-    return mix(key, row) >> 32 < rules.row_threshold;
+__device__ inline bool is_sampled(u64 key, i64 row, const Stats& stats, const GrowParams& params) {
+    if (params.row_threshold == NONZERO_ROWS) return stats.of[0] != 0.0f || stats.of[1] != 0.0f;
+    return mix(key, row) >> 32 < params.row_threshold;
 }
 
 // Where item `place` of `n` lands in a keyed swap-or-not shuffle, if among the first `n_drawn`; else -1.
@@ -37,18 +37,18 @@ __device__ inline int draw(int place, int n, int n_drawn, u64 key) {
 }
 
 // The feature's place among those that the tree may use, or -1.
-__device__ inline int place_in_tree(int feature, int n_features, u64 tree_key, const Rules& rules) {
-    return draw(feature, n_features, rules.features_per_tree, mix(tree_key, TREE_STREAM));
+__device__ inline int place_in_tree(int feature, int n_features, u64 tree_key, const GrowParams& params) {
+    return draw(feature, n_features, params.features_per_tree, mix(tree_key, TREE_STREAM));
 }
 
-__device__ inline bool node_may_use(int place, int depth, u64 tree_key, u64 node_key, const Rules& rules) {
-    place = draw(place, rules.features_per_tree, rules.features_per_level, mix(mix(tree_key, LEVEL_STREAM), depth));
-    return draw(place, rules.features_per_level, rules.features_per_node, mix(node_key, NODE_STREAM)) >= 0;
+__device__ inline bool node_may_use(int place, int depth, u64 tree_key, u64 node_key, const GrowParams& params) {
+    place = draw(place, params.features_per_tree, params.features_per_level, mix(mix(tree_key, LEVEL_STREAM), depth));
+    return draw(place, params.features_per_level, params.features_per_node, mix(node_key, NODE_STREAM)) >= 0;
 }
 
 // Of features with equal scores, the one with the lowest priority wins.
-__device__ inline u32 priority_of(int feature, u64 node_key, const Rules& rules) {
-    return rules.is_cart ? u32(mix(mix(node_key, TIE_STREAM), feature) >> 32) : u32(feature);
+__device__ inline u32 priority_of(int feature, u64 node_key, const GrowParams& params) {
+    return params.is_cart ? u32(mix(mix(node_key, TIE_STREAM), feature) >> 32) : u32(feature);
 }
 
 // A start and a stride. Modulo a prime, they visit every feature, and any two draws are independent.

@@ -20,20 +20,20 @@ struct Pairs {
     const double* scales;
     const double* weights;
     const int* by_label;
-    const int* peers_begin;
-    const int* peers_end;
+    const int* ties_begin;
+    const int* ties_end;
     int n_pairs;
     bool damps_groups;
     bool damps_gaps;
 };
 
-struct Standings {
+struct RankOrder {
     const i64* ranked;
     const double* as_earlier;
     const double* as_later;
 };
 
-struct Lineup {
+struct RankScratch {
     double* scores;
     double* odds;
     double* gains;
@@ -172,18 +172,18 @@ extern "C" __global__ void scan_precisions(Relevance relevance, const i64* ranke
 }
 
 // `totals` has a sum for each group.
-extern "C" __global__ void line_up(Groups groups, Pairs pairs, Standings standings, Lineup lineup, i64* totals,
+extern "C" __global__ void line_up(Groups groups, Pairs pairs, RankOrder order, RankScratch scratch, i64* totals,
                                    const double* scores, i64 n_rows) {
     for (i64 place = grid_thread(); place < n_rows; place += grid_threads()) {
-        const int row = row_of(standings.ranked[place]), group = groups.of_row[place];
+        const int row = row_of(order.ranked[place]), group = groups.of_row[place];
         if (place == groups.starts[group]) totals[group] = 0;
-        const double best = scores[row_of(standings.ranked[groups.starts[group]])];
-        lineup.scores[place] = scores[row];
+        const double best = scores[row_of(order.ranked[groups.starts[group]])];
+        scratch.scores[place] = scores[row];
         // Scores that tie as float32 may still be far apart, if they are huge.
-        lineup.odds[place] = portable_exp(fmin(scores[row] - best, 1.0) + TOP_LOG_ODDS);
-        lineup.gains[place] = pairs.gains[row];
-        lineup.places[row] = place;
-        lineup.gradients[place] = lineup.hessians[place] = 0;
+        scratch.odds[place] = portable_exp(fmin(scores[row] - best, 1.0) + TOP_LOG_ODDS);
+        scratch.gains[place] = pairs.gains[row];
+        scratch.places[row] = place;
+        scratch.gradients[place] = scratch.hessians[place] = 0;
     }
 }
 
@@ -197,28 +197,29 @@ struct Group {
     bool damps_gaps;
 };
 
-__device__ inline Group read_group(const Groups& groups, const Pairs& pairs, const Standings& standings, int index) {
+__device__ inline Group read_group(const Groups& groups, const Pairs& pairs, const RankOrder& order, int index) {
     const i64 begin = groups.starts[index], end = groups.starts[index + 1];
-    const bool all_tie = standings.ranked[begin] >> 32 == standings.ranked[end - 1] >> 32;
+    const bool all_tie = order.ranked[begin] >> 32 == order.ranked[end - 1] >> 32;
     return {begin, end, pairs.scales[index], pairs.damps_gaps && !all_tie};
 }
 
 // What the pair of places i < j gives j. It gives i the opposite gradient. One division serves both the
 // sigmoid, as a ratio of odds, and the damping.
-__device__ inline PairSums pair_of(const Lineup& lineup, const Standings& standings, const Group& group, i64 i, i64 j) {
-    const double gain_gap = lineup.gains[i] - lineup.gains[j];
-    const double worth = fabs(standings.as_earlier[i] - standings.as_later[j]) * group.scale;
+__device__ inline PairSums pair_of(const RankScratch& scratch, const RankOrder& order, const Group& group, i64 i,
+                                   i64 j) {
+    const double gain_gap = scratch.gains[i] - scratch.gains[j];
+    const double worth = fabs(order.as_earlier[i] - order.as_later[j]) * group.scale;
     const double change = fmin(fabs(gain_gap), 1.0) * worth;
-    const double divisor = group.damps_gaps ? fabs(lineup.scores[i] - lineup.scores[j]) + 0.01 : 1.0;
-    const double reciprocal = 1.0 / ((lineup.odds[i] + lineup.odds[j]) * divisor);
-    const double of_earlier = lineup.odds[i] * reciprocal, of_later = lineup.odds[j] * reciprocal;
+    const double divisor = group.damps_gaps ? fabs(scratch.scores[i] - scratch.scores[j]) + 0.01 : 1.0;
+    const double reciprocal = 1.0 / ((scratch.odds[i] + scratch.odds[j]) * divisor);
+    const double of_earlier = scratch.odds[i] * reciprocal, of_later = scratch.odds[j] * reciprocal;
     return {nearest_integer((gain_gap > 0.0 ? of_later : -of_earlier) * change),
             nearest_integer(of_earlier * divisor * of_later * (2.0 * change))};
 }
 
-__device__ inline void add_to(const Lineup& lineup, i64 place, i64 gradient, i64 hessian) {
-    add_atomically(lineup.gradients + place, gradient);
-    add_atomically(lineup.hessians + place, hessian);
+__device__ inline void add_to(const RankScratch& scratch, i64 place, i64 gradient, i64 hessian) {
+    add_atomically(scratch.gradients + place, gradient);
+    add_atomically(scratch.hessians + place, hessian);
 }
 
 __device__ inline i64 warp_sum(i64 value) {
@@ -226,60 +227,60 @@ __device__ inline i64 warp_sum(i64 value) {
 }
 
 // A warp owns a tile of one group's places, and pairs them with each of the group's top places in turn.
-extern "C" __global__ void add_top_pairs(Groups groups, Pairs pairs, Standings standings, Lineup lineup, i64* totals,
+extern "C" __global__ void add_top_pairs(Groups groups, Pairs pairs, RankOrder order, RankScratch scratch, i64* totals,
                                          i64 n_tiles) {
     for (i64 tile = grid_thread() / WARP; tile < n_tiles; tile += grid_threads() / WARP) {
         const i64 first = groups.tiles[tile], j = first + lane();
         const int index = groups.of_row[first];
-        const Group group = read_group(groups, pairs, standings, index);
+        const Group group = read_group(groups, pairs, order, index);
         const i64 top_end = min(group.begin + pairs.n_pairs, min(first + WARP, group.end) - 1);
         PairSums own = {0, 0};
         i64 total = 0;
-        const i64 gain = __double_as_longlong(lineup.gains[min(j, group.end - 1)]);
+        const i64 gain = __double_as_longlong(scratch.gains[min(j, group.end - 1)]);
         for (i64 i = group.begin; i < top_end; ++i) {
             // Rows of equal gain give each other nothing, and most rows of a group are not relevant at all.
-            const bool counts = i < j && j < group.end && __double_as_longlong(lineup.gains[i]) != gain;
+            const bool counts = i < j && j < group.end && __double_as_longlong(scratch.gains[i]) != gain;
             if (!__any_sync(ALL_LANES, counts)) continue;
-            const PairSums pair = counts ? pair_of(lineup, standings, group, i, j) : PairSums{0, 0};
+            const PairSums pair = counts ? pair_of(scratch, order, group, i, j) : PairSums{0, 0};
             own = {own.gradient + pair.gradient, own.hessian + pair.hessian};
             total += max(pair.gradient, -pair.gradient);
             const PairSums of_tile = {warp_sum(pair.gradient), warp_sum(pair.hessian)};
-            if (lane() == 0) add_to(lineup, i, -of_tile.gradient, of_tile.hessian);
+            if (lane() == 0) add_to(scratch, i, -of_tile.gradient, of_tile.hessian);
         }
-        if (j < group.end) add_to(lineup, j, own.gradient, own.hessian);
+        if (j < group.end) add_to(scratch, j, own.gradient, own.hessian);
         total = warp_sum(total);
         if (lane() == 0) add_atomically(totals + index, total);
     }
 }
 
-extern "C" __global__ void add_sampled_pairs(Groups groups, Pairs pairs, Standings standings, Lineup lineup, u64 key,
+extern "C" __global__ void add_sampled_pairs(Groups groups, Pairs pairs, RankOrder order, RankScratch scratch, u64 key,
                                              i64 n_rows) {
     for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
-        const Group group = read_group(groups, pairs, standings, groups.of_row[row]);
-        const int n_peers = pairs.peers_end[row] - pairs.peers_begin[row];
-        const int n_others = group.end - group.begin - n_peers;
+        const Group group = read_group(groups, pairs, order, groups.of_row[row]);
+        const int n_ties = pairs.ties_end[row] - pairs.ties_begin[row];
+        const int n_others = group.end - group.begin - n_ties;
         for (int turn = 0; n_others > 0 && turn < pairs.n_pairs; ++turn) {
             const i64 index = group.begin + below(mix(mix(key, row), turn), n_others);
-            const int other = lineup.places[pairs.by_label[index < pairs.peers_begin[row] ? index : index + n_peers]];
-            const int i = min(lineup.places[row], other), j = max(lineup.places[row], other);
-            const PairSums pair = pair_of(lineup, standings, group, i, j);
-            add_to(lineup, i, -pair.gradient, pair.hessian);
-            add_to(lineup, j, pair.gradient, pair.hessian);
+            const int other = scratch.places[pairs.by_label[index < pairs.ties_begin[row] ? index : index + n_ties]];
+            const int i = min(scratch.places[row], other), j = max(scratch.places[row], other);
+            const PairSums pair = pair_of(scratch, order, group, i, j);
+            add_to(scratch, i, -pair.gradient, pair.hessian);
+            add_to(scratch, j, pair.gradient, pair.hessian);
         }
     }
 }
 
-extern "C" __global__ void store_pair_sums(Groups groups, Pairs pairs, Lineup lineup, const i64* totals, float* stats,
-                                           i64 n_rows) {
+extern "C" __global__ void store_pair_sums(Groups groups, Pairs pairs, RankScratch scratch, const i64* totals,
+                                           float* stats, i64 n_rows) {
     for (i64 row = grid_thread(); row < n_rows; row += grid_threads()) {
-        const int group = groups.of_row[row], place = lineup.places[row];
+        const int group = groups.of_row[row], place = scratch.places[row];
         // A scale is a power of two, so its reciprocal is exact, and needs no division.
         const double unit = power_of_two(1023 - (__double_as_longlong(pairs.scales[group]) >> 52));
         const double successor = 1.0 + 2.0 * double(totals[group]) * unit;
         double factor = pairs.weights[group] * unit;
         if (pairs.damps_groups && successor > 1.0) factor *= portable_log(successor) * LOG2_E / (successor - 1.0);
-        stats[2 * row] = to_stat(double(lineup.gradients[place]) * factor);
-        stats[2 * row + 1] = to_stat(double(lineup.hessians[place]) * factor);
+        stats[2 * row] = to_stat(double(scratch.gradients[place]) * factor);
+        stats[2 * row + 1] = to_stat(double(scratch.hessians[place]) * factor);
     }
 }
 

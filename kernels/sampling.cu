@@ -6,10 +6,10 @@ constexpr int ROWS_PER_LANE = 8;
 
 // A warp owns a stretch of rows of one tree. It claims room for those it keeps with a single atomic.
 __device__ inline void list_sampled(u64 tree_key, const Page& page, const Rows& rows, const Level& level,
-                                    const Rules& rules) {
+                                    const GrowParams& params) {
     const int slot = blockIdx.y;
     u32* list = rows.lists + i64(slot) * page.n_rows;
-    if (!has_list(0, rules)) {
+    if (!has_list(0, params)) {
         if (grid_thread() == 0) rows.n_sampled[slot] = page.n_rows;
         return;
     }
@@ -23,7 +23,7 @@ __device__ inline void list_sampled(u64 tree_key, const Page& page, const Rows& 
 #pragma unroll
         for (int i = 0; i < ROWS_PER_LANE; ++i) {
             const i64 row = stretch + i * WARP + lane();
-            const bool keeps = row < page.n_rows && is_sampled(key, page.first_row + row, stats[row], rules);
+            const bool keeps = row < page.n_rows && is_sampled(key, page.first_row + row, stats[row], params);
             kept[i] = __ballot_sync(ALL_LANES, keeps);
             n_kept += __popc(kept[i]);
         }
@@ -38,26 +38,27 @@ __device__ inline void list_sampled(u64 tree_key, const Page& page, const Rows& 
 }
 
 // A block owns some rows of one tree.
-extern "C" __global__ void sample_rows(Page page, Rows rows, Forest forest, Level level, Rules rules) {
-    list_sampled(forest.trees[level.first_tree + blockIdx.y].key, page, rows, level, rules);
+extern "C" __global__ void sample_rows(Page page, Rows rows, TreeBuffer buffer, Level level, GrowParams params) {
+    list_sampled(buffer.trees[level.first_tree + blockIdx.y].key, page, rows, level, params);
 }
 
 // Everything before the first histograms, for a page that has all the rows. A block owns some rows of one tree: it
 // counts their magnitudes and samples them. The last block chooses the scales, appends the roots and plans them.
 extern "C" __global__ void __launch_bounds__(1024, 1)
-    start_trees(Page page, Rows rows, Forest forest, Level roots, Rules rules, int job_overhead, int* arrivals) {
-    const int tree = roots.first_tree + blockIdx.y, round = forest.cursor->n_rounds - (roots.first_tree > 0);
-    count_exponents(tree, page.n_rows, rows, forest);
-    list_sampled(key_of_tree(round, tree, forest, rules), page, rows, roots, rules);
+    start_trees(Page page, Rows rows, TreeBuffer buffer, Level roots, GrowParams params, int job_overhead,
+                int* arrivals) {
+    const int tree = roots.first_tree + blockIdx.y, round = buffer.cursor->n_rounds - (roots.first_tree > 0);
+    count_exponents(tree, page.n_rows, rows, buffer);
+    list_sampled(key_of_tree(round, tree, buffer, params), page, rows, roots, params);
     if (!is_last_to_arrive(arrivals, gridDim.x * gridDim.y)) return;
 
     for (int i = threadIdx.x / WARP; i < roots.n_slots * N_STATS; i += blockDim.x / WARP) {
-        choose_scale(roots.first_tree + i / N_STATS, i % N_STATS, forest, rules);
+        choose_scale(roots.first_tree + i / N_STATS, i % N_STATS, buffer, params);
     }
-    append_roots(round, forest, roots, rules);
-    if (threadIdx.x == 0) forest.cursor->n_rounds = round + 1;
+    append_roots(round, buffer, roots, params);
+    if (threadIdx.x == 0) buffer.cursor->n_rounds = round + 1;
     __syncthreads();  // the cursor is at the roots
-    plan_jobs(page, rows, forest, roots, rules, job_overhead);
+    plan_jobs(page, rows, buffer, roots, params, job_overhead);
 }
 
 // A thread makes one draw for one key. `ends` is the running total of the rows' chances, or null if all are equal.

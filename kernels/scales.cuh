@@ -8,7 +8,7 @@ constexpr int EXPONENTS_PER_LANE = N_EXPONENTS / WARP;
 constexpr int STATS_IN_FLIGHT = 4;  // per thread
 
 // The block counts the exponents of its rows of one tree in shared memory, then adds them to the tree's.
-__device__ inline void count_exponents(int tree, i64 n_rows, const Rows& rows, const Forest& forest) {
+__device__ inline void count_exponents(int tree, i64 n_rows, const Rows& rows, const TreeBuffer& buffer) {
     __shared__ int counts[N_STATS * N_EXPONENTS];
     for (int i = threadIdx.x; i < N_STATS * N_EXPONENTS; i += blockDim.x) counts[i] = 0;
     __syncthreads();
@@ -27,14 +27,14 @@ __device__ inline void count_exponents(int tree, i64 n_rows, const Rows& rows, c
     }
     __syncthreads();
     for (int i = threadIdx.x; i < N_STATS * N_EXPONENTS; i += blockDim.x) {
-        if (counts[i]) add_atomically(forest.magnitudes + i64(tree) * N_STATS * N_EXPONENTS + i, counts[i]);
+        if (counts[i]) add_atomically(buffer.magnitudes + i64(tree) * N_STATS * N_EXPONENTS + i, counts[i]);
     }
 }
 
 // The warp scales one statistic of one tree, and zeroes its counts. A lane owns a run of exponents.
-__device__ inline void choose_scale(int tree, int stat, const Forest& forest, const Rules& rules) {
+__device__ inline void choose_scale(int tree, int stat, const TreeBuffer& buffer, const GrowParams& params) {
     const int first = lane() * EXPONENTS_PER_LANE;
-    i64* counted = forest.magnitudes + (i64(tree) * N_STATS + stat) * N_EXPONENTS + first;
+    i64* counted = buffer.magnitudes + (i64(tree) * N_STATS + stat) * N_EXPONENTS + first;
     i64 counts[EXPONENTS_PER_LANE], own = 0;
 #pragma unroll
     for (int i = 0; i < EXPONENTS_PER_LANE; ++i) {
@@ -58,10 +58,10 @@ __device__ inline void choose_scale(int tree, int stat, const Forest& forest, co
     heaviest = warp_reduce(heaviest, Larger());
     if (lane() > 0) return;
 
-    const int for_small_rows = min(6 - low, rules.finest_shift - EXPONENT_BIAS);
+    const int for_small_rows = min(6 - low, params.finest_shift - EXPONENT_BIAS);
     const int wanted = max(max(32 - bit_length(total), 16) - high, for_small_rows);
     const int overflow_limit = 62 - 8 - heaviest;  // 8 bits for adding up the totals of 256 exponents
     const int shift = min(max(min(wanted, overflow_limit) + EXPONENT_BIAS, -126), 126);
-    forest.trees[tree].scale[stat] = float(power_of_two(shift));
-    forest.trees[tree].unit[stat] = power_of_two(-shift);
+    buffer.trees[tree].scale[stat] = float(power_of_two(shift));
+    buffer.trees[tree].unit[stat] = power_of_two(-shift);
 }

@@ -23,8 +23,8 @@ __device__ inline void take_if_better(Scan& scan, double score, int choice, cons
 }
 
 __device__ inline void offer(Scan& scan, Sums left, int choice, int direction, const Criterion& criterion,
-                             const Rules& rules) {
-    take_if_better(scan, split_score(left, scan.total, *scan.node, direction, criterion, rules), choice, left);
+                             const GrowParams& params) {
+    take_if_better(scan, split_score(left, scan.total, *scan.node, direction, criterion, params), choice, left);
 }
 
 // How many splits the threshold after `bin` offers: none, the missing on the right, or also on the left. Up to it,
@@ -39,12 +39,12 @@ __device__ inline int count_choices(const Scan& scan, Sums below, int bin, int l
 
 // Scores each of them in full.
 __device__ inline void consider(Scan& scan, Sums below, int bin, int last_bin, int direction,
-                                const Criterion& criterion, const Rules& rules) {
+                                const Criterion& criterion, const GrowParams& params) {
     const int n_choices = count_choices(scan, below, bin, last_bin);
 #pragma unroll 1
     for (int missing_left = 0; missing_left < n_choices; ++missing_left) {
         const Sums left = missing_left ? below + scan.missing : below;
-        offer(scan, left, 2 * bin + missing_left, bin < last_bin ? direction : 0, criterion, rules);
+        offer(scan, left, 2 * bin + missing_left, bin < last_bin ? direction : 0, criterion, params);
     }
 }
 

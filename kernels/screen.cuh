@@ -1,9 +1,9 @@
 // Bounds in float32 on what a split is worth, so that few are scored in float64, which most cards run at 1/32 or
 // 1/64 of the rate.
 //
-// In fixed-point units, a child with pull p and stiffness b saves f(w) = 2wp - w^2 b - 2 alpha |w| at its best weight
-// w within the bounds. For any constant c, the two children's f(c) add up to the same at every threshold. So splits
-// are in the order of the sum of
+// In fixed-point units, a child with p = -G and b = H + lambda saves f(w) = 2wp - w^2 b - 2 alpha |w| at its best
+// weight w within the bounds. For any constant c, the two children's f(c) add up to the same at every threshold. So
+// splits are in the order of the sum of
 //
 //   f(w) - f(c) = (w - c) (2p - (w + c) b) - 2 alpha (|w| - |c|).
 //
@@ -22,7 +22,7 @@
 
 constexpr float MARGIN = 0x1p-19f, TINY = 0x1p-100f, LARGEST_FLOAT = 0x1.fffffep127f;
 
-// A node's rules, in fixed-point units.
+// A node's parameters, in fixed-point units.
 struct Screen {
     float lambda, alpha, min_hessian, lower, upper, centre;
 };
@@ -39,21 +39,22 @@ struct Estimate {
 };
 
 __device__ inline Estimate estimate_child(i64 gradient, float hessian, const Screen& screen) {
-    const float pull = -to_float(gradient), stiffness = hessian + screen.lambda, inverse = 1.0f / stiffness;
-    const float unbounded = (pull - fminf(fmaxf(pull, -screen.alpha), screen.alpha)) * inverse;
+    const float neg_gradient = -to_float(gradient), reg_hessian = hessian + screen.lambda, inverse = 1.0f / reg_hessian;
+    const float unbounded = (neg_gradient - fminf(fmaxf(neg_gradient, -screen.alpha), screen.alpha)) * inverse;
     const float w = fminf(fmaxf(unbounded, screen.lower), screen.upper), c = screen.centre;
-    const float worth = (w - c) * (2.0f * pull - (w + c) * stiffness) - 2.0f * screen.alpha * (fabsf(w) - fabsf(c));
-    const float slope = 2.0f * (fabsf(pull) + screen.alpha) + (fabsf(w) + fabsf(c)) * stiffness;
-    const float spread = fabsf(pull) * inverse + (fabsf(w) + fabsf(c));
+    const float worth =
+        (w - c) * (2.0f * neg_gradient - (w + c) * reg_hessian) - 2.0f * screen.alpha * (fabsf(w) - fabsf(c));
+    const float slope = 2.0f * (fabsf(neg_gradient) + screen.alpha) + (fabsf(w) + fabsf(c)) * reg_hessian;
+    const float spread = fabsf(neg_gradient) * inverse + (fabsf(w) + fabsf(c));
     const float reach = fabsf(w - c) + 0x1p-18f * spread + (w == unbounded ? TINY : TINY + fabsf(w));
     return {w, spread, worth, reach * slope};
 }
 
-__device__ inline Screen screen_of(const Node& node, const Tree& tree, const Rules& rules) {
+__device__ inline Screen screen_of(const Node& node, const Tree& tree, const GrowParams& params) {
     const double per_gradient = tree.scale[GRADIENT], per_hessian = tree.scale[HESSIAN];
     const double per_weight = per_gradient * tree.unit[HESSIAN];
-    Screen screen = {float(rules.reg_lambda * per_hessian), float(rules.reg_alpha * per_gradient),
-                     fmaxf(float(rules.min_child_weight * per_hessian), 1.0f), float(node.lower * per_weight),
+    Screen screen = {float(params.reg_lambda * per_hessian), float(params.reg_alpha * per_gradient),
+                     fmaxf(float(params.min_child_weight * per_hessian), 1.0f), float(node.lower * per_weight),
                      float(node.upper * per_weight)};
     if (screen.lambda > 0x1p100f) screen.lambda *= 0x1p100f;  // to infinity, since its inverse might be flushed
     screen.centre = estimate_child(node.sums[GRADIENT], to_float(node.sums[HESSIAN]), screen).weight;

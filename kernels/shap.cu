@@ -48,11 +48,11 @@ struct Step {
     Turn turn;
 };
 
-// The work of one launch. Its tours and stripes of rows are as many as the grid has.
+// The work of one launch. Its tours and warps of rows are as many as the grid has.
 struct Batch {
     Step* steps;  // (n_tours, n_steps)
     i64 first_tour;
-    int first_stripe;
+    int first_warp;
     int first_step;
     int n_steps;
 };
@@ -208,12 +208,12 @@ __device__ inline void take_steps(const Step* steps, int n_steps, const Key* key
 
 extern __shared__ double shared_stops[];
 
-// Block (x, y) is one warp, and owns stripe x of the rows in tour y. `keys` is (n_used_features, n_rows) and `sums`
-// (n_outputs, n_cells, n_rows). Trees that are too deep for shared memory, or too large for one launch, keep their stops
-// in `spilled`, which is otherwise null. One more stop there holds the polynomial between launches.
+// Block (x, y) is one warp, and owns run x of the rows in tour y. `keys` is (n_used_features, n_rows) and `sums`
+// (n_outputs, n_cells, n_rows). Trees that are too deep for shared memory, or too large for one launch, keep their
+// stops in `spilled`, which is otherwise null. One more stop there holds the polynomial between launches.
 extern "C" __global__ void add_contributions(const Key* keys, PackedTrees trees, Integral integral, Batch batch,
                                              i64* sums, i64 n_cells, i64 n_rows, Stop* spilled) {
-    const i64 row = (i64(batch.first_stripe) + blockIdx.x) * WARP + lane(), tour = batch.first_tour + blockIdx.y;
+    const i64 row = (i64(batch.first_warp) + blockIdx.x) * WARP + lane(), tour = batch.first_tour + blockIdx.y;
     const int pass = tour % integral.n_passes, output = tour / integral.n_passes % trees.n_outputs;
     const Ledger ledger = {row < n_rows ? sums + output * n_cells * n_rows + row : nullptr, n_rows};
     double current[N_POINTS];

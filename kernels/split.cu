@@ -20,14 +20,14 @@ __device__ inline void move_best_to_front(Candidate* candidates, int n_groups) {
 // A block owns a job and a group of features. Unless `arrivals` is null, the last block of a job finds the best of
 // many groups, and the last of all appends the children. It has a counter for the level, then one for each job.
 extern "C" __global__ void __launch_bounds__(FEATURES_PER_GROUP* WARP, 4)
-    find_splits(Forest forest, Search search, Level level, Rules rules, int* arrivals) {
+    find_splits(TreeBuffer buffer, Search search, Level level, GrowParams params, int* arrivals) {
     const int index = blockIdx.y;
-    if (index < count_jobs(forest, level)) {
-        const Job job = job_at(index, forest, level, rules);
-        if (job.is_needed) scan_group(blockIdx.x, index, job, forest, search, level, rules);
+    if (index < count_jobs(buffer, level)) {
+        const Job job = job_at(index, buffer, level, params);
+        if (job.is_needed) scan_group(blockIdx.x, index, job, buffer, search, level, params);
     }
     // An empty level still has to say that the next is empty.
-    const int n_jobs = max(count_jobs(forest, level), 1);
+    const int n_jobs = max(count_jobs(buffer, level), 1);
     if (!arrivals || index >= n_jobs) return;
 
     const int n_left = search.n_groups <= FEW_GROUPS ? search.n_groups : 1;
@@ -38,5 +38,5 @@ extern "C" __global__ void __launch_bounds__(FEATURES_PER_GROUP* WARP, 4)
             move_best_to_front(search.candidates + i64(place) * search.n_groups, search.n_groups);
         }
     }
-    if (is_last_to_arrive(arrivals, n_jobs * n_left)) append_children(n_left, forest, search, level, rules);
+    if (is_last_to_arrive(arrivals, n_jobs * n_left)) append_children(n_left, buffer, search, level, params);
 }

@@ -39,12 +39,12 @@ __device__ inline int direction_at(int bin, const SharedScan& shared) {
 }
 
 // Scores the held splits that reach `bar`, and lets go of all.
-__device__ inline void score_held(SharedScan& shared, float bar, const Rules& rules) {
+__device__ inline void score_held(SharedScan& shared, float bar, const GrowParams& params) {
     const Sums& left = shared.held_left[lane()];
     Scan own = {};
     if (shared.held_high[lane()] >= bar) {
         const int direction = direction_at(shared.held_choice[lane()] / 2, shared);
-        own.best_score = split_score(left, shared.scan.total, *shared.scan.node, direction, shared.criterion, rules);
+        own.best_score = split_score(left, shared.scan.total, *shared.scan.node, direction, shared.criterion, params);
         own.best_choice = shared.held_choice[lane()];
     }
     shared.held_high[lane()] = RULED_OUT;
@@ -53,7 +53,7 @@ __device__ inline void score_held(SharedScan& shared, float bar, const Rules& ru
 }
 
 // Each lane screens the splits at the threshold after its `bin`.
-__device__ inline void screen_bins(SharedScan& shared, Sums left, int bin, const Rules& rules) {
+__device__ inline void screen_bins(SharedScan& shared, Sums left, int bin, const GrowParams& params) {
     const Scan& scan = shared.scan;
     if (!scan.node) return;
     const int n_choices = count_choices(scan, left, bin, shared.last_bin);
@@ -70,7 +70,7 @@ __device__ inline void screen_bins(SharedScan& shared, Sums left, int bin, const
         const bool holds_one = shared.held_high[lane()] >= bar;
         // After empty bins comes the same split again, which would lose the tie.
         if (survives && holds_one && bin < shared.last_bin) survives = !is_empty(left - shared.held_left[lane()]);
-        if (__any_sync(ALL_LANES, survives && holds_one)) score_held(shared, bar, rules);
+        if (__any_sync(ALL_LANES, survives && holds_one)) score_held(shared, bar, params);
         if (survives) {
             shared.held_left[lane()] = left;
             shared.held_choice[lane()] = 2 * bin + missing_left;
@@ -83,7 +83,7 @@ __device__ inline void screen_bins(SharedScan& shared, Sums left, int bin, const
 
 // A root's sums are those of any one feature's histogram. Each warp fills in a copy, and one the root itself.
 __device__ inline void total_root(const Sums* built, int n_cells, Node& copy, Node& root, bool writes_root,
-                                  const Tree& tree, const Rules& rules) {
+                                  const Tree& tree, const GrowParams& params) {
     Sums sums = {};
     for (int cell = lane(); cell < n_cells; cell += WARP) sums = sums + built[cell];
     for (int k = 0; k < N_STATS; ++k) sums.of[k] = warp_reduce(sums.of[k], [](i64 a, i64 b) { return a + b; });
@@ -95,13 +95,14 @@ __device__ inline void total_root(const Sums* built, int n_cells, Node& copy, No
     if (lane() <= int(writes_root)) {
         Node& node = lane() ? root : copy;
         for (int k = 0; k < N_STATS; ++k) node.sums[k] = sums.of[k];
-        set_value(node, -rules.max_step, rules.max_step, criterion_of(tree, rules), rules);
+        set_value(node, -params.max_step, params.max_step, criterion_of(tree, params), params);
     }
 }
 
 // Histograms are kept as running sums over the value bins, so the sibling's come by one subtraction and
 // need no scan. Side 0 is the job's node, and 1 its sibling.
-__device__ inline void scan_bins(SharedScan* shared, const Search& search, const Level& level, const Rules& rules) {
+__device__ inline void scan_bins(SharedScan* shared, const Search& search, const Level& level,
+                                 const GrowParams& params) {
     for (int bin = lane(); bin - lane() <= shared->last_bin; bin += WARP) {
         const bool is_bin = bin <= shared->last_bin;
         Sums below = is_bin ? shared[0].source[bin] : Sums{};
@@ -120,38 +121,39 @@ __device__ inline void scan_bins(SharedScan* shared, const Search& search, const
             if (i64* cells = shared[side].category_cells; is_bin && cells) {  // left for categories.cuh
                 for (int k = 0; k < N_STATS; ++k) cells[i64(k) * search.n_category_cells + bin] = below.of[k];
             }
-            screen_bins(shared[side], below, bin, rules);
+            screen_bins(shared[side], below, bin, params);
         }
     }
 }
 
 // The last cell, for missing values, is kept as it is.
-__device__ inline void scan_feature(int feature, int index, const Job& job, SharedScan* shared, const Forest& forest,
-                                    const Search& search, const Level& level, const Rules& rules) {
+__device__ inline void scan_feature(int feature, int index, const Job& job, SharedScan* shared,
+                                    const TreeBuffer& buffer, const Search& search, const Level& level,
+                                    const GrowParams& params) {
     const int first_cell = search.offsets[feature], n_bins = search.offsets[feature + 1] - first_cell - 1;
     Sums* built = (Sums*)search.built + i64(index) * search.n_cells + first_cell;
-    const Tree& tree = forest.trees[job.tree];
-    const int place = place_in_tree(feature, search.n_features, tree.key, rules);
+    const Tree& tree = buffer.trees[job.tree];
+    const int place = place_in_tree(feature, search.n_features, tree.key, params);
     if (place < 0) {
         for (int bin = lane(); bin <= n_bins; bin += WARP) built[bin] = {};
         return;
     }
 
-    Node* nodes = forest.nodes + first_node(forest, level.depth);
-    if (level.depth == 0) total_root(built, n_bins + 1, shared[1].root, nodes[job.slot], place == 0, tree, rules);
+    Node* nodes = buffer.nodes + first_node(buffer, level.depth);
+    if (level.depth == 0) total_root(built, n_bins + 1, shared[1].root, nodes[job.slot], place == 0, tree, params);
     if (const int side = lane(); side <= int(level.subtracts)) {
         const int slot = job.slot ^ side;
         const Node& node = level.depth ? nodes[slot] : shared[1].root;
-        const bool is_wanted = may_split_on(feature, place, slot, node, tree, search, rules);
+        const bool is_wanted = may_split_on(feature, place, slot, node, tree, search, params);
         const Feature about = search.features[feature];
         SharedScan& own = shared[side];
         own.scan.node = is_wanted && about.category_cell < 0 ? &node : nullptr;
         own.scan.total = sums_of(node);
         own.source = side ? kept_at(search, level.depth - 1, node.parent_slot) + first_cell : built;
         own.scan.missing = side ? own.source[n_bins] - built[n_bins] : built[n_bins];
-        own.screen = screen_of(node, tree, rules);
-        own.criterion = criterion_of(tree, rules);
-        const bool keeps = level.keeps && can_split(node, own.criterion, rules);
+        own.screen = screen_of(node, tree, params);
+        own.criterion = criterion_of(tree, params);
+        const bool keeps = level.keeps && can_split(node, own.criterion, params);
         own.kept = keeps ? kept_at(search, level.depth, slot) + first_cell : nullptr;
         own.category_cells = about.category_cell < 0 ? nullptr : category_cells(search, level, slot, feature);
         own.carried = {};
@@ -161,12 +163,12 @@ __device__ inline void scan_feature(int feature, int index, const Job& job, Shar
     }
     __syncwarp();
     if (lane() == 0) built[n_bins] = {};
-    scan_bins(shared, search, level, rules);
+    scan_bins(shared, search, level, params);
 }
 
 // The block fills in a group's candidates for the nodes of a job. A warp owns a feature, and a lane every 32nd bin.
-__device__ inline void scan_group(int group, int index, const Job& job, const Forest& forest, const Search& search,
-                                  const Level& level, const Rules& rules) {
+__device__ inline void scan_group(int group, int index, const Job& job, const TreeBuffer& buffer, const Search& search,
+                                  const Level& level, const GrowParams& params) {
     __shared__ SharedScan scans[FEATURES_PER_GROUP][2];
     const int warp = threadIdx.x / WARP, feature = group * FEATURES_PER_GROUP + warp;
     SharedScan* shared = scans[warp];
@@ -176,13 +178,13 @@ __device__ inline void scan_group(int group, int index, const Job& job, const Fo
         shared[lane()].slot = job.slot ^ lane();
         shared[lane()].bar = NO_BAR;
     }
-    if (feature < search.n_features) scan_feature(feature, index, job, shared, forest, search, level, rules);
+    if (feature < search.n_features) scan_feature(feature, index, job, shared, buffer, search, level, params);
     __syncthreads();  // every feature's bar is known
 
 #pragma unroll 1
     for (int side = 0; side <= int(level.subtracts); ++side) {
         const float bar = warp_reduce(scans[lane() % FEATURES_PER_GROUP][side].bar, Larger());
-        if (__any_sync(ALL_LANES, shared[side].held_high[lane()] >= bar)) score_held(shared[side], bar, rules);
+        if (__any_sync(ALL_LANES, shared[side].held_high[lane()] >= bar)) score_held(shared[side], bar, params);
     }
     __syncwarp();
     if (lane() < 2) {
@@ -190,7 +192,7 @@ __device__ inline void scan_group(int group, int index, const Job& job, const Fo
         Candidate& found = shared[lane()].found = {};
         if (scan.node) {
             write_candidate(scan, feature, search.features[feature].zero_bin, found);
-            found.priority = priority_of(feature, scan.node->key, rules);
+            found.priority = priority_of(feature, scan.node->key, params);
         }
     }
     __syncthreads();  // every feature's best is known

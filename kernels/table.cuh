@@ -24,7 +24,7 @@ __device__ inline Key read_key(const Chunk& chunk, i64 row, int column) {
 // The keys of some rows and columns of a table, (n_columns, length).
 struct KeyColumns {
     Key* keys;
-    i64* masses;  // one for each key, or null if all count alike
+    i64* weights;  // one for each key, or null if all count alike
     int length;
     int n_columns;
 };

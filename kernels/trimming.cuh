@@ -1,4 +1,4 @@
-// Taking splits back. backends/cpu/trimming.py says why.
+// Taking splits back. backends/cpu/hist/trimming.py says why.
 #pragma once
 #include "threads.cuh"
 
@@ -10,8 +10,8 @@ __device__ inline bool is_stronger(int a, int b, const Node* nodes) {
 }
 
 // Splits of a higher rank are taken first. Always taking the best on offer, that is the weakest gain on the path.
-__device__ inline i64 rank_of(int index, const Node* nodes, const Rules& rules) {
-    if (!rules.is_best_first) return i64(0x7FFFFFFF - index) << 32;
+__device__ inline i64 rank_of(int index, const Node* nodes, const GrowParams& params) {
+    if (!params.is_best_first) return i64(0x7FFFFFFF - index) << 32;
     return min(__double_as_longlong(nodes[index].weakest), __double_as_longlong(nodes[index].gain));
 }
 
@@ -48,7 +48,7 @@ struct Cutoff {
 };
 
 // A radix selection of the highest `n_wanted` ranks. It ends as soon as a digit parts them from the rest.
-__device__ inline Cutoff find_cutoff(int n_wanted, const TreeNodes& tree, const Rules& rules) {
+__device__ inline Cutoff find_cutoff(int n_wanted, const TreeNodes& tree, const GrowParams& params) {
     __shared__ int counts[N_DIGITS];
     i64 prefix = 0;
     for (int shift = 64 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
@@ -56,7 +56,7 @@ __device__ inline Cutoff find_cutoff(int n_wanted, const TreeNodes& tree, const 
         __syncthreads();  // the counts are zero
         for (int index = tree.root + threadIdx.x; index < tree.end; index += blockDim.x) {
             if (!tree.is_split(index)) continue;
-            const i64 digit = (rank_of(index, tree.nodes, rules) - prefix) >> shift;
+            const i64 digit = (rank_of(index, tree.nodes, params) - prefix) >> shift;
             if (0 <= digit && digit < N_DIGITS) atomicAdd(&counts[digit], 1);
         }
         __syncthreads();  // the counts are complete
@@ -77,12 +77,12 @@ __device__ inline Cutoff find_cutoff(int n_wanted, const TreeNodes& tree, const 
     return {prefix, n_wanted};
 }
 
-// Marks the splits within `rules.max_leaves`. A warp counts the turn of each tied split that one of its lanes owns.
-__device__ inline void mark_first_splits(const TreeNodes& tree, const Rules& rules) {
-    const int n_wanted = rules.max_leaves - 1;
-    const Cutoff cutoff = n_wanted ? find_cutoff(n_wanted, tree, rules) : Cutoff{0x7FFFFFFFFFFFFFFFll, 0};
+// Marks the splits within `params.max_leaves`. A warp counts the turn of each tied split that one of its lanes owns.
+__device__ inline void mark_first_splits(const TreeNodes& tree, const GrowParams& params) {
+    const int n_wanted = params.max_leaves - 1;
+    const Cutoff cutoff = n_wanted ? find_cutoff(n_wanted, tree, params) : Cutoff{0x7FFFFFFFFFFFFFFFll, 0};
     const auto lead = [&](int index) {
-        return tree.is_split(index) ? rank_of(index, tree.nodes, rules) - cutoff.rank : -1;
+        return tree.is_split(index) ? rank_of(index, tree.nodes, params) - cutoff.rank : -1;
     };
     for (int first = tree.root + threadIdx.x - lane(); first < tree.end; first += blockDim.x) {
         const int index = first + lane();
@@ -100,40 +100,40 @@ __device__ inline void mark_first_splits(const TreeNodes& tree, const Rules& rul
     }
 }
 
-// Marks the splits that lead to one that gains `rules.prune_gain`.
-__device__ inline void mark_paying_splits(const TreeNodes& tree, const Rules& rules) {
+// Marks the splits that lead to one that gains `params.prune_gain`.
+__device__ inline void mark_paying_splits(const TreeNodes& tree, const GrowParams& params) {
     Node* nodes = tree.nodes;
     for (int index = tree.root + threadIdx.x; index < tree.end; index += blockDim.x) {
         if (tree.is_split(index)) nodes[index].stays = 0;
     }
     __syncthreads();  // no mark is left from before
     for (int index = tree.root + threadIdx.x; index < tree.end; index += blockDim.x) {
-        if (!tree.is_split(index) || nodes[index].gain < rules.prune_gain) continue;
+        if (!tree.is_split(index) || nodes[index].gain < params.prune_gain) continue;
         int above = index;
         while (!atomicExch(&nodes[above].stays, 1) && above != tree.root) above = nodes[above].parent;
     }
 }
 
-// The block keeps the splits of a tree that pay if `by_gain`, else those within `rules.max_leaves`.
-__device__ inline void trim_tree(int number, bool by_gain, const Forest& forest, const Rules& rules) {
-    const TreeNodes tree = {forest.nodes, number, forest.trees[number].root, forest.cursor->n_nodes};
+// The block keeps the splits of a tree that pay if `by_gain`, else those within `params.max_leaves`.
+__device__ inline void trim_tree(int number, bool by_gain, const TreeBuffer& buffer, const GrowParams& params) {
+    const TreeNodes tree = {buffer.nodes, number, buffer.trees[number].root, buffer.cursor->n_nodes};
     if (by_gain) {
-        mark_paying_splits(tree, rules);
+        mark_paying_splits(tree, params);
     } else {
         int n_splits = 0;
         for (int index = tree.root + threadIdx.x; index < tree.end; index += blockDim.x) {
             n_splits += tree.is_split(index);
         }
-        if (block_sum(n_splits) < rules.max_leaves) return;
-        mark_first_splits(tree, rules);
+        if (block_sum(n_splits) < params.max_leaves) return;
+        mark_first_splits(tree, params);
     }
     __syncthreads();  // no thread still compares gains
     for (int index = tree.root + threadIdx.x; index < tree.end; index += blockDim.x) {
         if (!tree.is_split(index) || tree.nodes[index].stays) continue;
-        const int left = forest.routes[index].left;
+        const int left = buffer.routes[index].left;
         tree.nodes[left].is_cut = tree.nodes[left + 1].is_cut = 1;
         tree.nodes[index].gain = 0.0;
-        forest.routes[index] = {0, index, 0, 0};
+        buffer.routes[index] = {0, index, 0, 0};
     }
 }
 
@@ -148,10 +148,10 @@ __device__ inline void move_down(T* array, i64 stride, int from, int to) {
 
 // The block closes the gaps that trimming has left in the trees from `first_tree` on, so that the node array needs
 // room for cut nodes only while a tree grows. Roots stay where they are.
-__device__ inline void drop_cut_nodes(int first_tree, int n_trees, const Forest& forest) {
-    Node* nodes = forest.nodes;
-    const int begin = forest.trees[first_tree].root, end = forest.cursor->n_nodes;
-    for (int slot = threadIdx.x; slot < n_trees; slot += blockDim.x) forest.trees[first_tree + slot].depth = 0;
+__device__ inline void drop_cut_nodes(int first_tree, int n_trees, const TreeBuffer& buffer) {
+    Node* nodes = buffer.nodes;
+    const int begin = buffer.trees[first_tree].root, end = buffer.cursor->n_nodes;
+    for (int slot = threadIdx.x; slot < n_trees; slot += blockDim.x) buffer.trees[first_tree + slot].depth = 0;
     int n_nodes = begin;
     for (int index = begin + threadIdx.x; index - int(threadIdx.x) < end; index += blockDim.x) {
         const bool is_kept = index < end && !nodes[index].is_cut;
@@ -163,17 +163,17 @@ __device__ inline void drop_cut_nodes(int first_tree, int n_trees, const Forest&
     for (int index = begin + threadIdx.x; index < end; index += blockDim.x) {
         Node& node = nodes[index];
         if (node.is_cut) continue;
-        forest.routes[index].left = nodes[forest.routes[index].left].stays;
+        buffer.routes[index].left = nodes[buffer.routes[index].left].stays;
         if (node.depth) node.parent = nodes[node.parent].stays;
-        atomicMax(&forest.trees[node.tree].depth, node.depth);
+        atomicMax(&buffer.trees[node.tree].depth, node.depth);
     }
     for (int index = begin + threadIdx.x; index - int(threadIdx.x) < end; index += blockDim.x) {
         const int place = index < end ? nodes[index].stays : NONE;
-        for (int word = 0; word < forest.set_words; ++word) {
-            move_down(forest.sets + word, forest.set_words, index, place);
+        for (int word = 0; word < buffer.set_words; ++word) {
+            move_down(buffer.sets + word, buffer.set_words, index, place);
         }
-        move_down(forest.routes, 1, index, place);
+        move_down(buffer.routes, 1, index, place);
         move_down(nodes, 1, index, place);
     }
-    if (threadIdx.x == 0) forest.cursor->n_nodes = n_nodes;
+    if (threadIdx.x == 0) buffer.cursor->n_nodes = n_nodes;
 }

@@ -1,4 +1,4 @@
-// Fitted trees as backends/packing.py lays them out, the rows that walk them, and the way a key takes at a node.
+// Fitted trees as backends/predict.py lays them out, the rows that walk them, and the way a key takes at a node.
 #pragma once
 #include "table.cuh"
 

@@ -17,7 +17,7 @@ AWKWARD_NAMES = ['say "hi"', "{a}|[b]", "$x^$", "<b>a<1</b>", "年龄", "_a\\l &
 SMALL_LAUNCHES = {
     "block_threads": 64,
     "histogram_threads": 128,
-    "large_twig_threads": 64,
+    "large_subtree_threads": 64,
     "job_overhead": 8,
     "min_share": 50,
     "max_direct_rows": 6,

@@ -8,19 +8,19 @@ import pytest
 import gpuboost
 from gpuboost import XGBClassifier, XGBRegressor
 from gpuboost.backends import open_backend
+from gpuboost.backends.binning import CutSample
 from gpuboost.backends.cpu import cuts as cpu_cuts
 from gpuboost.backends.cuda import keys as cuda_keys
 from gpuboost.backends.cuda.launch import Gpu
-from gpuboost.backends.cuts import Sample
 from gpuboost.backends.keys import to_keys
 from gpuboost.data import binning
-from gpuboost.data.binning import Wishes, apply_bins, fit_bins
+from gpuboost.data.binning import BinningParams, apply_bins, fit_bins
 from tests.support import assert_same_model, make_table
 
 
 def bin_column(backend, column, max_bin=256):
     """The thresholds between the value bins, and each row's bin."""
-    bins, page = fit_bins(backend, np.asarray(column)[:, None], Wishes(max_bin))
+    bins, page = fit_bins(backend, np.asarray(column)[:, None], BinningParams(max_bin))
     return bins.thresholds[:-2], backend.download(page.columns)[0]
 
 
@@ -29,7 +29,7 @@ def bin_column(backend, column, max_bin=256):
 def test_bins_follow_thresholds(backend, dtype, max_bin):
     X = make_table(3000, 11, missing=0.1)[0].astype(dtype)
     X[:, 1], X[:, 2], X[:, 3] = np.round(X[:, 1]), np.nan, 7
-    bins, page = fit_bins(backend, X, Wishes(max_bin))
+    bins, page = fit_bins(backend, X, BinningParams(max_bin))
     unseen = X.astype(np.float32) * 3
     for table, binned in [(X, page), (unseen, apply_bins(backend, unseen, bins))]:
         columns, tiles = backend.download(binned.columns), backend.download(binned.tiles)
@@ -125,7 +125,7 @@ def test_more_than_2_to_the_31_cells(hardware):
 
 def test_cart_bins_narrow_at_the_top_of_a_column_that_is_mostly_zero(backend):
     column = np.random.default_rng(0).lognormal(size=30_000) * (np.arange(30_000) % 25 == 0)
-    _, page = fit_bins(backend, column[:, None], Wishes(255), singled_out=np.empty(0, int))
+    _, page = fit_bins(backend, column[:, None], BinningParams(255), singled_out=np.empty(0, int))
     sizes = np.bincount(backend.download(page.columns)[0])
     assert sizes[-3:].tolist() == [1, 1, 1]
     assert len(sizes) > 240
@@ -136,7 +136,7 @@ def test_cart_bins_isolate_the_ends_and_the_rows_singled_out(backend, monkeypatc
     monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 30_000)
     column = np.random.default_rng(0).lognormal(size=n_rows)
     column[::7] = np.nan
-    _, page = fit_bins(backend, column[:, None], Wishes(255), singled_out=np.array([0, 1, 2500]))
+    _, page = fit_bins(backend, column[:, None], BinningParams(255), singled_out=np.array([0, 1, 2500]))
     binned = backend.download(page.columns)[0]
     sizes = np.bincount(binned)
     assert sizes[binned[[1, 2500]]].tolist() == [1, 1]
@@ -152,11 +152,11 @@ def test_sorting_columns_of_every_sign_and_size(backend, dtype, n_rows):
     extremes = [-np.inf, limits.min, -2, -limits.smallest_subnormal, -0.0, 0, 2, limits.max, np.inf, np.nan]
     columns = [random.choice(extremes, n_rows), random.normal(size=n_rows), np.full(n_rows, np.nan)]
     table = np.array(columns, dtype).T.copy()
-    features, masses = np.arange(3), backend.upload(np.arange(n_rows))
+    features, sketch_weights = np.arange(3), backend.upload(np.arange(n_rows))
     if backend.name == "cpu":
-        found = cpu_cuts.sort_columns(table, features, masses)
+        found = cpu_cuts.sort_columns(table, features, sketch_weights)
     else:
-        found = cuda_keys.gather_keys(backend._gpu, Sample(table, masses=masses), features)
+        found = cuda_keys.gather_keys(backend._gpu, CutSample(table, weights=sketch_weights), features)
         cuda_keys.sort_columns(backend._gpu, found)
     (keys, rows), expected = map(backend.download, found[:2]), to_keys(table.T)
     np.testing.assert_array_equal(keys, np.sort(expected))
@@ -181,21 +181,23 @@ def awkward_columns(n_rows, dtype):
 
 
 @pytest.mark.parametrize("is_on_device", [False, True])
-@pytest.mark.parametrize("kind", ["plain", "masses", "cart"])
+@pytest.mark.parametrize("kind", ["plain", "weighted", "cart"])
 @pytest.mark.parametrize(
     ("n_rows", "max_bin", "dtype"), [(3, 2, "f4"), (700, 300, "f8"), (2500, 12, "f8"), (4500, 64, "f4")]
 )
 def test_both_backends_choose_the_same_bins(cupy, monkeypatch, n_rows, max_bin, dtype, kind, is_on_device):
     monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 0)
     monkeypatch.setattr(binning, "_FINE_SAMPLE_ROWS", 0)
-    X, masses = awkward_columns(n_rows, dtype), np.random.default_rng(1).zipf(1.7, n_rows)
+    X, sketch_weights = awkward_columns(n_rows, dtype), np.random.default_rng(1).zipf(1.7, n_rows)
     found = []
     for name, table in [("cpu", X), ("cuda", cupy.asarray(X[::-1].copy())[::-1] if is_on_device else X)]:
         with open_backend(name, None, 10**9) as backend:
             budget = backend.budget()._replace(sort_cells=5 * n_rows)
             monkeypatch.setattr(backend, "budget", lambda budget=budget: budget)
-            wishes = Wishes(max_bin, {6: 4}, backend.upload(masses) if kind == "masses" else None)
-            bins, page = fit_bins(backend, table, wishes, np.array([2, 0, 1]) if kind == "cart" else None)
+            bin_params = BinningParams(
+                max_bin, {6: 4}, backend.upload(sketch_weights) if kind == "weighted" else None
+            )
+            bins, page = fit_bins(backend, table, bin_params, np.array([2, 0, 1]) if kind == "cart" else None)
             found.append((bins.offsets, bins.thresholds, backend.download(page.columns)))
     for on_cpu, on_gpu in zip(*found, strict=True):
         np.testing.assert_array_equal(on_gpu, on_cpu)
@@ -214,7 +216,7 @@ def test_binning_a_device_table_takes_two_waits_and_no_expression(
         monkeypatch.setattr(backend, "budget", lambda: budget)
         for each in (emulator.counts, emulator.launches, emulator.expressions):
             each.clear()
-        fit_bins(backend, table, Wishes(32), singled_out)
+        fit_bins(backend, table, BinningParams(32), singled_out)
         assert (emulator.counts["syncs"], emulator.expressions) == (2, set())
     assert emulator.launches["move_by_digit"] == 4 * -(-n_features // 10)  # each byte of a key, once
 

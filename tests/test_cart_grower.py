@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost.backends import open_backend
 from gpuboost.backends.keys import threshold_keys
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.data.binning import threshold_between
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart import CartGrower, Labels

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import classes, open_backend, workspace
-from gpuboost.backends.cpu.class_stages import CpuClassStages
+from gpuboost.backends.cpu.hist.stages import CpuClassStages
 from gpuboost.backends.cuda.class_stages import CudaClassStages
-from gpuboost.backends.layout import N_STATS, Rules, tree_record
+from gpuboost.backends.exact import Impurity
+from gpuboost.backends.layout import N_STATS, GrowParams, tree_record
 from gpuboost.backends.levels import LevelLoop, count_levels
 from gpuboost.backends.paging import Pages
-from gpuboost.backends.twigs import Impurity
-from gpuboost.data.binning import Wishes, fit_bins
+from gpuboost.data.binning import BinningParams, fit_bins
 from tests.emulator import Device, emulating
 from tests.support import SMALL_LAUNCHES, make_table
 
@@ -37,23 +37,23 @@ class Case:
         )
         self.weights = WEIGHTS[weights](np.random.default_rng(0), (n_trees, len(X))).astype(np.float32)
         self.backend, self.impurity, n_features = backend, impurity, X.shape[1]
-        self.rules = Rules(
+        self.params = GrowParams(
             *(0, 4, 1.0, 0.0, 0.0, math.inf, 0.0, 0.0, 0.0, 126, 0, n_features, n_features, n_features),
             min_rows=MIN_ROWS,
             is_cart=True,
         )._replace(**more)
-        self.bins, self.page = fit_bins(backend, backend.upload(X), Wishes(n_bins))
+        self.bins, self.page = fit_bins(backend, backend.upload(X), BinningParams(n_bins))
         columns = self.bins.columns()
-        kind, device = (CpuClassStages, "_team") if backend.name == "cpu" else (CudaClassStages, "_gpu")
-        stages = kind(getattr(backend, device), self.rules, self.page, columns, n_classes, impurity)
+        kind, device = (CpuClassStages, "_pool") if backend.name == "cpu" else (CudaClassStages, "_gpu")
+        stages = kind(getattr(backend, device), self.params, self.page, columns, n_classes, impurity)
         sizes = workspace.choose_sizes(
-            backend, (n_trees, len(X), N_STATS), columns, count_levels(self.rules), True, asks_host
+            backend, (n_trees, len(X), N_STATS), columns, count_levels(self.params), True, asks_host
         )
-        self.loop = LevelLoop(backend, Pages([self.page]), columns, self.rules, sizes, stages=stages)
+        self.loop = LevelLoop(backend, Pages([self.page]), columns, self.params, sizes, stages=stages)
 
         trees = np.zeros(n_trees, tree_record(N_STATS))
         trees["key"] = np.arange(n_trees)
-        self.loop.forest.trees[...] = backend.upload(trees)
+        self.loop.buffer.trees[...] = backend.upload(trees)
         stats = np.stack([self.y * (self.weights > 0), self.weights], axis=-1).astype(np.float32)
         self.loop.rows[0].stats[...] = backend.upload(stats)
 
@@ -61,7 +61,7 @@ class Case:
         loop = self.loop
         loop.choose_scales()
         roots = loop.open_roots(0, len(self.weights))
-        loop.stages.sample_rows(self.page, loop.rows[0], loop.forest, roots)
+        loop.stages.sample_rows(self.page, loop.rows[0], loop.buffer, roots)
         loop.grow(roots)
 
     def grow(self):
@@ -70,7 +70,7 @@ class Case:
 
 
 def drawn_features(key, n_features):
-    """In the order that the finder over sorted rows draws them."""
+    """In the order that the exact splitter draws them."""
     z, modulus = (int(key) + 6 * 0x9E3779B97F4A7C15) % 2**64, classes.draw_modulus(n_features)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
         z = (z ^ z >> shift) * factor % 2**64
@@ -87,14 +87,14 @@ def weighted_impurity(y, weights, impurity):
 def every_split(case, bins, y, weights, key):
     """The fall in impurity of each allowed (feature, bin, missing_left), in the order that settles ties."""
     falls, whole = {}, weighted_impurity(y, weights, case.impurity)
-    for feature in drawn_features(key, len(bins))[: case.rules.features_per_node]:
+    for feature in drawn_features(key, len(bins))[: case.params.features_per_node]:
         missing_bin = np.diff(case.bins.offsets)[feature] - 1
         column, is_missing = bins[feature], bins[feature] == missing_bin
         for missing_left in range(1 + is_missing.any()):
             for bin_ in np.unique(column[~is_missing]):
                 left = (column <= bin_) | (is_missing & bool(missing_left))
                 lightest = min(weights[left].sum(), weights[~left].sum())
-                if lightest > 0 and lightest >= case.rules.min_child_weight:
+                if lightest > 0 and lightest >= case.params.min_child_weight:
                     parts = (
                         weighted_impurity(y[side], weights[side], case.impurity) for side in (left, ~left)
                     )
@@ -107,7 +107,7 @@ def check_against_numpy(case, is_exact):
     """Returns the splits. Unless `is_exact`, the scores have lost the last bits of the weights."""
     (nodes, routes), backend, splits = case.grow(), case.backend, []
     trees, bins = (
-        backend.download(case.loop.forest.trees, tree_record(N_STATS)),
+        backend.download(case.loop.buffer.trees, tree_record(N_STATS)),
         backend.download(case.page.columns),
     )
     pending = [(root, np.flatnonzero(case.weights[tree])) for tree, root in enumerate(trees["root"])]
@@ -116,7 +116,7 @@ def check_against_numpy(case, is_exact):
         node, route, tree = nodes[index], routes[index], trees[nodes[index]["tree"]]
         fixed = np.rint(case.weights[node["tree"], rows] * tree["scale"][1]).astype(np.int64)
         assert (node["n_rows"], *node["sums"]) == (len(rows), 0, fixed.sum())
-        if len(rows) < MIN_ROWS or node["depth"] == case.rules.max_depth:
+        if len(rows) < MIN_ROWS or node["depth"] == case.params.max_depth:
             assert route["span"] == 0
             continue
         falls = every_split(case, bins[:, rows], case.y[rows], fixed * tree["unit"][1], node["key"])

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from gpuboost.backends import layout, twigs
+from gpuboost.backends import exact, layout
 from gpuboost.backends.cuda.source import KERNEL_FOLDER, Variant, declare, kernel_parameters, kernel_source
 from tests.nvrtc import TARGETS, compile_cubin, disassemble
 
@@ -82,8 +82,8 @@ def test_records_are_laid_out_alike_in_python_and_cpp(n_stats, key_bytes):
         "Tree": layout.tree_record(n_stats),
         "Candidate": layout.candidate_record(n_stats),
         "Feature": layout.FEATURE,
-        "Twig": twigs.TWIG,
-        "Grown": twigs.GROWN,
+        "Subtree": exact.SUBTREE,
+        "Grown": exact.GROWN,
         "Cursor": layout.CURSOR,
         "Segment": layout.SEGMENT,
     }

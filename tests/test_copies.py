@@ -11,7 +11,7 @@ from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import ColumnTable
 from gpuboost.backends.cuda import chunks, paging, runtime
 from gpuboost.backends.layout import Page
-from gpuboost.backends.measures import Link
+from gpuboost.backends.objectives import Link
 from tests.emulator import Device, DeviceFault, make_cupy
 from tests.support import make_table
 

@@ -19,7 +19,7 @@ from sklearn.base import clone
 
 import gpuboost as gb
 from gpuboost import dask as dgb
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.communicator import Communicator
 from gpuboost.dask import group
 from gpuboost.data.batches import Paging
 from gpuboost.data.dataset import Dataset
@@ -381,21 +381,21 @@ def test_training_resumes_after_a_worker_is_lost(doomed_client, tmp_path, monkey
     )
 
 
-class ThreadPeers(Peers):
+class ThreadCommunicator(Communicator):
     size = 2
 
     def __init__(self, rank, slots, barrier, runs, n_rows):
         self.rank, self.slots, self.barrier, self.runs, self.n_rows = rank, slots, barrier, runs, n_rows
 
-    def gather(self, value):
+    def allgather(self, value):
         self.slots[self.rank] = value
         self.barrier.wait()
         values = list(self.slots)
         self.barrier.wait()
         return values
 
-    def add(self, integers):
-        integers[...] = sum(self.gather(integers.copy()))  # the other thread may still be reading
+    def allreduce(self, integers):
+        integers[...] = sum(self.allgather(integers.copy()))  # the other thread may still be reading
         return integers
 
 
@@ -414,7 +414,7 @@ def test_a_gpu_and_a_cpu_train_together(cuda, name):
 
     def take_part(rank, device, runs):
         table = survey.table(
-            lambda: (X[run] for run in runs), Paging(), ThreadPeers(rank, *shared, runs, 2600)
+            lambda: (X[run] for run in runs), Paging(), ThreadCommunicator(rank, *shared, runs, 2600)
         )
         matrix = gb.DMatrix.of(Dataset.of(table))
         matrix.set_label(np.concatenate([y[run] for run in runs]))

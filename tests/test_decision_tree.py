@@ -219,9 +219,9 @@ def test_too_many_classes():
         DecisionTreeClassifier().fit(np.zeros((3000, 1)), np.arange(3000))
 
 
-def test_a_wave_of_twigs_may_be_grown_in_several_calls(monkeypatch):
+def test_a_wave_of_subtrees_may_be_grown_in_several_calls(monkeypatch):
     """Ctrl-C is heard only between calls."""
     X, y = make_table(3000, 4, n_classes=3)
     expected = DecisionTreeClassifier(random_state=0).fit(X, y)
-    monkeypatch.setattr("gpuboost.backends.cpu.finder._CELLS_PER_TASK", 200)
+    monkeypatch.setattr("gpuboost.backends.cpu.exact.splitter._CELLS_PER_TASK", 200)
     assert_same_model(DecisionTreeClassifier(random_state=0).fit(X, y), expected)

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from gpuboost import XGBClassifier, __main__
 from gpuboost.backends import DeviceMemoryError, DeviceUnavailableError, devices
-from gpuboost.backends.cpu import team
+from gpuboost.backends.cpu.runtime import threads
 from gpuboost.backends.cuda import backend as cuda_backend
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.backend import CudaBackend
@@ -212,9 +212,9 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     ],
 )
 def test_thread_count(monkeypatch, n_jobs, limit, expected):
-    monkeypatch.setattr(team, "_usable_cores", lambda: 8)
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
-    assert team.count_threads(n_jobs) == expected
+    assert threads.count_threads(n_jobs) == expected
 
 
 def test_the_report_says_why_there_is_no_gpu(driver, capsys):

@@ -11,9 +11,11 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import gpuboost
 from gpuboost import RandomForestClassifier, RandomForestRegressor
-from gpuboost.backends.cpu import CpuBackend, backend, finder, team
+from gpuboost.backends.cpu import CpuBackend, backend
+from gpuboost.backends.cpu.exact import splitter
+from gpuboost.backends.cpu.runtime import threads
 from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.interface import Budget
+from gpuboost.backends.memory import Budget
 from tests.properties import for_all_draws
 from tests.support import REPOSITORY, assert_same_model, make_table, real_table, run_python
 
@@ -55,8 +57,8 @@ def random_problem(draws):
 @for_all_draws(40, n_slow=260)
 def test_backends_and_thread_counts_agree(cuda, monkeypatch, draws):
     monkeypatch.setattr(backend, "CELLS_PER_THREAD", 1)
-    monkeypatch.setattr(finder, "MIN_SHARED_ROWS", 20)
-    monkeypatch.setattr(team, "_usable_cores", lambda: 2)
+    monkeypatch.setattr(splitter, "MIN_SHARED_ROWS", 20)
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 2)
     model, X, y, weights = random_problem(draws)
     settings = [{"device": "cpu", "n_jobs": 1}, {"device": "cpu", "n_jobs": 2}, {"device": "cuda"}]
     first, *others = (clone(model).set_params(**where).fit(X, y, weights) for where in settings)
@@ -67,13 +69,13 @@ def test_backends_and_thread_counts_agree(cuda, monkeypatch, draws):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("grove_bytes", [1, 2**20])
-def test_how_many_trees_grow_at_once_changes_nothing(device, monkeypatch, n_classes, grove_bytes):
+@pytest.mark.parametrize("store_bytes", [1, 2**20])
+def test_how_many_trees_grow_at_once_changes_nothing(device, monkeypatch, n_classes, store_bytes):
     X, y = make_table(1800, 5, n_classes, missing=0.1)
     model = RandomForestClassifier(5, max_depth=7, random_state=0, oob_score=False)
     expected = clone(model).set_params(device="cpu").fit(X, y)
     for kind in (CpuBackend, CudaBackend):
-        monkeypatch.setattr(kind, "budget", lambda _: Budget(2**30, 2**30, 1, 3, 1000, grove_bytes))
+        monkeypatch.setattr(kind, "budget", lambda _: Budget(2**30, 2**30, 1, 3, 1000, store_bytes))
     assert_same_model(expected, model.fit(X, y))
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost.backends import open_backend, workspace
 from gpuboost.backends.layout import Level, tree_record
-from gpuboost.data.binning import Wishes, fit_bins
+from gpuboost.data.binning import BinningParams, fit_bins
 from gpuboost.training.xgb.params import TreeParams
 from tests.emulator import Device, emulating
 from tests.support import SMALL_LAUNCHES
@@ -13,22 +13,22 @@ from tests.support import SMALL_LAUNCHES
 
 def root_histogram(backend, X, stats, max_bin=256):
     """The histogram that the backend builds, the one that NumPy does, and the scales."""
-    (n_rows, n_stats), (bins, page) = stats.shape, fit_bins(backend, X, Wishes(max_bin))
-    rules = TreeParams(max_depth=1).rules((X.shape[1],) * 3, noise_gain=0, finest_shift=126)
-    stages = backend.stages(rules, page, bins.columns(), n_stats)
+    (n_rows, n_stats), (bins, page) = stats.shape, fit_bins(backend, X, BinningParams(max_bin))
+    grow_params = TreeParams(max_depth=1).grow_params((X.shape[1],) * 3, noise_gain=0, finest_shift=126)
+    stages = backend.stages(grow_params, page, bins.columns(), n_stats)
     sizes = workspace.choose_sizes(backend, (1, n_rows, n_stats), bins.columns(), max_depth=1)
-    forest = workspace.new_forest(backend, sizes)
+    buffer = workspace.new_buffer(backend, sizes)
     rows = workspace.new_rows(backend, sizes, page)._replace(stats=backend.upload(stats[None]))
     search = workspace.new_search(backend, sizes, bins.columns(), stages.n_groups)
     level = Level(0, 0, 0, 1, subtracts=False, keeps=False, has_all_rows=False)
 
-    stages.count_magnitudes(page, rows, forest)
-    stages.choose_scales(forest)
-    stages.open_roots(forest, level)
-    stages.sample_rows(page, rows, forest, level)
-    stages.build_histograms(page, rows, forest, search, level)
+    stages.count_magnitudes(page, rows, buffer)
+    stages.choose_scales(buffer)
+    stages.open_roots(buffer, level)
+    stages.sample_rows(page, rows, buffer, level)
+    stages.build_histograms(page, rows, buffer, search, level)
 
-    scales = backend.download(forest.trees, tree_record(n_stats))["scale"][0]
+    scales = backend.download(buffer.trees, tree_record(n_stats))["scale"][0]
     expected = np.zeros((bins.offsets[-1], n_stats), np.int64)
     for first_cell, column in zip(bins.offsets, backend.download(page.columns), strict=False):
         np.add.at(expected, first_cell + column.astype(int), np.rint(stats * scales).astype(np.int64))

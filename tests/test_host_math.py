@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gpuboost
+from gpuboost.backends.arithmetic import host_exp, host_log
 from gpuboost.backends.cpu import CpuBackend
-from gpuboost.backends.host_math import host_exp, host_log
-from gpuboost.backends.measures import Link
+from gpuboost.backends.objectives import Link
 from tests.objectives import LABELS, OBJECTIVES, objective_case
 from tests.support import make_table
 

@@ -113,7 +113,8 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
     shutil.copytree(
         REPOSITORY / "gpuboost", tmp_path / "gpuboost", ignore=shutil.ignore_patterns("__pycache__")
     )
-    (blocked := tmp_path / "gpuboost/backends/cpu/__pycache__").touch()
+    for package in list(tmp_path.glob("gpuboost/backends/cpu/**/__init__.py")):
+        (blocked := package.with_name("__pycache__")).touch()
     env = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     code = "import gpuboost; print(gpuboost.XGBRegressor().fit([[0], [1]], [0, 1]).predict([[1]]).round(2))"
     assert run_python(code, cwd=tmp_path, env=env) == "[1.]\n"

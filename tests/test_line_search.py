@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from gpuboost.backends.cart_trees import CART_NODE, TreeBuffer
-from gpuboost.backends.fixed_point import fixed_point_scale
-from gpuboost.backends.gbdt import Gbdt, GbdtLoss, GbdtRules, Ranked, ScoredRows
+from gpuboost.backends.arithmetic import fixed_point_scale
+from gpuboost.backends.cart_trees import CART_NODE, CartTrees
+from gpuboost.backends.gbdt import GbdtArgs, GbdtLoss, GbdtState, Ranked, ScoredRows
 
 ROOT = 3  # of the latest tree
 
@@ -18,7 +18,7 @@ def open_stages(backend, loss, values, leaves, weights, bag, max_nodes):
     nodes = np.zeros(ROOT + n_nodes, CART_NODE)
     nodes["left"][ROOT + leaves], nodes["cover"] = -1, 1.0
     arrays = np.array([2], np.int32), np.array([0, ROOT, len(nodes)]), nodes, np.ones((len(nodes), 1))
-    trees = TreeBuffer(*map(backend.upload, arrays), 1)
+    trees = CartTrees(*map(backend.upload, arrays), 1)
     arrays = (
         nothing,
         weights,
@@ -32,9 +32,9 @@ def open_stages(backend, loss, values, leaves, weights, bag, max_nodes):
     )
     rows = ScoredRows(*map(backend.upload, arrays), n_rows, 256)
     scale = float(fixed_point_scale(weights.max(initial=0), n_rows))
-    rules = GbdtRules(loss.value, 1, 0.1, 0.0, 0.0, 1.0, scale, np.uint64(1), np.uint64(2), n_rows)
+    params = GbdtArgs(loss.value, 1, 0.1, 0.0, 0.0, 1.0, scale, np.uint64(1), np.uint64(2), n_rows)
     steps = backend.zeros((len(nodes), 1), float)
-    state = Gbdt(rules, rows, trees, steps, backend.zeros((1,), np.uint64), backend.zeros((1,), float))
+    state = GbdtState(params, rows, trees, steps, backend.zeros((1,), np.uint64), backend.zeros((1,), float))
     return backend.gbdt_stages(state, max_nodes, 0), lambda: backend.download(steps)[ROOT:, 0]
 
 

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from gpuboost.backends import cpu
-from gpuboost.backends.cpu import compiler, numba_internals
+from gpuboost.backends.cpu.runtime import compiler, numba_internals
 from tests.support import REPOSITORY
 
 PUBLIC_NUMBA = re.compile(r"numba\.(\w+|extending\.\w+|core\.cgutils)")  # its extension guide uses the last
@@ -19,7 +19,7 @@ PRIVATE_ATTRIBUTES = {"_cache", "overloads", "dispatcher", "get_compile_result",
 PRIVATE_ATTRIBUTES |= {"call_internal", "call_internal_no_propagate", "add_linking_libs", "targetctx"}
 
 LOOP = """
-from gpuboost.backends.cpu.compiler import compiled
+from gpuboost.backends.cpu.runtime.compiler import compiled
 
 @compiled
 def first(values):

@@ -145,7 +145,7 @@ def test_trees_with_more_nodes_than_there_was_room_for(device, monkeypatch):
     expected = classifier("RandomForest", device="cpu").fit(X, y)
     for backend in (CpuBackend, CudaBackend):
         monkeypatch.setattr(
-            backend, "budget", lambda self, usual=backend.budget: usual(self)._replace(grove_bytes=400)
+            backend, "budget", lambda self, usual=backend.budget: usual(self)._replace(store_bytes=400)
         )
     assert_same_model(classifier("RandomForest").fit(X, y), expected)
 

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from gpuboost.backends import open_backend
 from gpuboost.backends.layout import Targets
-from gpuboost.backends.measures import Measure
+from gpuboost.backends.objectives import Measure
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics import higher_is_better, make_metric
 from gpuboost.training.objectives import make_objective

@@ -61,7 +61,7 @@ def run_without(tmp_path_factory):
         is_reached[:] = [False] * len(BARRIERS)
         removed = ctypes.c_int.in_dll(scheduler(), "removed_barrier")
         removed.value = BARRIERS.index(barrier) if barrier else -1
-        tuning = SMALL_LAUNCHES | {"large_twig_threads": 128}
+        tuning = SMALL_LAUNCHES | {"large_subtree_threads": 128}
         with compiling(numbered, folder), checking_races(), emulating(Device(), **tuning):
             WORKLOADS[workload]()
         return [barrier for barrier, was_reached in zip(BARRIERS, is_reached, strict=True) if was_reached]
@@ -130,7 +130,7 @@ SHIFTED_INDICES = [
     ("nodes.cuh", "hist", "child_index, best.bin + 1, span", "child_index, best.bin, span"),
     ("categories.cuh", "categories", "up_to(bin) - up_to(bin - 1)", "up_to(bin) - up_to(bin - 2)"),
     ("sweep.cu", "exact", "turn == 0 ? i + 1 :", "turn == 0 ? i :"),
-    ("trimming.cuh", "leaf-wise", "n_wanted = rules.max_leaves - 1", "n_wanted = rules.max_leaves - 2"),
+    ("trimming.cuh", "leaf-wise", "n_wanted = params.max_leaves - 1", "n_wanted = params.max_leaves - 2"),
     ("partition.cuh", "hist", "segment.end - int(moved >> 32)", "segment.end - 1 - int(moved >> 32)"),
     ("predict.cu", "hist", "blockDim.x + threadIdx.x] =", "blockDim.x + threadIdx.x + 1] ="),
 ]

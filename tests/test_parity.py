@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from gpuboost import XGBClassifier, XGBRegressor
-from gpuboost.backends.cpu import CpuBackend, backend, stages, team
+from gpuboost.backends.cpu import CpuBackend, backend
+from gpuboost.backends.cpu.hist import stages
+from gpuboost.backends.cpu.runtime import threads
 from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.interface import Budget
+from gpuboost.backends.memory import Budget
 from tests.emulator import Device, emulating
 from tests.methods import METHODS
 from tests.parity import assert_backends_agree, random_method, random_problem
@@ -23,7 +25,7 @@ def _threads_share_even_small_tables(monkeypatch):
     monkeypatch.setattr(backend, "CELLS_PER_THREAD", 1)
     monkeypatch.setattr(stages, "STRETCH_ROWS", 96)
     monkeypatch.setattr(stages, "MIN_SHARE_ROWS", 20)
-    monkeypatch.setattr(team, "_usable_cores", lambda: 8)
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
 
 
 @for_all_draws(40, n_slow=200)
@@ -81,7 +83,7 @@ def _allow_little_memory(monkeypatch, max_jobs):
     """Classes then grow in turns, and wide levels are built in parts, without subtraction."""
     for kind in (CpuBackend, CudaBackend):
         monkeypatch.setattr(
-            kind, "budget", lambda _: Budget(2**30, 2**30, 8 * 1200, max_jobs, sort_cells=1000, grove_bytes=1)
+            kind, "budget", lambda _: Budget(2**30, 2**30, 8 * 1200, max_jobs, sort_cells=1000, store_bytes=1)
         )
 
 

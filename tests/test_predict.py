@@ -18,7 +18,7 @@ from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.cuda import predict as cuda_predict
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant, kernel_source
-from gpuboost.backends.packing import Outputs, pack_trees
+from gpuboost.backends.predict import Outputs, pack_trees
 from gpuboost.backends.tables import SparseTable
 from tests import nvrtc
 from tests.random_trees import as_sparse, leaf_of, probing_rows, random_ensemble, walk
@@ -156,8 +156,8 @@ SWEPT = {
     "several ladders to a feature": random_ensemble(90, 7, n_features=2, n_outputs=3),
     "stumps and leaves": random_ensemble(70, 1),
     "extreme thresholds": with_extreme_thresholds(random_ensemble(70, 3)),
-    "categories end a crown": random_ensemble(70, 6, n_features=6, n_categorical=1),
-    "deeper than a crown": random_ensemble(70, 40, n_outputs=2, is_vector=True),
+    "categories end the top levels": random_ensemble(70, 6, n_features=6, n_categorical=1),
+    "below the top": random_ensemble(70, 40, n_outputs=2, is_vector=True),
 }
 
 
@@ -170,7 +170,7 @@ def assert_sweeping_is_walking(trees, dtype):
         yield from (backend.predict(rows, packed, start), backend.apply(rows, packed))
 
     with open_backend("cpu", 2, 10**9) as backend:
-        with mock.patch.object(backend._team, "run", wraps=backend._team.run) as run:
+        with mock.patch.object(backend._pool, "run", wraps=backend._pool.run) as run:
             swept = list(results(backend))
         assert {type(call.args[-1]) for call in run.call_args_list} == {np.ndarray}  # a walk passes None
         with mock.patch.object(cpu_predict, "_WALKS_WORTH_A_SWEEP", np.inf):
@@ -181,11 +181,11 @@ def assert_sweeping_is_walking(trees, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", SWEPT)
-def test_sweeping_crowns_gives_what_walking_does(name, dtype):
+def test_sweeping_top_levels_gives_what_walking_does(name, dtype):
     assert_sweeping_is_walking(SWEPT[name], dtype)
 
 
-def test_a_full_crown_above_a_forest_of_long_blocks():
+def test_full_top_levels_above_a_forest_of_long_blocks():
     X, y = make_table(12_000)
     trees = RandomForestRegressor(30, max_features=1, random_state=0).fit(X, y).ensemble_
     assert_sweeping_is_walking(trees, np.float32)
@@ -193,7 +193,7 @@ def test_a_full_crown_above_a_forest_of_long_blocks():
 
 @pytest.mark.slow
 def test_sweeping_needs_no_particular_instructions(tmp_path):
-    code = "from tests.test_predict import *; assert_sweeping_is_walking(SWEPT['deeper than a crown'], 'f4')"
+    code = "from tests.test_predict import *; assert_sweeping_is_walking(SWEPT['below the top'], 'f4')"
     run_python(code, env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)})
 
 

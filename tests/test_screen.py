@@ -18,17 +18,17 @@ N_NODES, N_SPLITS = 60, 64
 PROBE = """#include "screen.cuh"
 // A block owns a node, and a thread one of its splits.
 extern "C" __global__ void probe(const Tree* trees, const i64* totals, const double* bounds, const i64* lefts,
-                                 int direction, Rules rules, double* out) {
+                                 int direction, GrowParams grow_params, double* out) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
-    const Criterion criterion = criterion_of(trees[blockIdx.x], rules);
+    const Criterion criterion = criterion_of(trees[blockIdx.x], grow_params);
     Node node = {{totals[2 * blockIdx.x], totals[2 * blockIdx.x + 1]}};
-    set_value(node, bounds[2 * blockIdx.x], bounds[2 * blockIdx.x + 1], criterion, rules);
+    set_value(node, bounds[2 * blockIdx.x], bounds[2 * blockIdx.x + 1], criterion, grow_params);
     const Sums left = ((const Sums*)lefts)[i];
-    const Screen screen = screen_of(node, trees[blockIdx.x], rules);
+    const Screen screen = screen_of(node, trees[blockIdx.x], grow_params);
     const Bounds found = bound_split(left, sums_of(node), direction, screen);
     out[3 * i] = found.low > NO_BAR ? found.low : -LARGEST_DOUBLE;
     out[3 * i + 1] = found.high >= NO_BAR ? found.high : -LARGEST_DOUBLE;
-    out[3 * i + 2] = split_score(left, sums_of(node), node, direction, criterion, rules);
+    out[3 * i + 2] = split_score(left, sums_of(node), node, direction, criterion, grow_params);
 }
 """
 
@@ -68,8 +68,12 @@ def test_bounds_hold_for_any_sums_and_rules(cuda, tmp_path, monkeypatch):
                     else otherwise
                 )
 
-            rules = TreeParams().rules((1, 1, 1), 0, 126)._replace(reg_lambda=size(0.7), reg_alpha=size(0.4))
-            rules = rules._replace(min_child_weight=size(0.3), is_monotone=random.random() < 0.5)
+            grow_params = (
+                TreeParams()
+                .grow_params((1, 1, 1), 0, 126)
+                ._replace(reg_lambda=size(0.7), reg_alpha=size(0.4))
+            )
+            grow_params = grow_params._replace(min_child_weight=size(0.3), is_monotone=random.random() < 0.5)
             totals, lefts = near_ties(random)
             trees = np.zeros(N_NODES, tree_record(2))
             shifts = np.log2(abs(totals)) + random.normal(size=totals.shape) * random.choice([2, 10, 60])
@@ -77,13 +81,13 @@ def test_bounds_hold_for_any_sums_and_rules(cuda, tmp_path, monkeypatch):
             trees["unit"] = 1 / trees["scale"].astype(float)
 
             bounds, direction = np.tile([-np.inf, np.inf], (N_NODES, 1)), 0
-            if rules.is_monotone:  # bounds close to the node's weight, or on one side of it
+            if grow_params.is_monotone:  # bounds close to the node's weight, or on one side of it
                 gradients, hessians = (totals * trees["unit"]).T
                 nearness = random.choice([-1, 1], bounds.shape) * 2 ** random.uniform(-30, 3, bounds.shape)
-                bounds = np.sort(-(gradients / (hessians + rules.reg_lambda))[:, None] * (1 + nearness))
+                bounds = np.sort(-(gradients / (hessians + grow_params.reg_lambda))[:, None] * (1 + nearness))
                 direction = random.integers(-1, 2)
             out = backend.zeros((N_NODES, N_SPLITS, 3), np.float64)
-            arguments = (*map(backend.upload, (trees, totals, bounds, lefts)), direction, rules, out)
+            arguments = (*map(backend.upload, (trees, totals, bounds, lefts)), direction, grow_params, out)
             backend._gpu.launch("probe.probe", source.Variant(), Shape((N_NODES,), N_SPLITS), *arguments)
 
             low, high, score = np.moveaxis(backend.download(out), 2, 0)

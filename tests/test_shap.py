@@ -14,7 +14,7 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import shap as cuda_shap
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant, kernel_source
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.model import LEAF, Ensemble
 from tests import nvrtc
 from tests.random_trees import as_sparse, goes_right, outputs_of, probing_rows, random_ensemble

@@ -41,7 +41,7 @@ KNOBS = {  # most valuable first, as time may run out
     "wide_histogram_waves": Knob((1, 2, 4, 8), "wide"),
     "staging_threads": Knob((64, 128, 256, 512), "predict"),
     "chunk_bytes": Knob((2**23, 2**25, 2**27), "upload"),
-    "large_twig_threads": Knob((128, 256, 512), "forest"),
+    "large_subtree_threads": Knob((128, 256, 512), "forest"),
     "max_jobs": Knob((512, 2048, 8192), "forest"),
 }
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cart_trees import TreeBuffer
+from gpuboost.backends.cart_trees import CartTrees
 from gpuboost.backends.layout import Array
 
 LEAST_WEIGHT = 2.0**-52  # of a total of 1, so that a row which was long right can come back
@@ -24,7 +24,7 @@ class RowLoss(IntEnum):
     EXPONENTIAL = 3
 
 
-class AdaBoostRules(NamedTuple):
+class AdaBoostArgs(NamedTuple):
     loss: int
     learning_rate: float
     n_rivals: float  # the number of other classes; 1 for values
@@ -32,10 +32,10 @@ class AdaBoostRules(NamedTuple):
     seed: np.uint64  # has a key for each round
 
 
-class AdaBoost(NamedTuple):
+class AdaBoostState(NamedTuple):
     """Arrays are float64, by row, unless they say otherwise."""
 
-    rules: AdaBoostRules
+    params: AdaBoostArgs
     labels: Array  # (n_rows, 1)
     weights: Array  # SAMME's must start with a total of 1
     class_weights: Array  # empty if there are none
@@ -58,5 +58,5 @@ class AdaBoostStages(ABC):
         """
 
     @abstractmethod
-    def weigh_tree(self, trees: TreeBuffer) -> None:
+    def weigh_tree(self, trees: CartTrees) -> None:
         """Fill the rows' losses and the latest tree's row of the history, and move on to the next key."""

@@ -18,7 +18,7 @@ CART_NODE = record(
 )
 
 
-class TreeBuffer(NamedTuple):
+class CartTrees(NamedTuple):
     """The trees that the host has not taken yet, end to end."""
 
     n_trees: Array  # (1,) int32
@@ -43,7 +43,7 @@ class Pruning(NamedTuple):
 class Listing(NamedTuple):
     """Scratch memory for finishing a batch of trees."""
 
-    entries: Array  # (n_trees, width) uint32: each tree's entries of the grove, parents before children
+    entries: Array  # (n_trees, width) uint32: each tree's entries of the node store, parents before children
     spare: Array  # the same shape
     n_entries: Array  # (n_trees,) int32
     width: int  # more than a tree has nodes

@@ -2,13 +2,13 @@
 
 A row's statistics are its class and its weight, and a node's sums are 0 and its weight. A node has a
 histogram of weights by class and bin for each feature that it draws, and subtracts none. It draws and orders
-its features as the finder over sorted rows would, so it matters little which of the two splits it.
+its features as the exact splitter would, so it matters little which of the two splits it.
 """
 
 import itertools
 import math
 
-from gpuboost.backends.twigs import SMALL_NODE_ROWS
+from gpuboost.backends.exact import SMALL_NODE_ROWS
 
 # A split is scored on so many leading bits of the node's weight, whose squares add up exactly in an int64.
 WEIGHT_BITS = 31

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cart_trees import TreeBuffer
+from gpuboost.backends.cart_trees import CartTrees
 from gpuboost.backends.layout import Array
 
 CENTRE_ROWS = 128  # a centre is the median of fewer than twice this many rows
@@ -37,7 +37,7 @@ class Ranked(IntEnum):
     RESIDUALS = 2  # those in the bag, in each leaf of the latest tree, for its step
 
 
-class GbdtRules(NamedTuple):
+class GbdtArgs(NamedTuple):
     loss: int
     n_outputs: int
     learning_rate: float
@@ -66,10 +66,10 @@ class ScoredRows(NamedTuple):
     chunk_rows: int
 
 
-class Gbdt(NamedTuple):
-    rules: GbdtRules
+class GbdtState(NamedTuple):
+    params: GbdtArgs
     rows: ScoredRows  # to train on
-    trees: TreeBuffer
+    trees: CartTrees
     steps: Array  # (most nodes, 1): of each leaf in `trees`, before the learning rate
     keys: Array  # (n_outputs,) uint64, for this round's trees
     centres: Array  # (n_outputs,): the median gradient of a few rows, which outliers cannot drag away

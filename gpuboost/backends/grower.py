@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backends import workspace
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import N_STATS, Array, Columns, Page, Rules
+from gpuboost.backends.layout import N_STATS, Array, Columns, GrowParams, Page
 from gpuboost.backends.levels import Grown, LevelLoop, Restriction
 from gpuboost.backends.paging import Pages
 
@@ -26,26 +26,26 @@ class Problem(NamedTuple):
 class Grower:
     """Grows one tree per output and round."""
 
-    def __init__(self, backend: Backend, problem: Problem, rules: Rules) -> None:
+    def __init__(self, backend: Backend, problem: Problem, params: GrowParams) -> None:
         pages = problem.pages
         stats_shape = (problem.n_outputs, pages.n_rows, N_STATS)
         binned = problem.columns if isinstance(pages.outlines[0], Page) else None
         self._has_stored = pages.is_stored or any(each.is_stored for each, _ in problem.scored)
         are_whole = pages.has_all_rows and all(len(each.outlines) == 1 for each, _ in problem.scored)
         asks_host = binned is None or problem.restriction is not None or self._has_stored or not are_whole
-        stages = backend.stages(rules, pages.outlines[0], problem.columns, N_STATS)
-        is_trimmed = rules.max_leaves.bit_length() <= rules.max_depth
-        max_leaves = rules.max_leaves if is_trimmed and stages.can_finish_trees and not asks_host else 0
+        stages = backend.stages(params, pages.outlines[0], problem.columns, N_STATS)
+        is_trimmed = params.max_leaves.bit_length() <= params.max_depth
+        max_leaves = params.max_leaves if is_trimmed and stages.can_finish_trees and not asks_host else 0
         sizes = workspace.choose_sizes(
             backend,
             stats_shape,
             binned,
-            rules.max_depth,
+            params.max_depth,
             asks_host=asks_host,
-            peers=pages.peers,
+            comm=pages.comm,
             max_leaves=max_leaves,
         )
-        self._loop = LevelLoop(backend, pages, problem.columns, rules, sizes, problem.restriction, stages)
+        self._loop = LevelLoop(backend, pages, problem.columns, params, sizes, problem.restriction, stages)
         self._loop.skip_rounds(problem.first_round)
         self._backend, self._problem = backend, problem
         # The gradients and hessians that the next round reads.
@@ -58,8 +58,8 @@ class Grower:
 
     def set_learning_rate(self, learning_rate: float) -> None:
         stages = self._loop.stages
-        if learning_rate != stages.rules.learning_rate:
-            stages.rules = stages.rules._replace(learning_rate=learning_rate)
+        if learning_rate != stages.params.learning_rate:
+            stages.params = stages.params._replace(learning_rate=learning_rate)
             self._replay, self._has_run = None, False
 
     def grow_round(self) -> None:
@@ -110,6 +110,6 @@ class Grower:
         for page, span in zip(pages.visit(self._backend, features), pages.spans, strict=True):
             own = scores[:, span]
             adjacent = own if own.flags.c_contiguous else own.copy()
-            self._loop.stages.update_scores(page, adjacent, self._loop.forest)
+            self._loop.stages.update_scores(page, adjacent, self._loop.buffer)
             if adjacent is not own:
                 own[...] = adjacent

@@ -2,13 +2,12 @@
 
 from contextlib import AbstractContextManager
 
-from gpuboost.backends.cuts import Binning
+from gpuboost.backends.binning import Binning
 from gpuboost.backends.growing import Growing
 from gpuboost.backends.linear import Linear
 from gpuboost.backends.memory import Arrays
-from gpuboost.backends.memory import Budget as Budget
 from gpuboost.backends.objectives import Objectives
-from gpuboost.backends.packing import Predicting
+from gpuboost.backends.predict import Predicting
 
 
 class Backend(Binning, Growing, Objectives, Predicting, Linear, Arrays, AbstractContextManager["Backend"]):

@@ -8,13 +8,23 @@ import hashlib
 
 import numpy as np
 
-from gpuboost.backends.cuts import FIRST_CUT, N_CUTS, Sample
+from gpuboost.backends.binning import FIRST_CUT, N_CUTS, CutSample
 from gpuboost.backends.grower import Grower, Problem
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import to_keys
-from gpuboost.backends.layout import EVERY_ROW, FEATURE, N_STATS, Array, Columns, Loss, Page, Rules, Targets
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.layout import (
+    EVERY_ROW,
+    FEATURE,
+    N_STATS,
+    Array,
+    Columns,
+    GrowParams,
+    Loss,
+    Page,
+    Targets,
+)
 from gpuboost.backends.paging import Pages
+from gpuboost.backends.predict import pack_trees
 from gpuboost.model import LEAF, Ensemble
 
 KNOWN_DIGEST = "1b2a44de2d1cf4aa"  # the CPU backend's, as tests/test_known_answer.py checks
@@ -22,7 +32,7 @@ KNOWN_DIGEST = "1b2a44de2d1cf4aa"  # the CPU backend's, as tests/test_known_answ
 _N_ROWS, _N_FEATURES = 3000, 20  # several blocks share the root, and the smallest nodes have a few rows
 _N_BINS = 63
 _N_ROUNDS = 3  # one runs directly, and a graph replays the others
-_RULES = Rules(
+_RULES = GrowParams(
     seed=1,
     max_depth=5,
     learning_rate=0.5,
@@ -57,7 +67,7 @@ def digest_on(backend: Backend) -> str:
 def _bin(backend: Backend, table: np.ndarray) -> tuple[Page, np.ndarray]:
     """The page, and each feature's first cell."""
     found = backend.zeros((_N_FEATURES, FIRST_CUT + _N_BINS - 1), np.int32)
-    backend.cut_columns(Sample(table), np.arange(_N_FEATURES), _N_BINS, None, found)
+    backend.cut_columns(CutSample(table), np.arange(_N_FEATURES), _N_BINS, None, found)
     ends = to_keys(np.array([np.inf, np.nan], np.float32))
     cuts = [np.append(row[FIRST_CUT:][: row[N_CUTS]], ends) for row in backend.download(found)]
     offsets = np.cumsum([0, *map(len, cuts)], dtype=np.int32)

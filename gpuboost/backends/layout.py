@@ -11,7 +11,7 @@ Array: TypeAlias = Any
 
 N_STATS = 2  # per row, in boosting: gradient and hessian. The kernels sum any number.
 N_EXPONENTS = 256  # of a float32
-EVERY_ROW, NONZERO_ROWS = 2**32, 0  # special values of `Rules.row_threshold`
+EVERY_ROW, NONZERO_ROWS = 2**32, 0  # special values of `GrowParams.row_threshold`
 
 
 class Loss(IntEnum):
@@ -39,7 +39,8 @@ def route_record(key_bytes: int = 4) -> np.dtype:
     The key is a bin or an ordered integer (see keys.py). Either way the missing value is the largest, so
     the span alone says which way it goes. A leaf has no span and is its own left child.
 
-    A split by category has `first_right` 0. While it is grown, its entry of `Forest.sets` gives the sides.
+    A split by category has `first_right` 0. While it is grown, its entry of `TreeBuffer.sets` gives the
+    sides.
     """
     return record(feature="i4", left="i4", first_right=f"i{key_bytes}", span=f"u{key_bytes}")
 
@@ -107,7 +108,7 @@ CURSOR = record(n_rounds="i4", n_nodes="i4", level_start=("i4", (2,)), level_end
 SEGMENT = record(begin="i4", end="i4", moved="u8")
 
 
-class Rules(NamedTuple):
+class GrowParams(NamedTuple):
     """What decides the shape and the values of a tree."""
 
     seed: int
@@ -210,7 +211,7 @@ class Rows(NamedTuple):
     level_capacity: int
 
 
-class Forest(NamedTuple):
+class TreeBuffer(NamedTuple):
     """The trees being grown. Nodes are appended level by level, siblings side by side."""
 
     cursor: Array  # (1,)
@@ -228,7 +229,9 @@ class Search(NamedTuple):
 
     offsets: Array  # these two as in `Columns`
     features: Array
-    allowed: Array  # (n_slots, n_features) bool: what each node may split on; empty if the rules say it all
+    allowed: (
+        Array  # (n_slots, n_features) bool: what each node may split on; empty if `GrowParams` says it all
+    )
     built: Array  # (n_jobs, n_cells, n_stats); every page adds to it, and the scan zeroes it again
     kept: Array  # (2, n_jobs, n_cells * n_stats) running sums of this level and the last, for subtraction
     candidates: Array  # (2 * n_jobs, n_groups); each categorical feature is one of the last groups

@@ -50,7 +50,7 @@ class Budget(NamedTuple):
     row_list_bytes: int
     max_jobs: int
     sort_cells: int
-    grove_bytes: int
+    store_bytes: int
 
 
 class Arrays(ABC):

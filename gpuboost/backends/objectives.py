@@ -1,14 +1,53 @@
-"""A backend's part in gradients, links and metrics."""
+"""A backend's part in gradients, links and metrics. kernels/measures.cu declares the same enums in C++."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from enum import IntEnum
 from typing import TypeAlias
 
 import numpy as np
 
 from gpuboost.backends.layout import Array, Loss, Targets
-from gpuboost.backends.measures import Link, Measure
 from gpuboost.backends.ranking import Groups, Ranker
+
+# Floats are added in one order on every device. A block of rows is dealt out to the lanes in turn, each lane
+# adds its own, and the lanes are then folded in half until one is left.
+BLOCK_ROWS = 1024
+LANES = 32
+
+
+class Link(IntEnum):
+    """A function of a row's raw scores."""
+
+    IDENTITY = 0
+    SIGMOID = 1
+    EXP = 2
+    EXP_MINUS_ONE = 3
+    STEP = 4  # 1 above 0, or else 0
+    SORTED = 5
+    SOFTMAX = 6
+    # These take the row's class, and give one value:
+    OWN_CLASS = 7  # its probability
+    WRONG_CLASS = 8  # 1 if another class is the likeliest, or else 0
+
+
+class Measure(IntEnum):
+    """A function of a label, a prediction and, for some, a parameter."""
+
+    PREDICTION = 0
+    SQUARED = 1
+    SQUARED_LOG = 2
+    ABSOLUTE = 3
+    ROOT_ABSOLUTE = 4
+    RELATIVE = 5
+    PSEUDO_HUBER = 6  # of a slope
+    PINBALL = 7  # of a quantile
+    LOG_LOSS = 8
+    MISCLASSIFIED = 9  # of a threshold
+    POISSON = 10
+    GAMMA = 11
+    TWEEDIE = 12  # of a variance power above 1
+
 
 # add_up(targets, out) puts a total in the first cell of `out`.
 Summer: TypeAlias = Callable[[Targets, Array], None]
@@ -16,10 +55,10 @@ Summer: TypeAlias = Callable[[Targets, Array], None]
 
 class Objectives(ABC):
     @abstractmethod
-    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, params: Array = None) -> None:
         """Fill `stats`, (n_outputs, n_rows, 2) float32, with weighted gradients and hessians.
 
-        `knobs`, (2,) float64, is for the losses after `Loss.SOFTMAX`.
+        `params`, (2,) float64, is for the losses after `Loss.SOFTMAX`.
         """
 
     @abstractmethod

@@ -11,9 +11,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import AnyPage, Array, Page
-from gpuboost.backends.peers import ALONE, Peers
 
 
 class Pages:
@@ -21,9 +21,9 @@ class Pages:
 
     is_stored = False
 
-    def __init__(self, pages: Iterable[AnyPage] = (), peers: Peers = ALONE) -> None:
+    def __init__(self, pages: Iterable[AnyPage] = (), comm: Communicator = ALONE) -> None:
         self.outlines: list[Any] = list(pages)  # they have the shapes of the pages, but may lack the bins
-        self.peers = peers
+        self.comm = comm
 
     @classmethod
     def of(cls, pages: "AnyPage | Pages") -> "Pages":
@@ -41,7 +41,7 @@ class Pages:
 
     @property
     def has_all_rows(self) -> bool:
-        return len(self.outlines) == self.peers.size == 1 and not self.is_stored
+        return len(self.outlines) == self.comm.size == 1 and not self.is_stored
 
     def append(self, backend: Backend, page: Page) -> None:
         self.outlines.append(page)
@@ -64,8 +64,8 @@ class StoredPages(Pages):
 
     is_stored = True
 
-    def __init__(self, storage: Storage, peers: Peers) -> None:
-        super().__init__(peers=peers)
+    def __init__(self, storage: Storage, comm: Communicator) -> None:
+        super().__init__(comm=comm)
         self._storage = storage
         self._file: IO[bytes] | None = None
         self._openers: list[tuple[Callable[[], np.ndarray], ...]] = []

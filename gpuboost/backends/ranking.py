@@ -41,14 +41,14 @@ class Pairs(NamedTuple):
     # To sample pairs, each row draws `n_pairs` others from outside its stretch of `by_label`. Where these
     # three are empty, each of the first `n_pairs` places is paired with every later one.
     by_label: Array  # (n_rows,) int32 rows
-    peers_begin: Array  # (n_rows,) int32 indices into `by_label`
-    peers_end: Array
+    ties_begin: Array  # (n_rows,) int32 indices into `by_label`
+    ties_end: Array
     n_pairs: int
     damps_groups: bool  # shrink a group's gradients so that they add up to log2(1 + their sum)
     damps_gaps: bool  # divide a pair's share by the gap between its scores
 
 
-class Standings(NamedTuple):
+class RankOrder(NamedTuple):
     """A round's order, by place."""
 
     ranked: Array  # (n_rows,) int64
@@ -56,7 +56,7 @@ class Standings(NamedTuple):
     as_later: Array
 
 
-class Lineup(NamedTuple):
+class RankScratch(NamedTuple):
     """Room for a backend to copy rows into ranked order and add up their pairs. All are (n_rows,)."""
 
     scores: Array
@@ -67,16 +67,16 @@ class Lineup(NamedTuple):
     hessians: Array  # int64
 
 
-class Contest(NamedTuple):
+class RankState(NamedTuple):
     """What LambdaRank keeps from round to round."""
 
     groups: Groups
     pairs: Pairs
-    room: Lineup
+    room: RankScratch
 
 
 class Relevance(NamedTuple):
-    """What the standings of average precision come from. The arrays are (n_rows,) int64."""
+    """What the `RankOrder` of average precision comes from. The arrays are (n_rows,) int64."""
 
     labels: Array  # 0 or 1, by row
     earlier_hits: Array  # by place, the relevant rows of all earlier groups
@@ -110,7 +110,7 @@ class Ranker(ABC):
         """The entries of each group by falling score. Rows that tie keep their order."""
 
     @abstractmethod
-    def precision_standings(self, relevance: Relevance, ranked: Array) -> Standings:
+    def precision_order(self, relevance: Relevance, ranked: Array) -> RankOrder:
         """A relevant row that moves changes its own precision, and that of each relevant row that it passes.
 
         Summed from the top, both depend on a place alone, so a swap is worth the difference of two places.
@@ -118,7 +118,7 @@ class Ranker(ABC):
 
     @abstractmethod
     def pair_gradients(
-        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+        self, state: RankState, order: RankOrder, scores: Array, key: int, stats: Array
     ) -> None:
         """Fill `stats`, (n_rows, 2) float32, with LambdaRank's. `key` seeds the sampling of pairs."""
 

@@ -9,8 +9,8 @@ import numpy as np
 from gpuboost.backends.arrays import is_on_device, placed_like
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import PackedTrees, pack_trees
 from gpuboost.backends.paths import N_POINTS, Integral, Paths, count_cells, paths_of, quadrature
+from gpuboost.backends.predict import PackedTrees, pack_trees
 from gpuboost.backends.tables import kind_of
 from gpuboost.model import Ensemble
 
@@ -25,10 +25,8 @@ def shap_values(backend: Backend, table: Array, trees: Ensemble, rounds: range, 
     result = xp.zeros((len(table), trees.n_outputs, *[trees.n_features + 1] * n_axes), np.float64)
     integral = _integral(trees, paths_of(trees), packed, rounds, has_pairs)
     step = max(1, _CHUNK_CELLS // (count_cells(n_used, has_pairs) * trees.n_outputs))
-    on_used, uses_all = (
-        packed._replace(features=np.arange(n_used, dtype=np.int32)),
-        n_used == trees.n_features,
-    )
+    on_used = packed._replace(features=np.arange(n_used, dtype=np.int32))
+    uses_all = n_used == trees.n_features
     places = (slice(n_used),) * n_axes if uses_all else np.ix_(*[features] * n_axes)
     for first in range(0, len(table) if rounds else 0, step):
         rows, values = table[first : first + step], result[first : first + step]

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from gpuboost.backends.arrays import device_of, to_host
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.backends.layout import Array
-from gpuboost.backends.peers import ALONE, Peers
 
 Compute = Callable[[Array, np.ndarray | None], Array]  # of some rows' values, and their base margins
 
@@ -22,12 +22,12 @@ class TableKind:
     """What holds for a table that is all in this process's memory."""
 
     is_sparse = is_batched = False
-    peers: Peers = ALONE
+    comm: Communicator = ALONE
     values: Any  # bare
 
     @property
     def n_whole_rows(self) -> int:
-        """Those of all peers."""
+        """Those of all workers."""
         return len(self.values)
 
     def by_batch(self, compute: Compute, margins: np.ndarray | None = None, join: Any = None) -> Array:

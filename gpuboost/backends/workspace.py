@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.interface import Backend, Budget
+from gpuboost.backends.communicator import ALONE, Communicator
+from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import (
     CURSOR,
     N_EXPONENTS,
@@ -12,17 +13,17 @@ from gpuboost.backends.layout import (
     AnyPage,
     Array,
     Columns,
-    Forest,
     Level,
     Page,
     Rows,
     Search,
+    TreeBuffer,
     candidate_record,
     node_record,
     route_record,
     tree_record,
 )
-from gpuboost.backends.peers import ALONE, Peers
+from gpuboost.backends.memory import Budget
 
 MAX_LIST_LENGTH = 2**31 - 2**20  # positions are int32, and a loop may step a little past the end
 _MAX_UNREAD_ROUNDS = 32  # also bounds how long Ctrl-C waits for queued work
@@ -59,20 +60,20 @@ def choose_sizes(
     max_depth: int,
     all_at_once: bool = False,
     asks_host: bool = False,
-    peers: Peers = ALONE,
+    comm: Communicator = ALONE,
     max_width: int = _UNBOUNDED_WIDTH,
     max_leaves: int = 0,
 ) -> Sizes:
-    """Sizes for statistics of `shape` (n_outputs, n_rows, n_stats). All `peers` get the same ones.
+    """Sizes for statistics of `shape` (n_outputs, n_rows, n_stats). All workers get the same ones.
 
     Without `columns` there are no histograms, and one tree grows at a time. With `asks_host`, the host has a
     say in each level. With `all_at_once`, the trees are one batch, whose nodes the next batch replaces.
-    `max_width` promises that no tree has more nodes in a level. `max_leaves` is the rules' limit, if the
+    `max_width` promises that no tree has more nodes in a level. `max_leaves` is the parameters' limit, if the
     stages can finish trees.
     """
     n_outputs, n_rows, n_stats = shape
-    budget = Budget._make(map(min, zip(*peers.gather(backend.budget()), strict=True)))
-    n_rows, category_cells = peers.highest(n_rows), columns.category_cells if columns else np.empty(0, int)
+    budget = Budget._make(map(min, zip(*comm.allgather(backend.budget()), strict=True)))
+    n_rows, category_cells = comm.highest(n_rows), columns.category_cells if columns else np.empty(0, int)
     n_cells = int(columns.offsets[-1]) if columns else 0
     cells_per_job = max(n_cells + int(category_cells.sum()), 1)
     bytes_per_job = _BYTES_PER_SUM * cells_per_job * n_stats
@@ -118,8 +119,8 @@ def choose_sizes(
     )
 
 
-def new_forest(backend: Backend, sizes: Sizes) -> Forest:
-    return Forest(
+def new_buffer(backend: Backend, sizes: Sizes) -> TreeBuffer:
+    return TreeBuffer(
         cursor=backend.zeros((1,), CURSOR),
         trees=backend.zeros((sizes.n_outputs,), tree_record(sizes.n_stats)),
         nodes=backend.zeros((sizes.first_nodes,), node_record(sizes.n_stats)),
@@ -184,20 +185,20 @@ def with_job_capacity(
     )
 
 
-def with_node_capacity(backend: Backend, forest: Forest, n_nodes: int, n_stats: int) -> Forest:
-    """`forest`, moved to larger arrays if it has no room for `n_nodes`."""
-    if n_nodes <= len(forest.nodes):
-        return forest
+def with_node_capacity(backend: Backend, buffer: TreeBuffer, n_nodes: int, n_stats: int) -> TreeBuffer:
+    """`buffer`, moved to larger arrays if it has no room for `n_nodes`."""
+    if n_nodes <= len(buffer.nodes):
+        return buffer
 
     def enlarged(array: Array, dtype: Any, *shape: int) -> Array:
         larger = backend.zeros((2 * n_nodes, *shape), dtype)
         larger[: len(array)] = array
         return larger
 
-    return forest._replace(
-        nodes=enlarged(forest.nodes, node_record(n_stats)),
-        routes=enlarged(forest.routes, route_record()),
-        sets=enlarged(forest.sets, np.uint32, forest.set_words),
+    return buffer._replace(
+        nodes=enlarged(buffer.nodes, node_record(n_stats)),
+        routes=enlarged(buffer.routes, route_record()),
+        sets=enlarged(buffer.sets, np.uint32, buffer.set_words),
     )
 
 

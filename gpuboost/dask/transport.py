@@ -10,7 +10,7 @@ import numpy as np
 from distributed import get_worker
 from distributed.protocol import to_serialize
 
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.communicator import Communicator
 
 _SMALL_BYTES = 2**16  # sending so much to every peer is quicker than a second exchange
 
@@ -84,7 +84,7 @@ async def _serve(run: str, sender: str, label: str, receiver: str) -> dict[str, 
     return {"message": to_serialize(transport and await transport.take(label, receiver))}
 
 
-class WorkerPeers(Peers):
+class WorkerCommunicator(Communicator):
     """The workers at `addresses`, which hold the rows of the table called `name`."""
 
     def __init__(
@@ -93,19 +93,19 @@ class WorkerPeers(Peers):
         self.size, self.runs, self.n_rows = len(addresses), runs, n_rows
         self._transport, self._name, self._addresses, self._n_exchanges = transport, name, addresses, 0
 
-    def gather(self, value: Any) -> list[Any]:
+    def allgather(self, value: Any) -> list[Any]:
         return self._exchange([value] * self.size)
 
-    def add(self, integers: np.ndarray) -> np.ndarray:
+    def allreduce(self, integers: np.ndarray) -> np.ndarray:
         """Each worker adds up one slice and hands it round, so none sends more than twice the array."""
         own = _narrowed(integers)
         if own.nbytes * (self.size - 2) <= _SMALL_BYTES:
-            for address, theirs in zip(self._addresses, self.gather(own), strict=True):
+            for address, theirs in zip(self._addresses, self.allgather(own), strict=True):
                 if address != self._transport.address:
                     integers += theirs
         else:
             part = np.sum(self._exchange(np.array_split(own.ravel(), self.size)), axis=0, dtype=np.int64)
-            integers[...] = np.concatenate(self.gather(_narrowed(part))).reshape(integers.shape)
+            integers[...] = np.concatenate(self.allgather(_narrowed(part))).reshape(integers.shape)
         return integers
 
     def _exchange(self, contents: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""One worker's part in training: an ordinary Trainer, on a matrix that has peers."""
+"""One worker's part in training: an ordinary Trainer, on a matrix that has workers."""
 
 import asyncio
 import traceback
@@ -13,9 +13,9 @@ import numpy as np
 from distributed import get_worker
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.peers import ALONE, Peers
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.dask.partitions import prepared
-from gpuboost.dask.transport import Transport, WorkerPeers
+from gpuboost.dask.transport import Transport, WorkerCommunicator
 from gpuboost.data.batches import Paging
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.inference import BatchSummary
@@ -106,15 +106,15 @@ class TrainingActor:
     def _matrix(self, place: int) -> DMatrix:
         layout = self._job.tables[place]
         batches = [prepared(batch, layout.keeps_weightless) for batch in self._partitions[place]]
-        peers: Peers = ALONE
+        comm: Communicator = ALONE
         if len(layout.runs) > 1:
             runs, n_rows = layout.runs[self._transport.address], sum(layout.summary.sizes)
-            peers = WorkerPeers(self._transport, str(place), list(layout.runs), runs, n_rows)
+            comm = WorkerCommunicator(self._transport, str(place), list(layout.runs), runs, n_rows)
         paging = Paging(numbers_rows=place == 0 and self._job.params.get("subsample", 1) < 1)
-        table = layout.summary.table(lambda: (batch["data"] for batch in batches), paging, peers)
+        table = layout.summary.table(lambda: (batch["data"] for batch in batches), paging, comm)
         dataset = Dataset.of(table)
         info = join_infos([read_info(_coded(each, layout.classes)) for each in batches])
-        if "weight" in info and peers.highest(has_weight := info["weight"].any()) and not has_weight:
+        if "weight" in info and comm.highest(has_weight := info["weight"].any()) and not has_weight:
             dataset = replace(dataset, weights=np.zeros(len(info.pop("weight"))))  # `set_info` refuses these
         matrix = DMatrix.of(dataset)
         matrix.set_info(**info)
@@ -133,12 +133,12 @@ def _on_all_rows(metric: CustomMetric) -> CustomMetric:
     wholes: dict[DMatrix, DMatrix] = {}
 
     def of_whole(predictions: Any, matrix: DMatrix) -> Any:
-        if (peers := matrix._dataset.peers).size == 1:
+        if (comm := matrix._dataset.comm).size == 1:
             return metric(predictions, matrix)
         if matrix not in wholes:
             whole = matrix._dataset.checked().whole()
             labels, weights = whole.labels, whole.weights
             wholes[matrix] = DMatrix(np.full((len(labels), 1), np.nan, np.float32), labels, weight=weights)
-        return metric(peers.whole(to_host(predictions)), wholes[matrix])
+        return metric(comm.whole(to_host(predictions)), wholes[matrix])
 
     return of_whole

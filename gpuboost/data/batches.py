@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from gpuboost.backends.arrays import device_of, take_rows, to_host
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.backends.layout import Array
 from gpuboost.backends.paging import Storage
-from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.backends.tables import Compute, TableKind, kind_of
 
 _BLOCK_CELLS = 2**23
@@ -33,7 +33,7 @@ class BatchTable(TableKind):
     n_features: int
     dtype: np.dtype
     paging: Paging
-    peers: Peers = ALONE  # with several, each batch is one of their runs
+    comm: Communicator = ALONE  # with several, each batch is one of their runs
 
     is_batched = True
     shape = property(lambda self: (len(self), self.n_features))
@@ -62,11 +62,11 @@ class BatchTable(TableKind):
     @property
     def runs(self) -> Sequence[range]:
         """Where each batch lies in the whole table."""
-        return self.peers.runs or self.spans
+        return self.comm.runs or self.spans
 
     @property
     def n_whole_rows(self) -> int:
-        return self.peers.n_rows or len(self)
+        return self.comm.n_rows or len(self)
 
     def changed(self, change: Callable[[Array], Array]) -> Self:
         return replace(self, read=lambda: map(change, self.read()))
@@ -97,7 +97,7 @@ class BatchTable(TableKind):
         own, first = np.empty((sum(map(len, picks)), self.n_features), self.dtype), 0
         for some in picks:
             own[first : (first := first + len(some))] = to_host(self._dense(next(batches), some))
-        return own if self.peers.size == 1 else np.concatenate(self.peers.gather(own)), None
+        return own if self.comm.size == 1 else np.concatenate(self.comm.allgather(own)), None
 
     def _dense(self, batch: Array, rows: slice | np.ndarray) -> Array:
         with device_of(batch):

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuboost.backends.arrays import take_rows
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.backends.layout import Array
-from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.data.table import Schema, Table, conform, read_table
 from gpuboost.data.targets import row_weights
 
@@ -28,7 +28,7 @@ class Dataset:
     weights: np.ndarray | None = None  # (n_rows,); in ranking, each row has the weight of its group
     base_margins: np.ndarray | None = None  # (n_rows, n_outputs) raw scores, in place of the base scores
     group_starts: np.ndarray | None = None  # (n_groups + 1,) int64, for ranking
-    peers: Peers = ALONE  # with several, there are no groups and no rows of weight 0
+    comm: Communicator = ALONE  # with several, there are no groups and no rows of weight 0
     classes: Sequence[np.ndarray] = ()  # what the labels of each target stand for; none for regression
     feature_weights: np.ndarray | None = None
     is_open_ended: bool = False  # the table is sparse, and stands for any wider one too
@@ -38,8 +38,8 @@ class Dataset:
 
     @classmethod
     def of(cls, table: Table, **fields: Any) -> Self:
-        """With the peers that hold the rest of `table`."""
-        return cls(table, peers=table.kind.peers, **fields)
+        """With the workers that hold the rest of `table`."""
+        return cls(table, comm=table.kind.comm, **fields)
 
     def __len__(self) -> int:
         return len(self.table.values if self.rows is None else self.rows)
@@ -98,9 +98,9 @@ class Dataset:
         return self if rows is None else self.take(rows)
 
     def whole(self) -> Self:
-        """The labels and weights of all peers, with a table of no columns."""
-        labels = self.peers.whole(self.labels)
-        weights = None if self.weights is None else self.peers.whole(self.weights)
+        """The labels and weights of all workers, with a table of no columns."""
+        labels = self.comm.whole(self.labels)
+        weights = None if self.weights is None else self.comm.whole(self.weights)
         return type(self)(Table(np.empty((len(labels), 0)), None), labels, weights)
 
     def own_table(self) -> Table:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.peers import ALONE, Peers
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.data.batches import BatchTable, Paging
 from gpuboost.data.columns import as_text
 from gpuboost.data.limits import MAX_CATEGORIES, check_shape
@@ -42,15 +42,17 @@ class BatchSummary(NamedTuple):
         found = table.schema("DMatrix") if schema is None else schema._replace(missing=table.missing)
         return cls(found, table.values.dtype, [len(table.values)], table.values.size)
 
-    def table(self, batches: Callable[[], Iterator[Any]], paging: Paging, peers: Peers = ALONE) -> Table:
-        """The table of the batches that were summarized; with `peers`, of those that this process holds."""
-        schema, sizes = self.schema, [len(run) for run in peers.runs] or self.sizes
+    def table(
+        self, batches: Callable[[], Iterator[Any]], paging: Paging, comm: Communicator = ALONE
+    ) -> Table:
+        """The table of the batches that were summarized; with `comm`, of those that this process holds."""
+        schema, sizes = self.schema, [len(run) for run in comm.runs] or self.sizes
 
         def values_of(X: Any) -> Any:
             return read_table(X, "A batch", schema, keeps_columns=True).values
 
         values = BatchTable(
-            lambda: map(values_of, batches()), sizes, schema.n_features, self.dtype, paging, peers
+            lambda: map(values_of, batches()), sizes, schema.n_features, self.dtype, paging, comm
         )
         return Table(
             values, **{name: getattr(schema, name) for name in Table._fields if name in Schema._fields}

@@ -1,6 +1,6 @@
 """The largest input that is taken."""
 
-from gpuboost.backends.twigs import MAX_VALUES
+from gpuboost.backends.exact import MAX_VALUES
 
 MAX_ROWS = 2**31 - 2**20
 MAX_FEATURES = 2**24

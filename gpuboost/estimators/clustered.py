@@ -12,7 +12,7 @@ from sklearn.base import clone
 from gpuboost.backends import Backend
 from gpuboost.backends.arrays import placed_like
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.reading import class_labels, read_dense_dataset
 from gpuboost.data.table import Table

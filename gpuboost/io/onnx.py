@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gpuboost.backends.measures import Link
+from gpuboost.backends.objectives import Link
 from gpuboost.data.schema import Schema
 from gpuboost.io.thresholds import (
     columns_named,

@@ -2,32 +2,31 @@
 
 import numpy as np
 
+from gpuboost.backends.communicator import Communicator
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array, Targets
-from gpuboost.backends.measures import BLOCK_ROWS, Measure
-from gpuboost.backends.objectives import Summer
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.objectives import BLOCK_ROWS, Measure, Summer
 
 
-def summer(backend: Backend, measure: Measure, parameter: float, n_rows: int, peers: Peers) -> Summer:
+def summer(backend: Backend, measure: Measure, parameter: float, n_rows: int, comm: Communicator) -> Summer:
     """As `Backend.summer`. The targets may hold this process's rows several times over, one after another."""
-    if peers.size == 1:
+    if comm.size == 1:
         return backend.summer(measure, parameter, n_rows)
 
     def add_up(targets: Targets, out: Array) -> None:
-        out[:1] = _total_of_peers(backend, measure, parameter, targets, peers)
+        out[:1] = _total_of_workers(backend, measure, parameter, targets, comm)
 
     return add_up
 
 
-def _total_of_peers(
-    backend: Backend, measure: Measure, parameter: float, targets: Targets, peers: Peers
+def _total_of_workers(
+    backend: Backend, measure: Measure, parameter: float, targets: Targets, comm: Communicator
 ) -> Array:
     """Each sends the totals of the blocks that it holds whole, and its rows of those that it shares."""
     totals, edges, place = {}, {}, 0
-    for repeat in range(len(targets.labels) // sum(map(len, peers.runs))):
-        for run in peers.runs:
-            first, stop = (end + repeat * peers.n_rows for end in (run.start, run.stop))
+    for repeat in range(len(targets.labels) // sum(map(len, comm.runs))):
+        for run in comm.runs:
+            first, stop = (end + repeat * comm.n_rows for end in (run.start, run.stop))
             inner_first = min(-(-first // BLOCK_ROWS) * BLOCK_ROWS, stop)
             inner_stop = max(stop // BLOCK_ROWS * BLOCK_ROWS, inner_first)
             for begin, end in ((first, inner_first), (inner_first, inner_stop), (inner_stop, stop)):
@@ -40,8 +39,8 @@ def _total_of_peers(
                 elif end > begin:
                     edges[begin] = [backend.download(array) for array in part]
 
-    gathered = peers.gather((totals, edges))
-    every_block = np.empty(-(-(repeat + 1) * peers.n_rows // BLOCK_ROWS))
+    gathered = comm.allgather((totals, edges))
+    every_block = np.empty(-(-(repeat + 1) * comm.n_rows // BLOCK_ROWS))
     for block, values in (item for totals, _ in gathered for item in totals.items()):
         every_block[block : block + len(values)] = values
     if edges := dict(sorted(item for _, edges in gathered for item in edges.items())):

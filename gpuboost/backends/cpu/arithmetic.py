@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuboost.backends import host_math
-from gpuboost.backends.cpu.compiler import inlined, int64
-from gpuboost.backends.cpu.numba_internals import leading_zeros
-from gpuboost.backends.host_math import ROUNDER
+from gpuboost.backends import arithmetic
+from gpuboost.backends.arithmetic import ROUNDER
+from gpuboost.backends.cpu.runtime.compiler import inlined, int64
+from gpuboost.backends.cpu.runtime.numba_internals import leading_zeros
 
-exp, log = inlined(host_math.exp), inlined(host_math.log)
+exp, log = inlined(arithmetic.exp), inlined(arithmetic.log)
 
 
 @inlined

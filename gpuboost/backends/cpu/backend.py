@@ -2,64 +2,64 @@
 
 import numpy as np
 
-from gpuboost.backends.adaboost import AdaBoost, AdaBoostStages
-from gpuboost.backends.cpu import binning, histogram, sampling, subtrees, sweep
-from gpuboost.backends.cpu.adaboost import CpuAdaBoostStages
+from gpuboost.backends.adaboost import AdaBoostStages, AdaBoostState
+from gpuboost.backends.cpu import binning, sampling
 from gpuboost.backends.cpu.binning import CpuBinning
-from gpuboost.backends.cpu.class_stages import CpuClassStages
-from gpuboost.backends.cpu.finder import CpuFinder
-from gpuboost.backends.cpu.gbdt import CpuGbdtStages
+from gpuboost.backends.cpu.exact import subtrees
+from gpuboost.backends.cpu.exact.splitter import CpuExactSplitter
+from gpuboost.backends.cpu.hist import histogram, sweep
+from gpuboost.backends.cpu.hist.stages import CpuClassStages, CpuHistogramStages, CpuSweepStages
 from gpuboost.backends.cpu.linear import CpuLinear
-from gpuboost.backends.cpu.numba_internals import is_compiled
 from gpuboost.backends.cpu.objectives import CpuObjectives
+from gpuboost.backends.cpu.objectives.adaboost import CpuAdaBoostStages
+from gpuboost.backends.cpu.objectives.gbdt import CpuGbdtStages
 from gpuboost.backends.cpu.predict import CpuPredicting
-from gpuboost.backends.cpu.stages import CpuHistogramStages, CpuSweepStages
-from gpuboost.backends.cpu.team import Team, count_threads
-from gpuboost.backends.gbdt import Gbdt, GbdtStages
-from gpuboost.backends.growing import Finder
+from gpuboost.backends.cpu.runtime.numba_internals import is_compiled
+from gpuboost.backends.cpu.runtime.threads import ThreadPool, count_threads
+from gpuboost.backends.exact import ExactParams, Impurity
+from gpuboost.backends.gbdt import GbdtStages, GbdtState
+from gpuboost.backends.growing import ExactSplitter, Stages
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import AnyPage, Columns, Page, Rules, SparsePage
-from gpuboost.backends.stages import Stages
-from gpuboost.backends.twigs import Impurity, TwigRules
+from gpuboost.backends.layout import AnyPage, Columns, GrowParams, Page, SparsePage
 
 CELLS_PER_THREAD = 8192  # a thread with less of the table than this costs more than it saves
 
 
 class CpuBackend(CpuBinning, CpuObjectives, CpuPredicting, CpuLinear, Backend):
     def __init__(self, n_jobs: int | None, n_cells: int) -> None:
-        self._team = Team(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
-        self.n_host_threads = self._team.size
+        self._pool = ThreadPool(min(count_threads(n_jobs), 1 + n_cells // CELLS_PER_THREAD))
+        self.n_host_threads = self._pool.size
 
     def __exit__(self, *exception: object) -> None:
-        self._team.close()
+        self._pool.close()
 
-    def finder(self, table: np.ndarray, rules: TwigRules, list_length: int) -> Finder:
-        return CpuFinder(self._team, table, rules, list_length)
+    def exact_splitter(self, table: np.ndarray, params: ExactParams, list_length: int) -> ExactSplitter:
+        return CpuExactSplitter(self._pool, table, params, list_length)
 
     def class_stages(
-        self, rules: Rules, page: Page, columns: Columns, n_classes: int, impurity: Impurity
+        self, params: GrowParams, page: Page, columns: Columns, n_classes: int, impurity: Impurity
     ) -> Stages:
-        return CpuClassStages(self._team, rules, page, columns, n_classes, impurity)
+        return CpuClassStages(self._pool, params, page, columns, n_classes, impurity)
 
-    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
+    def stages(self, params: GrowParams, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
         if isinstance(page, SparsePage):
-            return CpuSweepStages(self._team, rules, page)
-        return CpuHistogramStages(self._team, rules, page, columns, n_stats)
+            return CpuSweepStages(self._pool, params, page)
+        return CpuHistogramStages(self._pool, params, page, columns, n_stats)
 
     def count_draws(self, keys: np.ndarray, n_draws: int, n_rows: int, ends: np.ndarray) -> np.ndarray:
         counts = np.zeros((len(keys), n_rows), np.int32)
-        scratch = np.empty((self._team.size, 2, binning.BLOCK_ROWS), np.int64)
-        self._team.for_each(sampling.count_draws, len(keys), keys, n_draws, ends, counts, scratch)
+        scratch = np.empty((self._pool.size, 2, binning.BLOCK_ROWS), np.int64)
+        self._pool.for_each(sampling.count_draws, len(keys), keys, n_draws, ends, counts, scratch)
         return counts
 
     def repeat(self, values: np.ndarray, n_times: int) -> np.ndarray:
         return values[:, None].repeat(n_times, axis=1)
 
-    def adaboost_stages(self, state: AdaBoost) -> AdaBoostStages:
-        return CpuAdaBoostStages(self._team, state, self.count_draws)
+    def adaboost_stages(self, state: AdaBoostState) -> AdaBoostStages:
+        return CpuAdaBoostStages(self._pool, state, self.count_draws)
 
-    def gbdt_stages(self, state: Gbdt, max_nodes: int, first_round: int) -> GbdtStages:
-        return CpuGbdtStages(self._team, state, first_round)
+    def gbdt_stages(self, state: GbdtState, max_nodes: int, first_round: int) -> GbdtStages:
+        return CpuGbdtStages(self._pool, state, first_round)
 
 
 _ON_THE_CALLING_THREAD = CpuBackend(1, 0)
@@ -74,4 +74,4 @@ def has_compiled_loops(is_cart: bool, is_sparse: bool) -> bool:
     """Whether the main loops of such a fit have machine code, in this process or on disk."""
     if is_sparse and not is_compiled(sweep.find_splits):
         return False
-    return is_compiled(subtrees.grow_twigs if is_cart else histogram.build_histograms)
+    return is_compiled(subtrees.grow_subtrees if is_cart else histogram.build_histograms)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from gpuboost.backends.arrays import ColumnTable, to_host
-from gpuboost.backends.cpu.accumulate import TILE_WIDTH
-from gpuboost.backends.cpu.compiler import at, internal, use_widest_vectors
+from gpuboost.backends.binning import FIRST_CUT, IS_EXACT, N_CUTS, Binning, CutSample, Picks
 from gpuboost.backends.cpu.cuts import cut_sorted, pick_keys, sort_columns
-from gpuboost.backends.cpu.keys import Table, flatten, is_flat, narrow_down, read_keys
+from gpuboost.backends.cpu.hist.accumulate import TILE_WIDTH
+from gpuboost.backends.cpu.keys import FlatTable, flatten, is_flat, narrow_down, read_keys
 from gpuboost.backends.cpu.memory import CpuArrays, aligned_zeros
-from gpuboost.backends.cpu.team import parallel
-from gpuboost.backends.cpu.vectors import Memory, Value, in_vectors
-from gpuboost.backends.cuts import FIRST_CUT, IS_EXACT, N_CUTS, Binning, Picks, Sample
+from gpuboost.backends.cpu.runtime.compiler import at, internal, use_widest_vectors
+from gpuboost.backends.cpu.runtime.threads import parallel
+from gpuboost.backends.cpu.runtime.vectors import Memory, Value, in_vectors
 from gpuboost.backends.keys import missing_key, to_keys, widest
 from gpuboost.backends.layout import Array, Page
 
@@ -43,7 +43,7 @@ def _find_bins(cuts: np.ndarray, keys: np.ndarray, bins: np.ndarray, posts: np.n
 def _bin_rows(
     task: int,
     worker: int,
-    table: Table,
+    table: FlatTable,
     cuts: np.ndarray,
     offsets: np.ndarray,
     page: Page,
@@ -74,19 +74,19 @@ class CpuBinning(Binning, CpuArrays):
         return min(TILE_WIDTH, 1 << (n_features - 1).bit_length())
 
     def cut_columns(
-        self, sample: Sample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
+        self, sample: CutSample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
     ) -> None:
-        table, places, masses = sample.table, features, sample.masses
+        table, places, weights = sample.table, features, sample.weights
         if not is_flat(table):
             table, places = table[:, features.tolist()], np.arange(len(features))
-        if masses is not None and sample.rows is not None:
-            masses = masses[sample.rows]
-        keys, masses = sort_columns(table, places, masses)
+        if weights is not None and sample.rows is not None:
+            weights = weights[sample.rows]
+        keys, weights = sort_columns(table, places, weights)
         if picks is not None:
             keys = pick_keys(keys, to_keys(picks.outliers.table[:, features.tolist()].T), picks)
-        masses = np.empty((len(keys), 0), np.int64) if masses is None else masses
+        weights = np.empty((len(keys), 0), np.int64) if weights is None else weights
         cuts, counts = np.empty(keys.shape, keys.dtype), np.empty((2, len(keys)), np.int64)
-        cut_sorted(keys, masses, n_bins, cuts, counts, np.empty(keys.shape[1], np.int64))
+        cut_sorted(keys, weights, n_bins, cuts, counts, np.empty(keys.shape[1], np.int64))
         found[:, N_CUTS], found[:, IS_EXACT], most = counts[0], counts[1] < n_bins, counts[0].max()
         found[:, FIRST_CUT : FIRST_CUT + most] = cuts[:, :most]
 
@@ -96,14 +96,14 @@ class CpuBinning(Binning, CpuArrays):
 
     def fill_page(self, page: Page, table: Array, cuts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         missing = missing_key(cuts.dtype)
-        ranges = np.empty((self._team.size, 2, len(cuts)), cuts.dtype)
+        ranges = np.empty((self._pool.size, 2, len(cuts)), cuts.dtype)
         ranges[:, 0], ranges[:, 1] = missing, -missing
-        scratch = aligned_zeros((self._team.size, 3, BLOCK_ROWS), cuts.dtype)
+        scratch = aligned_zeros((self._pool.size, 3, BLOCK_ROWS), cuts.dtype)
         cuts = np.append(cuts, np.zeros(LANES, cuts.dtype))
 
         def fill(page: Page, rows: np.ndarray) -> None:
             n_tasks = len(page.tiles) * -(-len(rows) // _TASK_ROWS)
-            self._team.for_each(_bin_rows, n_tasks, flatten(rows), cuts, offsets, page, ranges, scratch)
+            self._pool.for_each(_bin_rows, n_tasks, flatten(rows), cuts, offsets, page, ranges, scratch)
 
         if not isinstance(table, ColumnTable):
             fill(page, to_host(table))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import inlined, internal
+from gpuboost.backends.cpu.runtime.compiler import inlined, internal
 
 
 @inlined

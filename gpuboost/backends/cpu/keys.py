@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpuboost.backends.cpu.compiler import at, inlined, int64, internal, uint64
-from gpuboost.backends.cpu.vectors import Memory, Value, Variable, in_vectors, loop
+from gpuboost.backends.cpu.runtime.compiler import at, inlined, int64, internal, uint64
+from gpuboost.backends.cpu.runtime.vectors import Memory, Value, Variable, in_vectors, loop
 from gpuboost.backends.keys import infinity_key, key_dtype
 from gpuboost.backends.layout import Array
 
@@ -21,7 +21,7 @@ _MAX_ROWS_TO_COMPARE = 256
 _N_TALLIES = 4  # neighbouring keys count in different tallies, so that none waits for the one before
 
 
-class Table(NamedTuple):
+class FlatTable(NamedTuple):
     """A table in any memory order as one flat array, so that all share one compiled loop."""
 
     bits: np.ndarray
@@ -37,29 +37,27 @@ def is_flat(table: Array) -> bool:
     return is_aligned and all(step >= 0 and step % table.itemsize == 0 for step in table.strides)
 
 
-def flatten(table: np.ndarray) -> Table:
+def flatten(table: np.ndarray) -> FlatTable:
     table, size = table if is_flat(table) else table.copy(), table.itemsize
-    (n_rows, n_columns), row_step, column_step = (
-        table.shape,
-        table.strides[0] // size,
-        table.strides[1] // size,
-    )
+    (n_rows, n_columns) = table.shape
+    row_step = table.strides[0] // size
+    column_step = table.strides[1] // size
     if table.flags.forc:
         values = table.ravel("K")
     else:
         values = as_strided(table, [(n_rows - 1) * row_step + (n_columns - 1) * column_step + 1], [size])
     bits = values.view(key_dtype(table.dtype))
     bits.setflags(write=False)
-    return Table(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
+    return FlatTable(bits, n_rows, row_step, column_step, infinity_key(table.dtype))
 
 
 @inlined
-def read_bits(table: Table, row: int, column: int) -> int:
+def read_bits(table: FlatTable, row: int, column: int) -> int:
     return table.bits[at(row * table.row_step + column * table.column_step)]
 
 
 @inlined
-def key_of(bits: int, table: Table) -> int:
+def key_of(bits: int, table: FlatTable) -> int:
     kind = table.bits.dtype.type
     missing = kind(np.iinfo(table.bits.dtype).max)
     magnitude = kind(bits & missing)
@@ -67,7 +65,7 @@ def key_of(bits: int, table: Table) -> int:
 
 
 @internal
-def read_keys(table: Table, begin: int, column: int, keys: np.ndarray) -> None:
+def read_keys(table: FlatTable, begin: int, column: int, keys: np.ndarray) -> None:
     """Fill `keys` from a column, starting at row `begin`. The second loop can then run in vectors."""
     for i in range(len(keys)):
         keys[i] = read_bits(table, begin + i, column)
@@ -122,12 +120,10 @@ def _sort_by_digits(keys: np.ndarray, order: np.ndarray, n: int, counts: np.ndar
     for shift in range(0, 64, 8):
         if (varying >> shift) & 255 == 0:
             continue
-        from_keys, from_order, to_keys, to_order = (
-            keys[source],
-            order[source],
-            keys[1 - source],
-            order[1 - source],
-        )
+        from_keys = keys[source]
+        from_order = order[source]
+        to_keys = keys[1 - source]
+        to_order = order[1 - source]
         for digit in range(N_COUNTS):
             counts[digit] = 0
         for i in range(n):

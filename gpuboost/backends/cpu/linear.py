@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, compiled, inlined, int64, internal
 from gpuboost.backends.cpu.memory import CpuArrays
-from gpuboost.backends.cpu.team import parallel, parallel_for
+from gpuboost.backends.cpu.runtime.compiler import at, compiled, inlined, int64, internal
+from gpuboost.backends.cpu.runtime.threads import parallel, parallel_for
 from gpuboost.backends.linear import LEAST_CURVATURE, Descent, Linear, Lines
 
 _PIECE = 8192  # values of a column; pieces are summed apart, so the number of threads cannot matter
@@ -70,14 +70,12 @@ def _move_piece(task: int, worker: int, columns: Lines, moves: np.ndarray, colum
 
 
 @compiled
-def _descend(
-    board: np.ndarray, columns: Lines, descent: Descent, order: np.ndarray, sums: np.ndarray
-) -> None:
+def _descend(pool: np.ndarray, columns: Lines, descent: Descent, order: np.ndarray, sums: np.ndarray) -> None:
     """`sums` has a pair for each piece of the longest column."""
     for column in order:
         n_pieces = -(-columns.sizes[column] // _PIECE)
         if n_pieces > 1:
-            parallel_for(board, n_pieces, _sum_piece, (columns, descent, column, sums))
+            parallel_for(pool, n_pieces, _sum_piece, (columns, descent, column, sums))
         else:
             _sum_piece(int64(0), int64(0), columns, descent, column, sums)
         slope, curvature = 0.0, 0.0
@@ -86,7 +84,7 @@ def _descend(
         step = descent.learning_rate * _step(columns, descent, column, slope, curvature)
         descent.weights[column] += step
         if step != 0 and n_pieces > 1:
-            parallel_for(board, n_pieces, _move_piece, (columns, descent.moves, column, step))
+            parallel_for(pool, n_pieces, _move_piece, (columns, descent.moves, column, step))
         elif step != 0:
             _move_piece(int64(0), int64(0), columns, descent.moves, column, step)
 
@@ -115,12 +113,12 @@ def _add_products(task: int, worker: int, rows: Lines, weights: np.ndarray, scor
 class CpuLinear(Linear, CpuArrays):
     def descend(self, columns: Lines, descent: Descent, order: np.ndarray) -> None:
         sums = np.empty((len(descent.moves) // _PIECE + 1, 2))
-        self._team.run(_descend, columns, descent, order, sums)
+        self._pool.run(_descend, columns, descent, order, sums)
 
     def propose_steps(self, columns: Lines, descent: Descent) -> np.ndarray:
         steps = np.empty(columns.n_lines - 1)
-        self._team.for_each(_propose_step, len(steps), columns, descent, steps)
+        self._pool.for_each(_propose_step, len(steps), columns, descent, steps)
         return steps
 
     def add_products(self, rows: Lines, weights: np.ndarray, scores: np.ndarray) -> None:
-        self._team.for_each(_add_products, -(-rows.n_lines // _BLOCK_ROWS), rows, weights, scores)
+        self._pool.for_each(_add_products, -(-rows.n_lines // _BLOCK_ROWS), rows, weights, scores)

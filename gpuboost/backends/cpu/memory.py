@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cpu.team import Team
+from gpuboost.backends.cpu.runtime.threads import ThreadPool
 from gpuboost.backends.layout import Array
 from gpuboost.backends.memory import Arrays, Budget
 
@@ -24,7 +24,7 @@ class CpuArrays(Arrays):
     name = "cpu"
     xp = np
     is_asynchronous = False
-    _team: Team
+    _pool: ThreadPool
 
     def budget(self) -> Budget:
         # Only the trees of a small table grow together: others would push each other out of the cache.
@@ -34,7 +34,7 @@ class CpuArrays(Arrays):
             row_list_bytes=2**18,
             max_jobs=2**15,
             sort_cells=2**17,
-            grove_bytes=74 * 2**20 * self._team.size,
+            store_bytes=74 * 2**20 * self._pool.size,
         )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -47,7 +47,7 @@ class CpuArrays(Arrays):
         return array.copy()
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        if min(self._team.size, len(items)) <= 1:
+        if min(self._pool.size, len(items)) <= 1:
             return [function(item) for item in items]
-        with ThreadPoolExecutor(self._team.size) as pool:
-            return list(pool.map(function, items))
+        with ThreadPoolExecutor(self._pool.size) as executor:
+            return list(executor.map(function, items))

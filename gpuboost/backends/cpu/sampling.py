@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuboost.backends.cpu.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
 from gpuboost.backends.cpu.keys import narrow_down
-from gpuboost.backends.cpu.tape import is_taped
-from gpuboost.backends.cpu.team import parallel, parallel_for
-from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
+from gpuboost.backends.cpu.runtime.call_graph import is_recorded
+from gpuboost.backends.cpu.runtime.compiler import at, atomic_add, compiled, inlined, int64, internal, uint64
+from gpuboost.backends.cpu.runtime.threads import parallel, parallel_for
+from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, GrowParams
 
 _ROW_STREAM, _TREE_STREAM, _LEVEL_STREAM, _NODE_STREAM = 2, 3, 4, 5  # 0 and 1 lead to a node's children
 _TIE_STREAM = 6
@@ -46,23 +46,23 @@ def _draw(place: int, n: int, n_drawn: int, key: int) -> int:
 
 
 @inlined
-def place_in_tree(feature: int, n_features: int, tree_key: int, rules: Rules) -> int:
+def place_in_tree(feature: int, n_features: int, tree_key: int, params: GrowParams) -> int:
     """The feature's place among those that the tree may use, or -1."""
-    return _draw(feature, n_features, rules.features_per_tree, mix(tree_key, _TREE_STREAM))
+    return _draw(feature, n_features, params.features_per_tree, mix(tree_key, _TREE_STREAM))
 
 
 @inlined
-def node_may_use(place: int, depth: int, tree_key: int, node_key: int, rules: Rules) -> bool:
+def node_may_use(place: int, depth: int, tree_key: int, node_key: int, params: GrowParams) -> bool:
     """Whether the feature at `place` in the tree's sample is also in the level's and in the node's."""
     level_key = mix(mix(tree_key, _LEVEL_STREAM), depth)
-    place = _draw(place, rules.features_per_tree, rules.features_per_level, level_key)
-    return _draw(place, rules.features_per_level, rules.features_per_node, mix(node_key, _NODE_STREAM)) >= 0
+    place = _draw(place, params.features_per_tree, params.features_per_level, level_key)
+    return _draw(place, params.features_per_level, params.features_per_node, mix(node_key, _NODE_STREAM)) >= 0
 
 
 @inlined
-def priority_of(feature: int, node_key: int, rules: Rules) -> int:
+def priority_of(feature: int, node_key: int, params: GrowParams) -> int:
     """With the lowest feature winning ties, a column of noise can take half the splits of a deep tree."""
-    return int64(mix(mix(node_key, _TIE_STREAM), feature) >> uint64(32)) if rules.is_cart else feature
+    return int64(mix(mix(node_key, _TIE_STREAM), feature) >> uint64(32)) if params.is_cart else feature
 
 
 @inlined
@@ -134,7 +134,7 @@ def _sample_chunk(
 
 @compiled
 def sample_rows(
-    board: np.ndarray,
+    pool: np.ndarray,
     trees: np.ndarray,
     stats: np.ndarray,
     lists: np.ndarray,
@@ -144,9 +144,9 @@ def sample_rows(
     buffers: np.ndarray,
 ) -> None:
     """Fill the start of each tree's row of `lists`, and count the entries in `n_sampled`."""
-    if is_taped(board):
+    if is_recorded(pool):
         return
     n_tasks = len(trees) * -(-lists.shape[1] // buffers.shape[1])
     parallel_for(
-        board, n_tasks, _sample_chunk, (trees, stats, lists, n_sampled, first_row, threshold, buffers)
+        pool, n_tasks, _sample_chunk, (trees, stats, lists, n_sampled, first_row, threshold, buffers)
     )

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.adaboost import AdaBoost, AdaBoostStages, RowLoss
-from gpuboost.backends.cart_trees import TreeBuffer
+from gpuboost.backends.adaboost import AdaBoostStages, AdaBoostState, RowLoss
+from gpuboost.backends.cart_trees import CartTrees
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.interface import Backend
@@ -32,12 +32,12 @@ def add_draws(gpu: Gpu, keys: Array, n_draws: int, ends: Array, counts: Array) -
 
 
 class CudaAdaBoostStages(AdaBoostStages):
-    def __init__(self, backend: Backend, gpu: Gpu, state: AdaBoost) -> None:
+    def __init__(self, backend: Backend, gpu: Gpu, state: AdaBoostState) -> None:
         self._gpu, self._state, self._shape = gpu, state, gpu.shape_for(state.n_rows // _ROWS_PER_THREAD)
         first = np.zeros(1, ADABOOST_ROUND)
         first["right_factor"] = 1.0
         self._round = backend.upload(first)
-        self._is_samme = state.rules.loss == RowLoss.MISCLASSIFIED
+        self._is_samme = state.params.loss == RowLoss.MISCLASSIFIED
         if not self._is_samme:
             self._stretch_chances = backend.zeros((self._shape.grid[0],), np.int64)
             self._ends = backend.zeros((state.n_rows,), np.int64)
@@ -54,7 +54,7 @@ class CudaAdaBoostStages(AdaBoostStages):
         add_draws(self._gpu, self._state.keys, self._state.n_rows, self._ends, self._counts)
         self._launch("take_draws", self._counts)
 
-    def weigh_tree(self, trees: TreeBuffer) -> None:
+    def weigh_tree(self, trees: CartTrees) -> None:
         self._launch("find_wrong_rows" if self._is_samme else "measure_errors", self._round, trees)
         if not self._is_samme:
             self._launch("errors_to_losses", self._round)

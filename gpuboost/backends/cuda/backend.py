@@ -7,42 +7,41 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuboost.backends.adaboost import AdaBoost, AdaBoostStages
+from gpuboost.backends.adaboost import AdaBoostStages, AdaBoostState
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.adaboost import CudaAdaBoostStages, add_draws
 from gpuboost.backends.cuda.binning import CudaBinning
 from gpuboost.backends.cuda.class_stages import CudaClassStages
-from gpuboost.backends.cuda.finder import CudaFinder
 from gpuboost.backends.cuda.gbdt import CudaGbdtStages
 from gpuboost.backends.cuda.linear import CudaLinear
 from gpuboost.backends.cuda.objectives import CudaObjectives
 from gpuboost.backends.cuda.predict import CudaPredicting
 from gpuboost.backends.cuda.source import Variant
+from gpuboost.backends.cuda.splitter import CudaExactSplitter
 from gpuboost.backends.cuda.stages import CudaHistogramStages, CudaSweepStages
-from gpuboost.backends.gbdt import Gbdt, GbdtStages
-from gpuboost.backends.growing import Finder
+from gpuboost.backends.exact import ExactParams, Impurity
+from gpuboost.backends.gbdt import GbdtStages, GbdtState
+from gpuboost.backends.growing import ExactSplitter, Stages
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.layout import AnyPage, Array, Columns, Page, Rules, SparsePage
-from gpuboost.backends.stages import Stages
-from gpuboost.backends.twigs import Impurity, TwigRules
+from gpuboost.backends.layout import AnyPage, Array, Columns, GrowParams, Page, SparsePage
 
 
 class CudaBackend(CudaBinning, CudaObjectives, CudaPredicting, CudaLinear, Backend):
     def record(self, run: Callable[[], None]) -> Callable[[], None]:
         return runtime.record_graph(run)
 
-    def finder(self, table: Array, rules: TwigRules, list_length: int) -> Finder:
-        return CudaFinder(self._gpu, table, rules, list_length)
+    def exact_splitter(self, table: Array, params: ExactParams, list_length: int) -> ExactSplitter:
+        return CudaExactSplitter(self._gpu, table, params, list_length)
 
     def class_stages(
-        self, rules: Rules, page: Page, columns: Columns, n_classes: int, impurity: Impurity
+        self, params: GrowParams, page: Page, columns: Columns, n_classes: int, impurity: Impurity
     ) -> Stages:
-        return CudaClassStages(self._gpu, rules, page, columns, n_classes, impurity)
+        return CudaClassStages(self._gpu, params, page, columns, n_classes, impurity)
 
-    def stages(self, rules: Rules, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
+    def stages(self, params: GrowParams, page: AnyPage, columns: Columns, n_stats: int) -> Stages:
         if isinstance(page, SparsePage):
-            return CudaSweepStages(self._gpu, rules, page)
-        return CudaHistogramStages(self._gpu, rules, page, columns, n_stats)
+            return CudaSweepStages(self._gpu, params, page)
+        return CudaHistogramStages(self._gpu, params, page, columns, n_stats)
 
     def count_draws(self, keys: Array, n_draws: int, n_rows: int, ends: Array) -> Array:
         counts = self.zeros((len(keys), n_rows), np.int32)
@@ -54,10 +53,10 @@ class CudaBackend(CudaBinning, CudaObjectives, CudaPredicting, CudaLinear, Backe
         self._gpu.launch("gbdt.repeat_values", Variant(), shape, self.upload(values), out, *out.shape)
         return out
 
-    def adaboost_stages(self, state: AdaBoost) -> AdaBoostStages:
+    def adaboost_stages(self, state: AdaBoostState) -> AdaBoostStages:
         return CudaAdaBoostStages(self, self._gpu, state)
 
-    def gbdt_stages(self, state: Gbdt, max_nodes: int, first_round: int) -> GbdtStages:
+    def gbdt_stages(self, state: GbdtState, max_nodes: int, first_round: int) -> GbdtStages:
         return CudaGbdtStages(self, self._gpu, state, max_nodes, first_round)
 
 

@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.binning import Binning, CutSample, Picks
 from gpuboost.backends.cuda import histogram, runtime
 from gpuboost.backends.cuda.chunks import device_chunks
 from gpuboost.backends.cuda.keys import KeyColumns, gather_keys, sort_columns
 from gpuboost.backends.cuda.launch import WARP, Shape
 from gpuboost.backends.cuda.memory import CudaArrays
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.cuts import Binning, Picks, Sample
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page
 
 _ITEMS_PER_THREAD, _MAX_THREADS = 8, 512  # as in cut_columns
 
 
-class _Picks(NamedTuple):
+class _DevicePicks(NamedTuple):
     outliers: KeyColumns
     depths: Array
     n_depths: int
@@ -39,7 +39,7 @@ class CudaBinning(Binning, CudaArrays):
         return histogram.tile_width(self._gpu, n_features, max_bins, n_stats)
 
     def cut_columns(
-        self, sample: Sample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
+        self, sample: CutSample, features: np.ndarray, n_bins: int, picks: Picks | None, found: Array
     ) -> None:
         gpu, features = self._gpu, features.astype(np.int32)
         columns = gather_keys(gpu, sample, features)
@@ -56,8 +56,8 @@ class CudaBinning(Binning, CudaArrays):
     def _pick(self, columns: KeyColumns, outliers: KeyColumns, picks: Picks) -> KeyColumns:
         depths = runtime.on_current_device(picks.depths.astype(np.int32))
         n_picks = picks.n_even + 2 * (len(depths) + outliers.length)
-        picked = KeyColumns.empty(columns.n_columns, n_picks, columns.keys.dtype, has_masses=True)
-        wanted = _Picks(outliers, depths, len(depths), picks.n_even, picks.n_repeats)
+        picked = KeyColumns.empty(columns.n_columns, n_picks, columns.keys.dtype, has_weights=True)
+        wanted = _DevicePicks(outliers, depths, len(depths), picks.n_even, picks.n_repeats)
         shape = self._gpu.shape_for(n_picks, columns.n_columns)
         self._gpu.launch("cuts.pick_keys", columns.variant, shape, columns, wanted, picked)
         return picked

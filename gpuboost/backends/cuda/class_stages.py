@@ -9,8 +9,18 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.histogram import HistogramShape
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.stages import CudaHistogramStages
-from gpuboost.backends.layout import N_STATS, Array, Columns, Forest, Level, Page, Rows, Rules, Search
-from gpuboost.backends.twigs import Impurity
+from gpuboost.backends.exact import Impurity
+from gpuboost.backends.layout import (
+    N_STATS,
+    Array,
+    Columns,
+    GrowParams,
+    Level,
+    Page,
+    Rows,
+    Search,
+    TreeBuffer,
+)
 
 _MAX_GROUP_FEATURES = 32  # as in kernels/classes.cu
 _OTHER_SHARED_BYTES = 3072  # for each block: the kernel's own variables, and what the system takes
@@ -40,16 +50,16 @@ class CudaClassStages(CudaHistogramStages):
     """For CART trees on a table of one page. backends/classes.py says what is summed."""
 
     def __init__(
-        self, gpu: Gpu, rules: Rules, page: Page, columns: Columns, n_classes: int, impurity: Impurity
+        self, gpu: Gpu, params: GrowParams, page: Page, columns: Columns, n_classes: int, impurity: Impurity
     ) -> None:
-        super().__init__(gpu, rules, page, columns, N_STATS)
+        super().__init__(gpu, params, page, columns, N_STATS)
         device, tuning, xp = gpu.properties, gpu.tuning, runtime.array_module()
         feature_cells = n_classes * columns.max_bins
         fit_shared = 4 * feature_cells + _OTHER_SHARED_BYTES <= device.shared_bytes_per_block
         room = device.shared_bytes_per_multiprocessor // _BLOCKS - _OTHER_SHARED_BYTES
         most_features = min(max(min(room, _GROUP_BYTES) // (4 * feature_cells), 1), _MAX_GROUP_FEATURES)
-        self.subtraction_pays, self.n_groups = False, -(-rules.features_per_node // most_features)
-        group_cells = -(-rules.features_per_node // self.n_groups) * feature_cells
+        self.subtraction_pays, self.n_groups = False, -(-params.features_per_node // most_features)
+        group_cells = -(-params.features_per_node // self.n_groups) * feature_cells
         shared_bytes = 4 * group_cells * fit_shared
 
         blocks_that_fit = device.shared_bytes_per_multiprocessor // (shared_bytes + _OTHER_SHARED_BYTES)
@@ -77,15 +87,17 @@ class CudaClassStages(CudaHistogramStages):
             fit_shared=fit_shared,
         )
 
-    def build_histograms(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
+    def build_histograms(
+        self, page: Page, rows: Rows, buffer: TreeBuffer, search: Search, level: Level
+    ) -> None:
         """Only plans the work. `split_nodes` scans each histogram where it builds it."""
         self._launch(
-            "histogram.plan_level", self._one_block, page, rows, forest, level, self.rules, self._plan
+            "histogram.plan_level", self._one_block, page, rows, buffer, level, self.params, self._plan
         )
 
-    def split_nodes(self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level) -> None:
-        if level.depth == self.rules.max_depth:  # the leaves only needed their rows found
+    def split_nodes(self, page: Page, rows: Rows, buffer: TreeBuffer, search: Search, level: Level) -> None:
+        if level.depth == self.params.max_depth:  # the leaves only needed their rows found
             return
-        arguments, histograms = (forest, search, level, self.rules), self._class_histograms
+        arguments, histograms = (buffer, search, level, self.params), self._class_histograms
         self._launch("classes.find_class_splits", self._class_shape, page, rows, *arguments, histograms)
         self._launch("nodes.apply_splits", self._one_block, *arguments)

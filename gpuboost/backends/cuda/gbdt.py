@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.gbdt import Gbdt, GbdtLoss, GbdtStages, Ranked, ScoredRows
+from gpuboost.backends.gbdt import GbdtLoss, GbdtStages, GbdtState, Ranked, ScoredRows
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array, record
 
@@ -27,7 +27,7 @@ class LeafSums(NamedTuple):
     sums: Array
 
 
-class Selection(NamedTuple):
+class RadixSelect(NamedTuple):
     histograms: Array
     prefixes: Array
     wanted: Array
@@ -40,7 +40,9 @@ class Selection(NamedTuple):
 
 
 class CudaGbdtStages(GbdtStages):
-    def __init__(self, backend: Backend, gpu: Gpu, state: Gbdt, max_nodes: int, first_round: int) -> None:
+    def __init__(
+        self, backend: Backend, gpu: Gpu, state: GbdtState, max_nodes: int, first_round: int
+    ) -> None:
         self._gpu, self._state, self._max_nodes, rows = gpu, state, max_nodes, state.rows
         # More blocks than fit at once would leave part of the card idle in a last wave.
         shape, device = gpu.shape_for(rows.n_rows // _ROWS_PER_THREAD), gpu.properties
@@ -49,7 +51,7 @@ class CudaGbdtStages(GbdtStages):
         first = np.zeros(1, GBDT_ROUND)
         first["number"] = first_round
         self._round = backend.upload(first)
-        if state.rules.loss >= GbdtLoss.HUBER:
+        if state.params.loss >= GbdtLoss.HUBER:
             self._leaf_sums = LeafSums(*(backend.zeros((max_nodes,), kind) for kind in (np.int32, np.int64)))
         if rows.residuals.size or rows.bag.size:
             n_groups = max_nodes if rows.residuals.size else 1
@@ -65,16 +67,16 @@ class CudaGbdtStages(GbdtStages):
         bits, are_few = _digit_bits(n_groups), n_groups <= _MOST_NODES_FOR_ONE_BLOCK
         for settled_shift in range(64, 0, -bits):
             shifts = max(settled_shift - bits, 0), settled_shift
-            selection = Selection(*self._selection_room, level, ranked, bits, *shifts)
+            selection = RadixSelect(*self._selection_room, level, ranked, bits, *shifts)
             self._launch("line_search.count_digits", self._gathering, self._round, selection, are_few)
             if not are_few:
                 shape = self._gpu.shape_for(n_groups * WARP)
                 self._launch("line_search.choose_leaf_digits", shape, self._round, selection)
 
     def begin_round(self) -> None:
-        rules, rows = self._state.rules, self._state.rows
-        shape = self._gpu.shape_for(rows.n_rows if rules.loss == GbdtLoss.HUBER or rows.bag.size else 1)
-        shape = shape._replace(grid=(max(shape.grid[0], rules.n_outputs),))
+        params, rows = self._state.params, self._state.rows
+        shape = self._gpu.shape_for(rows.n_rows if params.loss == GbdtLoss.HUBER or rows.bag.size else 1)
+        shape = shape._replace(grid=(max(shape.grid[0], params.n_outputs),))
         self._launch("gbdt.begin_gbdt_round", shape, self._round)
 
     def sum_leaves(self, output: int) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuboost.backends.cuda.launch import Gpu, Shape
 from gpuboost.backends.cuda.source import Variant
-from gpuboost.backends.layout import Forest, Level, Page, Rows, Rules, Search
+from gpuboost.backends.layout import GrowParams, Level, Page, Rows, Search, TreeBuffer
 
 _WIDTHS = (32, 16, 8, 4)
 _RESERVED_SHARED_BYTES = 1024  # that the system takes for each block
@@ -53,11 +53,11 @@ class HistogramBuilder:
         self._shape = Shape((max(1, n_blocks // n_tiles) * n_tiles,), threads, shared_bytes)
 
     def build(
-        self, page: Page, rows: Rows, forest: Forest, search: Search, level: Level, rules: Rules
+        self, page: Page, rows: Rows, buffer: TreeBuffer, search: Search, level: Level, params: GrowParams
     ) -> None:
-        gpu, variant, settings = self._gpu, self._variant, (level, rules, self._limits)
+        gpu, variant, settings = self._gpu, self._variant, (level, params, self._limits)
         # With one page, the last block of `start_trees` or of `partition` may have done this.
-        is_planned = level.has_all_rows and (level.subtracts if level.depth else not rules.is_cart)
+        is_planned = level.has_all_rows and (level.subtracts if level.depth else not params.is_cart)
         if not is_planned:
-            gpu.launch("histogram.plan_level", variant, gpu.shape_for(1), page, rows, forest, *settings)
-        gpu.launch("histogram.build_histograms", variant, self._shape, page, rows, forest, search, *settings)
+            gpu.launch("histogram.plan_level", variant, gpu.shape_for(1), page, rows, buffer, *settings)
+        gpu.launch("histogram.build_histograms", variant, self._shape, page, rows, buffer, search, *settings)

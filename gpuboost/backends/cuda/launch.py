@@ -29,7 +29,7 @@ class Tuning(NamedTuple):
     job_overhead: int = 512  # the fields of HistogramShape in kernels/histogram.cu
     min_share: int = 1024
     max_direct_rows: int = 64
-    large_twig_threads: int = 512  # more than a warp, and at most this
+    large_subtree_threads: int = 512  # more than a warp, and at most this
     staging_threads: int = 256  # in prediction; halved until their rows fit shared memory
     max_jobs: int = 2048
     short_column: int = 4096  # values that one block of the linear booster takes sooner than two launches

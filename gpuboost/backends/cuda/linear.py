@@ -32,10 +32,8 @@ class CudaLinear(Linear, CudaArrays):
 
     def add_products(self, rows: Lines, weights: Array, scores: Array) -> None:
         for first in range(0, len(weights), MAX_GRID_Y):
-            some_weights, some_scores = (
-                weights[first : first + MAX_GRID_Y],
-                scores[first : first + MAX_GRID_Y],
-            )
+            some_weights = weights[first : first + MAX_GRID_Y]
+            some_scores = scores[first : first + MAX_GRID_Y]
             shape = self._gpu.shape_for(rows.n_lines, len(some_weights))
             arguments = (rows, some_weights, weights.shape[1], some_scores)
             self._gpu.launch("linear.add_products", Variant(), shape, *arguments)

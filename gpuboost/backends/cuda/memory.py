@@ -89,7 +89,7 @@ class CudaArrays(Arrays):
             free // 4,
             self._gpu.tuning.max_jobs,
             sort_cells=min(free // 256, 2**24),
-            grove_bytes=free // 3,
+            store_bytes=free // 3,
         )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:

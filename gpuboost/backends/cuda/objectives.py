@@ -9,17 +9,16 @@ from gpuboost.backends.cuda.memory import CudaArrays
 from gpuboost.backends.cuda.ranking import CudaRanker
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import Array, Loss, Targets
-from gpuboost.backends.measures import BLOCK_ROWS, Link, Measure
-from gpuboost.backends.objectives import Objectives, Summer
+from gpuboost.backends.objectives import BLOCK_ROWS, Link, Measure, Objectives, Summer
 from gpuboost.backends.ranking import Groups, Ranker
 
 
 class CudaObjectives(Objectives, CudaArrays):
-    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, knobs: Array = None) -> None:
+    def compute_gradients(self, loss: Loss, targets: Targets, stats: Array, params: Array = None) -> None:
         n_outputs, n_rows = targets.scores.shape
-        shape, knobs = self._gpu.shape_for(n_rows), self.xp.empty(0) if knobs is None else knobs
+        shape, params = self._gpu.shape_for(n_rows), self.xp.empty(0) if params is None else params
         self._gpu.launch(
-            "gradients.compute_gradients", Variant(), shape, loss, targets, knobs, stats, n_rows, n_outputs
+            "gradients.compute_gradients", Variant(), shape, loss, targets, params, stats, n_rows, n_outputs
         )
 
     def total_blocks(self, measure: Measure, parameter: float, targets: Targets) -> Array:

@@ -12,8 +12,8 @@ from gpuboost.backends.cuda.launch import Gpu, Shape, even_parts, short_queue
 from gpuboost.backends.cuda.memory import CudaArrays
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import Outputs, PackedTrees, Predicting
 from gpuboost.backends.paths import Integral
+from gpuboost.backends.predict import Outputs, PackedTrees, Predicting
 
 _FEWEST_STAGING_THREADS = 64
 # Of a row down an edge, in one launch. Sized for half a second on a slow card if every load misses the cache.

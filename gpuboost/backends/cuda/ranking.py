@@ -10,12 +10,12 @@ from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.layout import Array
 from gpuboost.backends.ranking import (
     TILE_PLACES,
-    Contest,
     Curves,
     Groups,
     Ranker,
+    RankOrder,
+    RankState,
     Relevance,
-    Standings,
     TopPlaces,
 )
 
@@ -41,16 +41,16 @@ class CudaRanker(Ranker):
             entries, spare, width = spare, entries, width * _MERGE_WAYS
         return entries
 
-    def precision_standings(self, relevance: Relevance, ranked: Array) -> Standings:
+    def precision_order(self, relevance: Relevance, ranked: Array) -> RankOrder:
         worths = [self._array(name, self._n_rows, np.float64) for name in ("as earlier", "as later")]
         self._scan("scan_precisions", self._n_rows, relevance, ranked, *worths)
-        return Standings(ranked, *worths)
+        return RankOrder(ranked, *worths)
 
     def pair_gradients(
-        self, contest: Contest, standings: Standings, scores: Array, key: int, stats: Array
+        self, state: RankState, order: RankOrder, scores: Array, key: int, stats: Array
     ) -> None:
-        groups, pairs, room = contest
-        n_rows, n_tiles, common = self._n_rows, len(groups.tiles), (groups, pairs, standings, room)
+        groups, pairs, room = state
+        n_rows, n_tiles, common = self._n_rows, len(groups.tiles), (groups, pairs, order, room)
         totals = self._array("totals", len(pairs.scales))
         self._for_each("line_up", n_rows, *common, totals, scores)
         if len(pairs.by_label):

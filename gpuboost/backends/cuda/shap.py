@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.binning import CutSample
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.keys import gather_keys
 from gpuboost.backends.cuda.launch import MAX_GRID_Y, WARP, Gpu, Shape, even_parts, short_queue
 from gpuboost.backends.cuda.source import Variant, declare, kernel_source
-from gpuboost.backends.cuts import Sample
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import PackedTrees
 from gpuboost.backends.paths import Integral, count_cells
+from gpuboost.backends.predict import PackedTrees
 
 _FEWEST_WARPS = 4  # per multiprocessor; shared memory that leaves room for fewer is slower than global
 _SCRATCH_BYTES = 2**27  # for the steps, and again for spilled stops
@@ -25,7 +25,7 @@ _STEPS_PER_TOUR = 2**11
 class _Batch(NamedTuple):
     steps: Array
     first_tour: int
-    first_stripe: int
+    first_warp: int
     first_step: int
     n_steps: int
 
@@ -34,7 +34,7 @@ def add_contributions(gpu: Gpu, table: Array, trees: PackedTrees, integral: Inte
     """All arrays must be on the device."""
     if not integral.n_edges:
         return
-    columns = gather_keys(gpu, Sample(table), trees.features)
+    columns = gather_keys(gpu, CutSample(table), trees.features)
     n_cells, n_rows = count_cells(trees.n_used_features, integral.has_pairs), len(table)
     sums = runtime.array_module().zeros((trees.n_outputs, n_cells, n_rows), np.int64)
     _tour_trees(gpu, columns.variant, columns.keys, trees, integral, sums)
@@ -61,18 +61,18 @@ def _tour_trees(
     most_blocks = most_steps * device.n_multiprocessors // n_steps
     if is_spilled:
         most_blocks = min(most_blocks, _SCRATCH_BYTES // (stop_bytes * n_levels))
-    stripe_runs = even_parts(-(-keys.shape[1] // WARP), most_blocks)
-    n_stripes = max(map(len, stripe_runs))
-    most_tours = min(most_blocks // n_stripes, _SCRATCH_BYTES // (step_bytes * n_steps), MAX_GRID_Y)
+    warp_runs = even_parts(-(-keys.shape[1] // WARP), most_blocks)
+    n_warps = max(map(len, warp_runs))
+    most_tours = min(most_blocks // n_warps, _SCRATCH_BYTES // (step_bytes * n_steps), MAX_GRID_Y)
     tour_runs = even_parts(trees.n_rounds * trees.n_outputs * integral.n_passes, most_tours)
     n_tours, threads = max(map(len, tour_runs)), gpu.tuning.block_threads
 
     steps = xp.empty((n_tours, n_steps, step_bytes), np.uint8)
-    spilled = xp.empty((n_tours * n_stripes * is_spilled, n_levels, stop_bytes), np.uint8)
-    for tours, stripes, leg in product(tour_runs, stripe_runs, legs):
-        batch = _Batch(steps, tours.start, stripes.start, leg.start, len(leg))
+    spilled = xp.empty((n_tours * n_warps * is_spilled, n_levels, stop_bytes), np.uint8)
+    for tours, warps, leg in product(tour_runs, warp_runs, legs):
+        batch = _Batch(steps, tours.start, warps.start, leg.start, len(leg))
         listing = Shape((-(-len(leg) // threads), len(tours)), threads)
-        touring = Shape((len(stripes), len(tours)), WARP, 0 if is_spilled else shared_bytes)
+        touring = Shape((len(warps), len(tours)), WARP, 0 if is_spilled else shared_bytes)
         with short_queue():
             gpu.launch("shap.list_steps", variant, listing, trees, integral, batch)
             arguments = (keys, trees, integral, batch, sums, *sums.shape[1:], spilled)

@@ -51,11 +51,9 @@ class Bins:
 
     def columns(self, directions: np.ndarray | int = 0) -> Columns:
         features = np.zeros(len(self.is_categorical), FEATURE)
-        features["zero_bin"], features["direction"], features["category_cell"] = (
-            self.zero_bins,
-            directions,
-            -1,
-        )
+        features["zero_bin"] = self.zero_bins
+        features["direction"] = directions
+        features["category_cell"] = -1
         is_unseen = np.empty(0, bool)
         if self.is_categorical.any():
             n_cells = np.diff(self.offsets)[self.is_categorical]
@@ -67,12 +65,13 @@ class Bins:
         return Columns(self.offsets, features, is_unseen)
 
 
-class Wishes(NamedTuple):
+class BinningParams(NamedTuple):
     """What shapes the bins, besides the values."""
 
     max_bin: int
     n_categories: Mapping[int, int] = {}  # by column, for those that hold the codes of categories
-    masses: Array | None = None  # (n_rows,) positive int64 on the backend, if the rows are not to count alike
+    # (n_rows,) positive int64 on the backend, if the rows are not to count alike
+    sketch_weights: Array | None = None
 
     @property
     def n_bins(self) -> int:
@@ -81,7 +80,7 @@ class Wishes(NamedTuple):
 
 
 def fit_bins(
-    backend: Backend, table: Array, wishes: Wishes, singled_out: np.ndarray | None = None
+    backend: Backend, table: Array, bin_params: BinningParams, singled_out: np.ndarray | None = None
 ) -> tuple[Bins, Any]:
     """Choose bins for a table, and bin it: into a Page, or for a BatchTable into Pages.
 
@@ -93,16 +92,16 @@ def fit_bins(
     Some may be empty, and so have no threshold.
     """
     table = backend.upload(table) if is_on_device(table) else table  # it may be on another device
-    kind, n_bins, masses = kind_of(table), wishes.n_bins, wishes.masses
+    kind, n_bins, sketch_weights = kind_of(table), bin_params.n_bins, bin_params.sketch_weights
     n_rows, n_features = kind.n_whole_rows, table.shape[1]
     extremes = None if singled_out is None else Extremes(singled_out)
     rows = sample_rows(n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS)
     if rows is not None and singled_out is not None:
         rows = np.append(singled_out, rows)
     sample, rows = kind.sample(rows)
-    numeric = np.setdiff1d(np.arange(n_features), np.array(list(wishes.n_categories), int))
-    cuts = choose_cuts(backend, sample, rows, numeric, n_bins, extremes, masses)
-    for feature, n_categories in sorted(wishes.n_categories.items()):
+    numeric = np.setdiff1d(np.arange(n_features), np.array(list(bin_params.n_categories), int))
+    cuts = choose_cuts(backend, sample, rows, numeric, n_bins, extremes, sketch_weights)
+    for feature, n_categories in sorted(bin_params.n_categories.items()):
         cuts.insert(
             feature, FeatureCuts(to_keys(np.arange(n_categories - 1, dtype=table.dtype)), is_exact=False)
         )
@@ -117,11 +116,11 @@ def fit_bins(
         if kind.is_batched:
             redone = cut_batches(table, missed_values, n_bins)
         else:
-            redone = choose_cuts(backend, table, None, missed_values, n_bins, of_all_rows, masses)
+            redone = choose_cuts(backend, table, None, missed_values, n_bins, of_all_rows, sketch_weights)
         for place, better in zip(missed_values, redone, strict=True):
             cuts[place] = better
         offsets, page, ranges = _bin_by_cuts(backend, table, cuts)
-    return Bins.of_keys(offsets, ranges, wishes.n_categories), page
+    return Bins.of_keys(offsets, ranges, bin_params.n_categories), page
 
 
 def apply_bins(backend: Backend, table: Array, bins: Bins) -> Any:
@@ -153,8 +152,8 @@ def _bin_by_cuts(
     keys = np.concatenate([part for feature in cuts for part in (feature.keys, ends)])
     offsets = offsets.astype(np.int32)
     page, ranges = bin_rows(backend, table, keys, offsets)
-    peers = kind_of(table).peers
-    return offsets, page, ranges if peers.size == 1 else widest(peers.gather(ranges))
+    comm = kind_of(table).comm
+    return offsets, page, ranges if comm.size == 1 else widest(comm.allgather(ranges))
 
 
 def threshold_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.arrays import device_of, is_on_device, to_host
-from gpuboost.backends.cuts import FIRST_CUT, IS_EXACT, N_CUTS, Picks, Sample, cut_runs
+from gpuboost.backends.binning import FIRST_CUT, IS_EXACT, N_CUTS, CutSample, Picks, cut_runs
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, to_keys
 from gpuboost.backends.layout import Array
@@ -34,13 +34,13 @@ def choose_cuts(
     features: np.ndarray,
     n_bins: int,
     extremes: Extremes | None,
-    masses: Array | None = None,
+    sketch_weights: Array | None = None,
 ) -> list[FeatureCuts]:
     """Cuts that divide each of `features` into at most `n_bins` bins, from some `rows` of `table` or all.
 
-    The bins hold equal numbers of rows, or equal sums of their positive integer `masses`.
+    The bins hold equal numbers of rows, or equal sums of their positive integer `sketch_weights`.
     """
-    sample = _sample(backend, table, rows)._replace(masses=masses)
+    sample = _sample(backend, table, rows)._replace(weights=sketch_weights)
     picks, n_rows, most_cuts = None, sample.n_rows, min(n_bins, sample.n_rows) - 1
     if extremes is not None:
         steps = np.outer(2 ** np.arange(31), [2, 3]).ravel() - 1  # 1, 2, 3, 5, 7, 11, ...
@@ -59,10 +59,10 @@ def choose_cuts(
     return list(map(FeatureCuts, cuts, are_exact))
 
 
-def _sample(backend: Backend, table: Array, rows: np.ndarray | None) -> Sample:
+def _sample(backend: Backend, table: Array, rows: np.ndarray | None) -> CutSample:
     if rows is None:
-        return Sample(table)
-    return Sample(table if is_on_device(table) else table[rows], backend.upload(rows.astype(np.int64)))
+        return CutSample(table)
+    return CutSample(table if is_on_device(table) else table[rows], backend.upload(rows.astype(np.int64)))
 
 
 def cut_batches(table: BatchTable, features: np.ndarray, n_bins: int) -> list[FeatureCuts]:
@@ -74,7 +74,7 @@ def cut_batches(table: BatchTable, features: np.ndarray, n_bins: int) -> list[Fe
         found = [np.unique(line[line != missing_key(keys.dtype)], return_counts=True) for line in keys]
         tallies = list(map(_merged, tallies, found)) if tallies else found
     cuts = []
-    for keys, counts in map(_merged, *table.peers.gather(tallies)):
+    for keys, counts in map(_merged, *table.comm.allgather(tallies)):
         is_cut, _, is_exact = cut_runs(np.zeros(len(keys), np.intp), counts, 1, n_bins)
         cuts.append(FeatureCuts(keys[is_cut], is_exact.item()))
     return cuts

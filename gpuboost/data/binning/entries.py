@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from gpuboost.backends.arrays import to_host
-from gpuboost.backends.cuts import cut_runs
+from gpuboost.backends.binning import cut_runs
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page, SparsePage
 from gpuboost.backends.tables import SparseTable, kind_of
-from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, Bins, Wishes, sample_rows
+from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, BinningParams, Bins, sample_rows
 from gpuboost.data.binning.pages import page_of_columns
 
 _ENTRIES_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
@@ -39,21 +39,23 @@ class _Block(NamedTuple):
     ranges: np.ndarray  # (2, n_cells) keys
 
 
-def fit_entries(backend: Backend, table: Array, wishes: Wishes | None) -> tuple[Bins, Entries]:
-    """The bins that the same values would get in a dense table; without `wishes`, one for each value."""
+def fit_entries(backend: Backend, table: Array, bin_params: BinningParams | None) -> tuple[Bins, Entries]:
+    """The bins that the same values would get in a dense table; without `bin_params`, one for each value."""
     sparse = _as_sparse(table)
     by_column, n_rows = csc_array(sparse.matrix), len(sparse)
-    masses = np.ones((2, n_rows), np.int64)  # of each row: among all rows, and in the sample
-    if wishes and wishes.masses is not None:
-        masses *= to_host(wishes.masses)
-    if wishes and (sampled := sample_rows(n_rows, wishes.n_bins, MIN_SAMPLE_ROWS)) is not None:
-        masses[1] *= np.bincount(sampled, minlength=n_rows)
-    n_bins, totals = wishes.n_bins if wishes else MAX_CELLS, masses.sum(axis=1)
+    sketch_weights = np.ones((2, n_rows), np.int64)  # of each row: among all rows, and in the sample
+    if bin_params and bin_params.sketch_weights is not None:
+        sketch_weights *= to_host(bin_params.sketch_weights)
+    if bin_params and (sampled := sample_rows(n_rows, bin_params.n_bins, MIN_SAMPLE_ROWS)) is not None:
+        sketch_weights[1] *= np.bincount(sampled, minlength=n_rows)
+    n_bins, totals = bin_params.n_bins if bin_params else MAX_CELLS, sketch_weights.sum(axis=1)
 
     work = by_column.indptr + np.arange(len(by_column.indptr))
     firsts = np.unique(np.searchsorted(work, np.append(np.arange(0, work[-1], _ENTRIES_AT_ONCE), work[-1])))
     blocks = backend.map(
-        lambda span: _bin_block(backend, by_column[:, slice(*span)], sparse.absent, masses, totals, n_bins),
+        lambda span: _bin_block(
+            backend, by_column[:, slice(*span)], sparse.absent, sketch_weights, totals, n_bins
+        ),
         list(pairwise(firsts)),
     )
     offsets = np.concatenate([[0], *(block.n_cells for block in blocks)]).cumsum()
@@ -70,7 +72,12 @@ def fit_entries(backend: Backend, table: Array, wishes: Wishes | None) -> tuple[
 
 
 def _bin_block(
-    backend: Backend, columns: csc_array, absent: float, masses: np.ndarray, totals: np.ndarray, n_bins: int
+    backend: Backend,
+    columns: csc_array,
+    absent: float,
+    sketch_weights: np.ndarray,
+    totals: np.ndarray,
+    n_bins: int,
 ) -> _Block:
     # Each column gets one more entry, of row -1, that stands for all its absent ones.
     n_features, counts = columns.shape[1], np.diff(columns.indptr) + 1
@@ -85,16 +92,16 @@ def _bin_block(
     starts_run = np.append(True, keys[1:] != keys[:-1])
     starts_run[column_starts] = True
     run_starts = np.flatnonzero(starts_run)
-    run_keys, run_feature, run_masses = keys[run_starts], feature[run_starts].astype(np.intp), []
-    for of_rows, total in zip(masses, totals, strict=True):
+    run_keys, run_feature, run_weights = keys[run_starts], feature[run_starts].astype(np.intp), []
+    for of_rows, total in zip(sketch_weights, totals, strict=True):
         of_entries = of_rows[rows] * ~is_stand_in
         of_entries[is_stand_in] = total - np.add.reduceat(of_entries, column_starts)
-        run_masses.append(np.add.reduceat(of_entries, run_starts) * (run_keys != missing_key(keys.dtype)))
+        run_weights.append(np.add.reduceat(of_entries, run_starts) * (run_keys != missing_key(keys.dtype)))
 
     # As in a dense table, a column whose few values the sample gave bins of their own is cut from all rows.
-    is_value, is_cut = run_masses[0] > 0, np.zeros(len(run_keys), bool)
-    n_sampled = np.bincount(run_feature, run_masses[1] > 0, n_features)
-    chosen = np.where((n_sampled <= n_bins)[run_feature], *run_masses)
+    is_value, is_cut = run_weights[0] > 0, np.zeros(len(run_keys), bool)
+    n_sampled = np.bincount(run_feature, run_weights[1] > 0, n_features)
+    chosen = np.where((n_sampled <= n_bins)[run_feature], *run_weights)
     seen = np.flatnonzero(chosen)
     is_cut[seen], n_cuts, _ = cut_runs(run_feature[seen], chosen[seen], n_features, n_bins)
 

@@ -39,8 +39,8 @@ def bin_rows(backend: Backend, table: Array, cuts: np.ndarray, offsets: np.ndarr
     if not kind_of(table).is_batched:
         page = empty_page(backend, len(table), offsets)
         return page, backend.fill_page(page, table, cuts, offsets)
-    storage, peers = table.paging.storage, table.peers
-    pages = Pages(peers=peers) if storage is None else StoredPages(storage, peers)
+    storage, comm = table.paging.storage, table.comm
+    pages = Pages(comm=comm) if storage is None else StoredPages(storage, comm)
     try:
         return pages, _bin_batches(backend, table, cuts, offsets, pages)
     except BaseException:  # whose traceback would keep the pages

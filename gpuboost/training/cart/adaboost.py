@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.adaboost import AdaBoost, AdaBoostRules, RowLoss
+from gpuboost.backends.adaboost import AdaBoostArgs, AdaBoostState, RowLoss
 from gpuboost.backends.interface import Backend
 from gpuboost.data.dataset import Dataset
 from gpuboost.model import Ensemble
@@ -56,7 +56,7 @@ def boost(
     batch_rounds = grower.affordable_rounds(1, is_watched=True)
     for batch, trees in enumerate(grower.run_rounds(run_round, params.n_rounds, batch_rounds)):
         errors, weights = backend.download(state.history[: trees.n_trees]).T
-        is_stop = (errors == 0) | (errors >= state.rules.useless_error)
+        is_stop = (errors == 0) | (errors >= state.params.useless_error)
         if not is_stop.any():
             yield Rounds(trees, weights, errors)
             continue
@@ -75,7 +75,9 @@ def boost(
         return
 
 
-def _first_state(backend: Backend, dataset: Dataset, params: AdaBoostParams, most_trees: int) -> AdaBoost:
+def _first_state(
+    backend: Backend, dataset: Dataset, params: AdaBoostParams, most_trees: int
+) -> AdaBoostState:
     n_rows, given, by_class = len(dataset), dataset.weights, params.class_weights
     is_samme = params.loss == RowLoss.MISCLASSIFIED
     n_classes = dataset.n_classes[0] if is_samme else 2
@@ -85,8 +87,8 @@ def _first_state(backend: Backend, dataset: Dataset, params: AdaBoostParams, mos
     else:  # R2's rounds begin by normalising them
         weights = backend.upload(given / (fixed_sum(given) if is_samme else 1.0))
     are_shared = is_samme and by_class is None
-    return AdaBoost(
-        AdaBoostRules(
+    return AdaBoostState(
+        AdaBoostArgs(
             params.loss.value,
             float(params.learning_rate),
             n_classes - 1.0,

@@ -11,7 +11,7 @@ import numpy as np
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.memory import require_host_memory
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.data.dataset import Dataset
 from gpuboost.model import Ensemble
 from gpuboost.training.cart.grower import SMALLER_TREES, CartGrower, StoredTrees

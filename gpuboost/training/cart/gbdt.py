@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.fixed_point import fixed_point_scale
-from gpuboost.backends.gbdt import N_TOTALS, Gbdt, GbdtLoss, GbdtRules, Ranked, ScoredRows, chunk_rows_of
+from gpuboost.backends.arithmetic import fixed_point_scale
+from gpuboost.backends.gbdt import N_TOTALS, GbdtArgs, GbdtLoss, GbdtState, Ranked, ScoredRows, chunk_rows_of
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.data.dataset import Dataset
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.cart import CartGrower, Labels, TreeSettings
@@ -125,8 +125,8 @@ class GbdtTrainer:
         if validation is not None:
             self._parts.append(self._place(validation, backend.upload(validation.values), has_bag=False))
         own, takes_means = self._parts[0].rows, loss.kind == GbdtLoss.SQUARED
-        self._state = state = Gbdt(
-            _rules(loss, params, training, seed),
+        self._state = state = GbdtState(
+            _stage_args(loss, params, training, seed),
             own,
             grower.trees,
             steps=grower.trees.values if takes_means else backend.zeros((len(grower.trees.nodes), 1), float),
@@ -266,10 +266,10 @@ class GbdtTrainer:
         return losses[-1] + self._params.tol >= max(losses[-patience - 1 : -1])
 
 
-def _rules(loss: BoostingLoss, params: GbdtParams, rows: Dataset, seed: int) -> GbdtRules:
+def _stage_args(loss: BoostingLoss, params: GbdtParams, rows: Dataset, seed: int) -> GbdtArgs:
     n_rows, n_outputs = len(rows.labels), loss.n_outputs
     rounds_seed, rows_seed = keys_of(seed, range(1, 3))  # stream 0 of the seed holds rows out
-    return GbdtRules(
+    return GbdtArgs(
         loss=loss.kind.value,
         n_outputs=n_outputs,
         learning_rate=float(params.learning_rate),

@@ -1,7 +1,7 @@
 """Growing a batch of CART trees.
 
-The level loop splits large nodes by histograms, as it does for boosting, and so grows each tree's trunk. The
-finder over sorted rows grows the twigs that this leaves. It also grows whole trees, where the splits must be
+The level loop splits large nodes by histograms, as it does for boosting, and so grows each tree's top levels.
+The exact splitter grows the subtrees below them. It also grows whole trees, where the splits must be
 exact or need more than the two statistics that the histograms hold.
 """
 
@@ -13,15 +13,31 @@ import numpy as np
 
 from gpuboost.backends import classes, workspace
 from gpuboost.backends.arrays import is_on_device
-from gpuboost.backends.cart_trees import CART_NODE, Listing, TreeBuffer
-from gpuboost.backends.interface import Backend, Budget
+from gpuboost.backends.cart_trees import CART_NODE, CartTrees, Listing
+from gpuboost.backends.exact import (
+    GROWN,
+    SMALL_NODE_ROWS,
+    ExactParams,
+    HistLevels,
+    Impurity,
+    NodeStore,
+    Sample,
+)
+from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import to_keys
-from gpuboost.backends.layout import CURSOR, N_STATS, Array, Rules, node_record, route_record, tree_record
+from gpuboost.backends.layout import (
+    CURSOR,
+    N_STATS,
+    Array,
+    GrowParams,
+    node_record,
+    route_record,
+    tree_record,
+)
 from gpuboost.backends.levels import LevelLoop, count_levels
-from gpuboost.backends.memory import require_host_memory
+from gpuboost.backends.memory import Budget, require_host_memory
 from gpuboost.backends.paging import Pages
-from gpuboost.backends.twigs import GROWN, SMALL_NODE_ROWS, Grove, Impurity, Sample, Trunk, TwigRules
-from gpuboost.data.binning import Bins, Wishes, fit_bins
+from gpuboost.data.binning import BinningParams, Bins, fit_bins
 from gpuboost.model import Ensemble
 from gpuboost.training.cart.settings import Labels, TreeSettings
 
@@ -34,7 +50,7 @@ SMALLER_TREES = "Lower max_depth or raise min_samples_leaf"
 
 
 class StoredTrees(NamedTuple):
-    """The contents of a `TreeBuffer`, on the host."""
+    """The contents of a `CartTrees`, on the host."""
 
     starts: np.ndarray
     nodes: np.ndarray
@@ -68,18 +84,18 @@ class CartGrower:
         """
         n_rows, n_features = table.shape
         is_binned = settings.max_bins is not None and n_rows > EXACT_TABLE_ROWS
-        self._rules = rules = _twig_rules(settings, table.shape, SMALL_NODE_ROWS if is_binned else n_rows)
-        n_grown = 2 * min(max(n_rows // rules.min_leaf_rows, 1), 1 << min(rules.max_depth, 31)) - 1
+        self._params = params = _exact_params(settings, table.shape, SMALL_NODE_ROWS if is_binned else n_rows)
+        n_grown = 2 * min(max(n_rows // params.min_leaf_rows, 1), 1 << min(params.max_depth, 31)) - 1
         self.max_nodes = min(n_grown, 2 * (settings.max_leaf_nodes or n_rows) - 1)
         n_bytes = _least_bytes(table, settings, is_binned) + n_kept * self.max_nodes * CART_NODE.itemsize
         backend.require_memory(n_bytes, "Use fewer rows or columns, or float32 values")
         self._backend, self.table = backend, backend.upload(table)
 
         # Room for the shares of many classes in every entry could take far more than the trees do.
-        budget, has_many_classes = backend.budget(), rules.n_values > 2 and bool(settings.n_classes)
+        budget, has_many_classes = backend.budget(), params.n_values > 2 and bool(settings.n_classes)
         slots_per_tree = n_grown + 1 if has_many_classes else 2 * n_rows
-        tree_bytes = n_rows * _BYTES_PER_POSITION + 8 * rules.n_values * slots_per_tree
-        n_affordable = min(budget.grove_bytes // tree_bytes, workspace.MAX_LIST_LENGTH // n_rows)
+        tree_bytes = n_rows * _BYTES_PER_POSITION + 8 * params.n_values * slots_per_tree
+        n_affordable = min(budget.store_bytes // tree_bytes, workspace.MAX_LIST_LENGTH // n_rows)
         n_threads = backend.n_host_threads  # some steps give each thread whole trees
         n_affordable = n_affordable // n_threads * n_threads or n_affordable
         self.trees_at_once = max(1, min(n_trees, n_affordable, budget.max_jobs))
@@ -87,25 +103,25 @@ class CartGrower:
         self._loop: LevelLoop | None = None
         columns, offsets, ranges = backend.zeros((0, 0), np.uint8), np.empty(0, np.int32), np.empty((2, 0))
         if settings.max_bins is not None and is_binned:
-            bins, page = fit_bins(backend, self.table, Wishes(settings.max_bins), _outliers(targets))
+            bins, page = fit_bins(backend, self.table, BinningParams(settings.max_bins), _outliers(targets))
             columns, offsets = page.columns, bins.offsets
-            if _suits_histograms(settings, rules, counts_rows, n_rows, bins.columns().max_bins):
+            if _suits_histograms(settings, params, counts_rows, n_rows, bins.columns().max_bins):
                 self._loop, ranges = self._new_loop(settings, bins, Pages([page]), budget), bins.ranges
         directions = np.zeros(n_features) if settings.monotonic_cst is None else settings.monotonic_cst
         directions, offsets = backend.upload(directions.astype(np.int32)), backend.upload(offsets)
         self._sample = Sample(None, None, None, None, directions, columns, offsets, n_rows)
-        self._without_loop = _empty_trunk(backend, self.trees_at_once, ranges.astype(table.dtype))
+        self._without_loop = _empty_hist_levels(backend, self.trees_at_once, ranges.astype(table.dtype))
         n_wanted = self.trees_at_once * slots_per_tree
         n_slots = (
-            min(n_wanted, 1 + budget.grove_bytes // (8 * rules.n_values)) if has_many_classes else n_wanted
+            min(n_wanted, 1 + budget.store_bytes // (8 * params.n_values)) if has_many_classes else n_wanted
         )
-        self._grove, self._may_lack_slots = self._new_grove(n_slots), n_slots < n_wanted
-        self._finder = backend.finder(self.table, rules, self._grove.list_length)
+        self._store, self._may_lack_slots = self._new_store(n_slots), n_slots < n_wanted
+        self._splitter = backend.exact_splitter(self.table, params, self._store.list_length)
 
         self._max_waves = self._count_waves()
         # Whether `grow` only queues the same kernels each time.
         self.is_fixed = self._max_waves is not None and not self._may_lack_slots
-        self._pruning = settings.pruning(has_trunk=self._loop is not None)
+        self._pruning = settings.pruning(has_hist_levels=self._loop is not None)
         self._listing = Listing(
             entries=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
             spare=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
@@ -115,10 +131,10 @@ class CartGrower:
         )
         n_values = sum(settings.n_classes) or settings.n_targets
         round_bytes = n_kept * self.max_nodes * (CART_NODE.itemsize + 8 * n_values)
-        room = 0 if self._may_lack_slots else min(_UNREAD_BYTES, budget.grove_bytes // 8)
+        room = 0 if self._may_lack_slots else min(_UNREAD_BYTES, budget.store_bytes // 8)
         n_rounds = min(max(room // round_bytes, 1), _MAX_UNREAD_ROUNDS)
         self.capacity = n_kept * n_rounds if n_trees == 1 else self.trees_at_once
-        self.trees = TreeBuffer(
+        self.trees = CartTrees(
             n_trees=backend.zeros((1,), np.int32),
             starts=backend.zeros((self.capacity + 1,), np.int64),
             nodes=backend.zeros((self.capacity * self.max_nodes,), CART_NODE),
@@ -132,15 +148,15 @@ class CartGrower:
         All are arrays of the backend. Each tree needs a positive weight.
         """
         sample = self._sample._replace(labels=labels.values, centre=labels.centre, weights=weights, keys=keys)
-        self._grow_in_grove(sample)
+        self._grow_in_store(sample)
         while self._may_lack_slots and not self._had_enough_slots():
-            self._grow_in_grove(sample)
+            self._grow_in_store(sample)
         listing = self._listing._replace(entries=self._listing.entries[: len(keys)])
-        self._finder.store_trees(self._grove, self._pruning, listing, self.trees)
+        self._splitter.store_trees(self._store, self._pruning, listing, self.trees)
 
     def find_leaves(self, table: Array, leaves: Array) -> None:
         """Fill int32 `leaves` with the leaf of each row of any table in the latest tree."""
-        self._finder.find_leaves(table, self.trees, leaves)
+        self._splitter.find_leaves(table, self.trees, leaves)
 
     def take_stored(self) -> StoredTrees:
         """Move the trees to the host."""
@@ -172,33 +188,35 @@ class CartGrower:
             if (number + 1) % batch_rounds == 0 or number + 1 == n_rounds:
                 yield self.take_trees()
 
-    def _grow_in_grove(self, sample: Sample) -> None:
-        self._finder.list_rows(sample, self._trunk(), self._grove)
+    def _grow_in_store(self, sample: Sample) -> None:
+        self._splitter.list_rows(sample, self._hist_levels(), self._store)
         if self._loop:
             self._loop.choose_scales()
             self._loop.grow(self._loop.open_roots(0, len(sample.keys)))
-        self._finder.grow_twigs(sample, self._trunk(), self._grove, self._max_waves)
+        self._splitter.grow_subtrees(sample, self._hist_levels(), self._store, self._max_waves)
 
-    def _trunk(self) -> Trunk:
+    def _hist_levels(self) -> HistLevels:
         """The level loop's arrays as they are now. They move when they grow."""
         if self._loop is None:
             return self._without_loop
-        forest, (rows,) = self._loop.forest, self._loop.rows
+        buffer, (rows,) = self._loop.buffer, self._loop.rows
         return self._without_loop._replace(
             n_listed=rows.n_sampled,
             stats=rows.stats,
-            cursor=forest.cursor,
-            trees=forest.trees,
-            nodes=forest.nodes,
-            routes=forest.routes,
+            cursor=buffer.cursor,
+            trees=buffer.trees,
+            nodes=buffer.nodes,
+            routes=buffer.routes,
         )
 
     def _new_loop(self, settings: TreeSettings, bins: Bins, pages: Pages, budget: Budget) -> LevelLoop:
-        layout, rules, stages = bins.columns(), _trunk_rules(settings, self._rules), None
-        if (n_classes := self._rules.n_values) > 1:
-            rules = rules._replace(min_rows=max(rules.min_rows, classes.min_rows(n_classes, layout.max_bins)))
+        layout, params, stages = bins.columns(), _hist_params(settings, self._params), None
+        if (n_classes := self._params.n_values) > 1:
+            params = params._replace(
+                min_rows=max(params.min_rows, classes.min_rows(n_classes, layout.max_bins))
+            )
             stages = self._backend.class_stages(
-                rules, pages.outlines[0], layout, n_classes, settings.impurity
+                params, pages.outlines[0], layout, n_classes, settings.impurity
             )
         else:
             n_affordable = workspace.affordable_jobs(budget, int(bins.offsets[-1]), N_STATS)
@@ -207,25 +225,25 @@ class CartGrower:
             self._backend,
             (self.trees_at_once, pages.n_rows, N_STATS),
             None if stages else layout,  # the stages for classes hold their own histograms
-            count_levels(rules),
+            count_levels(params),
             all_at_once=True,
-            max_width=2 * (pages.n_rows // rules.min_rows),
+            max_width=2 * (pages.n_rows // params.min_rows),
         )
-        return LevelLoop(self._backend, pages, layout, rules, sizes, stages=stages)
+        return LevelLoop(self._backend, pages, layout, params, sizes, stages=stages)
 
     def _count_waves(self) -> int | None:
         """How many to launch without asking which nodes there are, or None to ask."""
-        rules, loop = self._rules, self._loop
+        params, loop = self._params, self._loop
         if loop and not loop.sizes.is_fixed:
             return None
-        if loop and rules.n_values == 1 and rules.features_per_node == rules.n_features:
+        if loop and params.n_values == 1 and params.features_per_node == params.n_features:
             return 1  # hardly any large node that the level loop has left can be split
-        n_waves = min(rules.max_depth, max(len(self.table) - SMALL_NODE_ROWS, 0)) + 1
+        n_waves = min(params.max_depth, max(len(self.table) - SMALL_NODE_ROWS, 0)) + 1
         return n_waves if n_waves <= _MAX_FIXED_WAVES else None
 
-    def _new_grove(self, n_slots: int) -> Grove:
-        backend, n_values, length = self._backend, self._rules.n_values, self.trees_at_once * len(self.table)
-        return Grove(
+    def _new_store(self, n_slots: int) -> NodeStore:
+        backend, n_values, length = self._backend, self._params.n_values, self.trees_at_once * len(self.table)
+        return NodeStore(
             lists=self._loop.rows[0].lists if self._loop else backend.zeros((2, length), np.uint32),
             nodes=backend.zeros((2 * length,), GROWN),
             values=backend.zeros((n_slots, n_values), np.float64),
@@ -236,27 +254,27 @@ class CartGrower:
         )
 
     def _new_stored_values(self, n_values: int) -> Array:
-        grove, n_nodes = self._grove, self.capacity * self.max_nodes
-        n_nodes = min(n_nodes, len(grove.values)) if self._may_lack_slots else n_nodes
+        store, n_nodes = self._store, self.capacity * self.max_nodes
+        n_nodes = min(n_nodes, len(store.values)) if self._may_lack_slots else n_nodes
         return self._backend.zeros((n_nodes, n_values), np.float64)
 
     def _had_enough_slots(self) -> bool:
         """If the last trees had more nodes than there was room for the values of, make that room."""
-        backend, grove = self._backend, self._grove
-        n_nodes = int(backend.download(grove.n_claimed)[0])
-        if n_nodes <= len(grove.values):
+        backend, store = self._backend, self._store
+        n_nodes = int(backend.download(store.n_claimed)[0])
+        if n_nodes <= len(store.values):
             return True
-        shape = (min(n_nodes + n_nodes // 4, len(grove.slots)), self._rules.n_values)
+        shape = (min(n_nodes + n_nodes // 4, len(store.slots)), self._params.n_values)
         backend.require_memory(2 * 8 * math.prod(shape), SMALLER_TREES)
         require_host_memory(3 * 8 * math.prod(shape), f"A tree of {shape[1]:,} classes", f"{SMALLER_TREES}.")
-        self._grove = grove._replace(values=backend.zeros(shape, np.float64), last_slot=shape[0] - 1)
+        self._store = store._replace(values=backend.zeros(shape, np.float64), last_slot=shape[0] - 1)
         self.trees = self.trees._replace(values=self._new_stored_values(shape[1]))
         return False
 
 
-def _empty_trunk(backend: Backend, n_trees: int, ranges: np.ndarray) -> Trunk:
+def _empty_hist_levels(backend: Backend, n_trees: int, ranges: np.ndarray) -> HistLevels:
     records = (CURSOR, tree_record(N_STATS), node_record(N_STATS), route_record())
-    return Trunk._make(
+    return HistLevels._make(
         [
             backend.zeros((n_trees,), np.int32),
             backend.zeros((0, 0, N_STATS), np.float32),
@@ -287,22 +305,24 @@ def _outliers(targets: np.ndarray | None) -> np.ndarray:
 
 
 def _suits_histograms(
-    settings: TreeSettings, rules: TwigRules, counts_rows: bool, n_rows: int, max_bins: int
+    settings: TreeSettings, params: ExactParams, counts_rows: bool, n_rows: int, max_bins: int
 ) -> bool:
     """Whether a label and a weight are all that it takes to judge a split."""
-    fits = rules.n_values == 1 or (rules.n_targets == 1 and classes.suits(n_rows, rules.n_values, max_bins))
-    is_free = settings.monotonic_cst is None and rules.min_leaf_share == 0
-    return fits and is_free and (rules.min_leaf_rows == 1 or counts_rows)
+    fits = params.n_values == 1 or (
+        params.n_targets == 1 and classes.suits(n_rows, params.n_values, max_bins)
+    )
+    is_free = settings.monotonic_cst is None and params.min_leaf_share == 0
+    return fits and is_free and (params.min_leaf_rows == 1 or counts_rows)
 
 
-def _twig_rules(settings: TreeSettings, shape: tuple[int, int], max_exact_rows: int) -> TwigRules:
+def _exact_params(settings: TreeSettings, shape: tuple[int, int], max_exact_rows: int) -> ExactParams:
     (n_rows, n_features), min_leaf, min_split = shape, settings.min_samples_leaf, settings.min_samples_split
     min_leaf_share = settings.min_weight_fraction_leaf
     if settings.counts_draws:  # leaves are limited by weight, and small splits are pruned
         min_leaf_share = max(min_leaf_share, (min_leaf - 0.5) / n_rows if min_leaf > 1 else 0.0)
         min_leaf, min_split = 1, 2
     is_variance = settings.impurity == Impurity.VARIANCE or settings.is_binary_gini
-    return TwigRules(
+    return ExactParams(
         impurity=int(Impurity.VARIANCE if is_variance else settings.impurity),
         n_targets=settings.n_targets,
         n_values=settings.n_targets if is_variance else sum(settings.n_classes),
@@ -317,22 +337,22 @@ def _twig_rules(settings: TreeSettings, shape: tuple[int, int], max_exact_rows: 
     )
 
 
-def _trunk_rules(settings: TreeSettings, rules: TwigRules) -> Rules:
+def _hist_params(settings: TreeSettings, params: ExactParams) -> GrowParams:
     """Without a penalty, second-order gain on a weighted label and a weight is the fall in variance."""
-    return Rules(
+    return GrowParams(
         seed=0,
         max_depth=settings.max_depth,
         learning_rate=1.0,
         reg_lambda=0.0,
         reg_alpha=0.0,
         max_step=math.inf,
-        min_child_weight=float(rules.min_leaf_rows) if rules.min_leaf_rows > 1 else 0.0,
+        min_child_weight=float(params.min_leaf_rows) if params.min_leaf_rows > 1 else 0.0,
         gamma=0.0,
         noise_gain=0.0,
         finest_shift=126,
         row_threshold=2**32,
-        features_per_tree=rules.n_features,
-        features_per_level=rules.n_features,
+        features_per_tree=params.n_features,
+        features_per_level=params.n_features,
         features_per_node=settings.max_features,
         min_rows=max(SMALL_NODE_ROWS + 1, 2 if settings.counts_draws else settings.min_samples_split),
         is_cart=True,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cart_trees import Pruning
+from gpuboost.backends.exact import MAX_VALUES, Impurity
 from gpuboost.backends.layout import Array
-from gpuboost.backends.twigs import MAX_VALUES, Impurity
 from gpuboost.training.params import UNLIMITED_DEPTH, check_choice, check_number
 
 _CLASS_CRITERIA = {"gini": Impurity.GINI, "entropy": Impurity.ENTROPY, "log_loss": Impurity.ENTROPY}
@@ -50,11 +50,11 @@ class TreeSettings:
         """The Gini impurity of two classes is twice the variance of the class, which is one sum fewer."""
         return self.impurity == Impurity.GINI and self.n_classes == (2,)
 
-    def pruning(self, has_trunk: bool) -> Pruning:
+    def pruning(self, has_hist_levels: bool) -> Pruning:
         return Pruning(
             impurity_factor=2.0 if self.is_binary_gini else 1.0,
             # Rounding in a histogram can show a gain in a pure node.
-            pure_impurity=float(self.min_impurity_split or (0.0 if has_trunk else -1.0)),
+            pure_impurity=float(self.min_impurity_split or (0.0 if has_hist_levels else -1.0)),
             min_decrease=float(self.min_impurity_decrease),
             min_split_draws=int(self.min_samples_split) if self.counts_draws else 0,
             max_leaves=min(int(self.max_leaf_nodes or 0), 2**31 - 1),

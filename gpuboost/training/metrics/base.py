@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array, Targets
-from gpuboost.backends.measures import Link, Measure
+from gpuboost.backends.objectives import Link, Measure
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import Objective
 from gpuboost.training.objectives.params import ObjectiveParams
@@ -25,7 +25,7 @@ class Metric(ABC):
     """Its score has the same bits on every backend."""
 
     higher_is_better = False
-    ranks_rows = False  # so peers must share their scores
+    ranks_rows = False  # so workers must share their scores
 
     def __init__(self, name: str, params: ObjectiveParams) -> None:
         self.name, self._params, self._title = name, params, f"eval_metric {name!r}"
@@ -53,7 +53,7 @@ class Metric(ABC):
         self._check_labels(objective, dataset.whole() if self._gathers(dataset) else dataset, whose)
 
     def _gathers(self, dataset: Dataset) -> bool:
-        return self.ranks_rows and dataset.peers.size > 1
+        return self.ranks_rows and dataset.comm.size > 1
 
     def _suits(self, objective: Objective) -> bool:
         return objective.n_outputs == objective.n_targets
@@ -72,7 +72,7 @@ class Metric(ABC):
 
             def queue(predictions: Array, out: Array) -> None:
                 of_all.queue(
-                    backend.upload(dataset.peers.whole(backend.download(predictions).T).T.copy()), out
+                    backend.upload(dataset.comm.whole(backend.download(predictions).T).T.copy()), out
                 )
 
             return of_all._replace(queue=queue)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.measures import Link
+from gpuboost.backends.objectives import Link
 from gpuboost.backends.ranking import Curves, rows_of
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Reduction, share_of_terms

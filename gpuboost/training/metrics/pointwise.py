@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import gammaln
 
 from gpuboost.backends import Backend
-from gpuboost.backends.host_math import host_log
+from gpuboost.backends.arithmetic import host_log
+from gpuboost.backends.communicator import Communicator
 from gpuboost.backends.layout import Array, Targets
-from gpuboost.backends.measures import Link, Measure
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.objectives import Link, Measure
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.metrics.base import Metric, Reduction
 from gpuboost.training.objectives import Objective, labels
@@ -21,12 +21,16 @@ from gpuboost.training.totals import summer
 
 
 def _mean_error(
-    backend: Backend, measure: Measure, parameters: tuple[float, ...], column: WeightedLabels, peers: Peers
+    backend: Backend,
+    measure: Measure,
+    parameters: tuple[float, ...],
+    column: WeightedLabels,
+    comm: Communicator,
 ) -> Reduction:
     """The predictions hold those for all of the host's `column`, once for each of the `parameters`."""
     n_rows, (on_device,) = len(column.labels), upload_columns(backend, [column])
-    divisor = total_weight(column.weights, n_rows, peers) * len(parameters)
-    summers = [summer(backend, measure, parameter, n_rows, peers) for parameter in parameters]
+    divisor = total_weight(column.weights, n_rows, comm) * len(parameters)
+    summers = [summer(backend, measure, parameter, n_rows, comm) for parameter in parameters]
 
     def queue(predictions: Array, out: Array) -> None:
         predictions = predictions.reshape(-1, n_rows)
@@ -52,12 +56,12 @@ class Pointwise(Metric):
         values = labels.label_columns(dataset).ravel()
         weights = None if dataset.weights is None else np.tile(dataset.weights, objective.n_targets)
         mean = _mean_error(
-            backend, self.measure, self.parameters, WeightedLabels(values, weights), dataset.peers
+            backend, self.measure, self.parameters, WeightedLabels(values, weights), dataset.comm
         )
-        constant = self._constant(values, weights, dataset.peers)
+        constant = self._constant(values, weights, dataset.comm)
         return mean._replace(finish=lambda totals: self._finish(mean.finish(totals) + constant))
 
-    def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
+    def _constant(self, values: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> float:
         """The part of the mean that depends on the labels alone."""
         return 0.0
 
@@ -119,8 +123,8 @@ class ErrorRate(Pointwise):
 class PoissonLoss(Pointwise):
     measure, domain = Measure.POISSON, labels.NOT_NEGATIVE
 
-    def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
-        return weighted_mean(gammaln(values + 1), weights, peers=peers)
+    def _constant(self, values: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> float:
+        return weighted_mean(gammaln(values + 1), weights, comm=comm)
 
 
 class GammaLoss(Pointwise):
@@ -128,8 +132,8 @@ class GammaLoss(Pointwise):
 
 
 class GammaDeviance(GammaLoss):
-    def _constant(self, values: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
-        return -weighted_mean(host_log(values), weights, peers=peers) - 1
+    def _constant(self, values: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> float:
+        return -weighted_mean(host_log(values), weights, comm=comm) - 1
 
     def _finish(self, mean: float) -> float:
         return max(0.0, 2 * mean) if math.isfinite(mean) else mean
@@ -157,7 +161,7 @@ class _OfClasses(Metric):
 
     def _prepare(self, backend: Backend, objective: Objective, dataset: Dataset) -> Reduction:
         column = WeightedLabels(np.ones(len(dataset.labels)), dataset.weights)
-        return _mean_error(backend, self.measure, (0.0,), column, dataset.peers)
+        return _mean_error(backend, self.measure, (0.0,), column, dataset.comm)
 
 
 class ClassLogLoss(_OfClasses):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gpuboost.backends import Backend
+from gpuboost.backends.communicator import Communicator
 from gpuboost.backends.layout import Array, Loss, Targets
-from gpuboost.backends.measures import Link
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.objectives import Link
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.labels import FINITE, Domain, label_columns
 from gpuboost.training.objectives.params import ObjectiveParams
@@ -63,7 +63,7 @@ class Objective(ABC):
         return 8 * (self.n_targets + 1)
 
     @property
-    def knob(self) -> float:
+    def loss_param(self) -> float:
         """The first of the numbers that tune the loss."""
         return 0.0
 
@@ -96,7 +96,7 @@ class Objective(ABC):
     def base_scores(self, dataset: Dataset, given: Any) -> np.ndarray:
         """The raw scores to start from: those of the user's `base_score`, or else the best constants."""
         if given is None:
-            best = [self._best_score(*column, dataset.peers) for column in self._columns(dataset)]
+            best = [self._best_score(*column, dataset.comm) for column in self._columns(dataset)]
             return np.full(self.n_outputs, np.hstack(best), np.float64)
         values = list(given) if np.ndim(given) == 1 else [given]
         if len(values) not in (1, self.n_outputs):
@@ -114,7 +114,9 @@ class Objective(ABC):
         return base_score
 
     @abstractmethod
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float | np.ndarray:
+    def _best_score(
+        self, labels: np.ndarray, weights: np.ndarray | None, comm: Communicator
+    ) -> float | np.ndarray:
         """The raw score to start one target from, or one for each of its outputs."""
 
     def gradient_size(self, dataset: Dataset, base_scores: np.ndarray) -> float:
@@ -124,12 +126,13 @@ class Objective(ABC):
     def gradients(self, backend: Backend, dataset: Dataset) -> Gradients:
         """Put what the gradients need on the device, once."""
         columns = upload_columns(backend, self._columns(dataset))
-        knobs, width = backend.upload(np.array([self.knob, 0.0])), self.n_outputs // self.n_targets
+        loss_params = backend.upload(np.array([self.loss_param, 0.0]))
+        width = self.n_outputs // self.n_targets
 
         def fill(scores: Array, stats: Array, round_index: int) -> None:
             for index, column in enumerate(columns):
                 own = slice(index * width, (index + 1) * width)
-                backend.compute_gradients(self.loss, Targets(*column, scores[own]), stats[own], knobs)
+                backend.compute_gradients(self.loss, Targets(*column, scores[own]), stats[own], loss_params)
 
         return fill
 

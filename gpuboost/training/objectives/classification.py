@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import expit
 
 from gpuboost.backends import Backend
+from gpuboost.backends.communicator import Communicator
 from gpuboost.backends.layout import Array, Loss
-from gpuboost.backends.measures import Link
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.objectives import Link
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.base import Objective, WeightedLabels
 from gpuboost.training.objectives.intercepts import class_scores, label_log_odds, log_odds
@@ -37,8 +37,8 @@ class Logistic(Objective):
     def _to_score(self, base_score: float) -> float:
         return log_odds(base_score, 1 - base_score)
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
-        return label_log_odds(labels, weights, peers)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> float:
+        return label_log_odds(labels, weights, comm)
 
     def class_probabilities(self, backend: Backend, scores: Array) -> Array:
         if len(scores) == 1:
@@ -65,8 +65,8 @@ class LogOdds(Logistic):
 class Hinge(Objective):
     loss, link, default_metric, domain = Loss.HINGE, Link.STEP, "error", BINARY
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> float:
-        return float(np.sign(weighted_mean(2 * labels - 1, weights, peers=peers)))
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> float:
+        return float(np.sign(weighted_mean(2 * labels - 1, weights, comm=comm)))
 
 
 class Softmax(Objective):
@@ -82,8 +82,8 @@ class Softmax(Objective):
     def domain(self) -> Domain:
         return classes(self.n_outputs)
 
-    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, peers: Peers) -> np.ndarray:
-        return class_scores(labels, weights, self.n_outputs, peers)
+    def _best_score(self, labels: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> np.ndarray:
+        return class_scores(labels, weights, self.n_outputs, comm)
 
     def predictions(self, backend: Backend, scores: Array) -> Array:
         return self.class_probabilities(backend, scores)  # which are written by row, and need no transposing

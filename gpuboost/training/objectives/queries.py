@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from gpuboost.backends import Backend
-from gpuboost.backends.host_math import host_log
+from gpuboost.backends.arithmetic import host_log
 from gpuboost.backends.ranking import TILE_PLACES, Groups, rows_of
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives.labels import NOT_NEGATIVE, Domain, whole_numbers

@@ -12,7 +12,7 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import AnyPage, Array, Page, SparsePage
 from gpuboost.backends.paging import Pages
 from gpuboost.backends.tables import kind_of
-from gpuboost.data.binning import Bins, Wishes, apply_bins, fit_bins
+from gpuboost.data.binning import BinningParams, Bins, apply_bins, fit_bins
 from gpuboost.data.binning.entries import apply_entries, dense_page, fit_entries, select_entries, sparse_page
 from gpuboost.data.binning.pages import page_of_columns
 from gpuboost.data.dataset import Dataset
@@ -53,19 +53,22 @@ class Binned(NamedTuple):
         return type(self)(bins, page_of_columns(backend, len(rows), bins.offsets, gather))
 
 
-def bin_table(backend: Backend, table: Table, params: TreeParams, masses: Array | None = None) -> Binned:
-    """With `masses`, a positive integer for each row, the bins hold equal sums of those."""
+def bin_table(
+    backend: Backend, table: Table, params: TreeParams, sketch_weights: Array | None = None
+) -> Binned:
+    """With `sketch_weights`, a positive integer for each row, the bins hold equal sums of those."""
     values, n_categories = table.values, {column: len(known) for column, known in table.categories.items()}
-    wishes, is_exact = Wishes(params.max_bin, n_categories, masses), params.tree_method == "exact"
+    bin_params = BinningParams(params.max_bin, n_categories, sketch_weights)
+    is_exact = params.tree_method == "exact"
     if not is_exact and not table.kind.is_sparse:
-        return Binned(*fit_bins(backend, values, wishes))
+        return Binned(*fit_bins(backend, values, bin_params))
     if n_categories:
         obstacle = "tree_method='exact'" if is_exact else "a sparse matrix"
         raise ValueError(
             f"Column {column_name(table, min(n_categories))} holds categories, which need a dense table "
             f"and tree_method='hist' or 'approx', not {obstacle}."
         )
-    bins, entries = fit_entries(backend, values, None if is_exact else wishes)
+    bins, entries = fit_entries(backend, values, None if is_exact else bin_params)
     is_full = values.shape[0] * values.shape[1] <= _VALUES_PER_ENTRY * len(entries.rows)
     suits_histograms = is_full and (not is_exact or np.diff(bins.offsets).max() <= 2**8)
     return Binned(bins, (dense_page if suits_histograms else sparse_page)(backend, entries, bins))

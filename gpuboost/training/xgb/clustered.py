@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.model import LEAF, Ensemble
 from gpuboost.training.member_draws import Draw, draw_member, k_means_seed
 from gpuboost.training.progress import progress_bar

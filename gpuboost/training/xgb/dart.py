@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from gpuboost.backends.interface import Backend
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.backends.tables import kind_of
 from gpuboost.model import Ensemble
 from gpuboost.training.objectives import Gradients

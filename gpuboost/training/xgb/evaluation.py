@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.measures import Link
+from gpuboost.backends.objectives import Link
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.targets import check_magnitudes
 from gpuboost.training.metrics import Metric, make_metric
@@ -30,7 +30,7 @@ def check_extremes(dataset: Dataset, whose: str = "") -> tuple[float, float]:
     """Refuse labels or weights of an unusable size. Returns the least and the greatest weight."""
 
     def extremes(values: np.ndarray) -> np.ndarray:
-        return np.array([dataset.peers.lowest(values.min()), dataset.peers.highest(values.max())])
+        return np.array([dataset.comm.lowest(values.min()), dataset.comm.highest(values.max())])
 
     weights = np.ones(2) if dataset.weights is None else extremes(dataset.weights)
     check_magnitudes(extremes(dataset.labels), weights, whose)

@@ -55,7 +55,7 @@ def with_codes_of(dataset: Dataset, schema: Schema) -> Schema:
         for index in counts:
             codes = to_host(kind_of(block).dense_columns(slice(index, index + 1)))
             counts[index] = max(counts[index], int(np.nanmax(codes, initial=0)) + 2)
-    counts = {index: dataset.peers.highest(count) for index, count in counts.items()}
+    counts = {index: dataset.comm.highest(count) for index, count in counts.items()}
     for index, count in counts.items():
         if count > MAX_CATEGORIES:
             raise ValueError(

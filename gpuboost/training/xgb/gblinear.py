@@ -38,7 +38,7 @@ class GBLinear:
         self._watched = [(_rows(backend, each.dataset.values), each.scores) for each in watched]
         self._weights = backend.upload(np.c_[start.weights, start.bias])
         self._stats = backend.zeros((*training.scores.shape, 2), np.float32)
-        self._total_weight = total_weight(setup.given_weights, len(setup.dataset.labels), setup.dataset.peers)
+        self._total_weight = total_weight(setup.given_weights, len(setup.dataset.labels), setup.dataset.comm)
         self._n_rounds, self._has_converged = start.n_rounds, False
 
     def boost(self, index: int, gradients: Gradients, learning_rate: float) -> None:

@@ -22,7 +22,7 @@ from gpuboost.training.xgb.gradient_sampling import sample_by_gradient
 from gpuboost.training.xgb.model import BoostedModel
 from gpuboost.training.xgb.setup import Setup
 
-_MEAN_MASS = 1024  # of a row, for tree_method="approx"
+_MEAN_WEIGHT = 1024  # of a row, for tree_method="approx"
 
 
 class GBTree:
@@ -50,13 +50,13 @@ class GBTree:
         weights = None if n_drawn == every_feature else weights
         is_free = groups is None and weights is None
         self._eligibility = None if is_free else Eligibility(n_features, groups, weights, n_drawn)
-        rules = params.rules(
+        grow_params = params.grow_params(
             n_drawn if weights is None else every_feature, setup.noise_gain, setup.finest_shift
         )
-        self._rules = rules._replace(is_monotone=bool(self._directions.any()))
+        self._grow_params = grow_params._replace(is_monotone=bool(self._directions.any()))
 
         self._in_earlier_bins: list[Ensemble] = []
-        self._masses: Array | None = None
+        self._sketch_weights: Array | None = None
         self._grower = self._new_grower()
         # Weighted gradients and hessians. Each is finite, and either zero or at least 2 ** -100 in size.
         self._stats = self._grower.stats
@@ -74,7 +74,7 @@ class GBTree:
         for _ in range(params.num_parallel_tree):
             if params.samples_by_gradient:
                 trees = range(self._n_grown * n_outputs, (self._n_grown + 1) * n_outputs)
-                for output, key in enumerate(keys_of(self._rules.seed, trees).tolist()):
+                for output, key in enumerate(keys_of(self._grow_params.seed, trees).tolist()):
                     sampled = sample_by_gradient(self._backend.xp, self._stats[output], params.subsample, key)
                     self._grower.stats[output] = sampled
             self._grower.grow_round()
@@ -101,19 +101,19 @@ class GBTree:
         scored = [(Pages.of(binned.page), each.scores) for binned, each in pairs]
         (pages, scores), columns = scored[0], self._binned[0].bins.columns(self._directions)
         problem = Problem(pages, len(scores), scored, columns, self._n_grown, self._eligibility)
-        return Grower(self._backend, problem, self._rules)
+        return Grower(self._backend, problem, self._grow_params)
 
     def _renew_bins(self) -> None:
         """Cut each feature into equal sums of this round's hessians, unless those are as before."""
         backend, xp = self._backend, self._backend.xp
         hessians = to_fixed_point(abs(self._stats[..., 1]).astype(np.float64).ravel(), xp)[0]
         hessians = hessians.reshape(len(self._stats), -1).sum(axis=0)
-        masses = hessians // (int(hessians.sum()) // (_MEAN_MASS * len(hessians)) + 1) + 1
-        if self._masses is not None and not (masses != self._masses).any():
+        sketch_weights = hessians // (int(hessians.sum()) // (_MEAN_WEIGHT * len(hessians)) + 1) + 1
+        if self._sketch_weights is not None and not (sketch_weights != self._sketch_weights).any():
             return
-        self._masses = masses
+        self._sketch_weights = sketch_weights
         self._in_earlier_bins.append(self._take_latest())
-        binned = bin_table(backend, self._eval_sets[0].dataset.own_table(), self.setup.params, masses)
+        binned = bin_table(backend, self._eval_sets[0].dataset.own_table(), self.setup.params, sketch_weights)
         self._binned = [binned, *(binned.like(backend, each.dataset.values) for each in self._eval_sets[1:])]
         self._grower = self._new_grower()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
-from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, Rules
+from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, GrowParams
 from gpuboost.training.params import UNLIMITED_DEPTH, Checked, choice, number
 from gpuboost.training.randomness import read_seed
 
@@ -47,11 +47,11 @@ class TreeParams(Checked):
         per_level = _share(self.colsample_bylevel, per_tree)
         return per_tree, per_level, _share(self.colsample_bynode, per_level)
 
-    def rules(self, n_drawn: tuple[int, int, int], noise_gain: float, finest_shift: int) -> Rules:
+    def grow_params(self, n_drawn: tuple[int, int, int], noise_gain: float, finest_shift: int) -> GrowParams:
         # As in XGBoost, the exact method grows past a weak split and prunes afterwards.
         prunes = self.tree_method == "exact"
         deepest = max(self.max_leaves - 1, 1) if self.max_leaves else UNLIMITED_DEPTH
-        return Rules(
+        return GrowParams(
             seed=read_seed(self.random_state),
             max_depth=min(self.max_depth or deepest, deepest),
             learning_rate=self.learning_rate,

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.backends.packing import pack_trees
+from gpuboost.backends.predict import pack_trees
 from gpuboost.backends.tables import kind_of
 from gpuboost.data.dataset import Dataset
 from gpuboost.model.linear import LinearModel

@@ -90,9 +90,7 @@ class Setup:
     def _choose_precision(self, lightest: float, heaviest: float) -> None:
         """From the least and the greatest weight."""
         dataset, objective = self.dataset, self.objective
-        gradient_size = dataset.peers.highest(
-            objective.gradient_size(dataset, self.start.learned.base_scores)
-        )
+        gradient_size = dataset.comm.highest(objective.gradient_size(dataset, self.start.learned.base_scores))
         check_size("The largest weighted distance of y from base_score", heaviest * gradient_size, "y")
         # XGBoost ignores a gain up to 1e-6, and so cannot fit small labels. This floor shrinks with them.
         self.noise_gain = 1e-6 * min(1.0, heaviest * gradient_size**2)

@@ -1,0 +1,1 @@
+"""The exact splitter, which grows CART subtrees by sorting their rows, and finishes the trees."""

@@ -1,0 +1,1 @@
+"""What the loops are written with: compiling, a thread pool, call graphs and vectors."""
