@@ -19,10 +19,10 @@ from benchmarks.report import table
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.launch import WARP, Gpu, Shape
 from gpuboost.backends.cuda.source import Variant, kernel_source
-from tests import nvrtc
 from tests.emulator import Device, emulating
 from tests.emulator.compiler import Library
 from tests.emulator.kernels import counting_traffic
+from tests.helpers import nvrtc
 
 _SHAPE = 1100, 28  # enough rows for CART trees to be binned
 _N_WARM_UP_ROUNDS = 2  # which load kernels and capture graphs

@@ -7,7 +7,7 @@ import pytest
 
 from gpuboost.backends import devices, open_backend
 from tests.emulator import Device, emulating
-from tests.support import SMALL_LAUNCHES
+from tests.helpers.support import SMALL_LAUNCHES
 
 REAL_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 

@@ -1,11 +1,11 @@
-"""The package's shape: which way imports point, who may use a device's library, and what classes are called."""
+"""The package's shape: which way imports point, who may use a device's library, and the classes' names."""
 
 import ast
 from collections import defaultdict
 from importlib.util import resolve_name
 from pathlib import Path
 
-from tests.support import REPOSITORY
+from tests.helpers.support import REPOSITORY
 
 PACKAGE = REPOSITORY / "gpuboost"
 # From the top. A folder or module imports only from its own layer and from those below.

@@ -13,7 +13,7 @@ from scipy import sparse
 
 import gpuboost
 from gpuboost.backends.memory import free_host_bytes
-from tests.families import (
+from tests.helpers.families import (
     CART_FAMILIES,
     assert_same_fit,
     classifier,
@@ -21,7 +21,7 @@ from tests.families import (
     every_regressor,
     regressor,
 )
-from tests.support import make_table
+from tests.helpers.support import make_table
 
 X, Y = make_table(240, 4, n_classes=2)
 CITIES = np.array(["Lima", "Oslo", "Pune"])[np.arange(240) % 3]

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import gpuboost
-from tests.support import assert_same_model
+from tests.helpers.support import assert_same_model
 
 pytestmark = pytest.mark.slow
 

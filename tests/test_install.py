@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from gpuboost.backends.cuda.source import KERNEL_FOLDER
-from tests.support import REPOSITORY, run_python
+from tests.helpers.support import REPOSITORY, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -102,10 +102,10 @@ def test_the_source_tree_runs_with_the_versions_of_a_gpu_host(tmp_path):
         f"--basetemp={tmp_path / 'tests'}",
     ]
     listed = run(*pytest_there, "-m", "gpu", "--collect-only", cwd=REPOSITORY)
-    assert all(f"tests/test_{name}.py::" in listed for name in ("parity", "predict", "shap", "forest"))
+    assert all(f"/test_{name}.py::" in listed for name in ("parity", "predict", "shap", "forest"))
     # The script's workload reaches every kernel, and the self-check runs the CPU's loops.
-    self_check = "tests/test_devices.py::test_the_report_compares_the_backends"
-    run(*pytest_there, "tests/test_gpu_visit.py", self_check, cwd=REPOSITORY)
+    self_check = "tests/backends/test_devices.py::test_the_report_compares_the_backends"
+    run(*pytest_there, "tests/benchmarks/test_gpu_visit.py", self_check, cwd=REPOSITORY)
 
 
 def test_it_runs_where_no_cache_can_be_written(tmp_path):

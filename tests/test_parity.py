@@ -12,10 +12,10 @@ from gpuboost.backends.cpu.runtime import threads
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import Budget
 from tests.emulator import Device, emulating
-from tests.methods import METHODS
-from tests.parity import assert_backends_agree, random_method, random_problem
-from tests.properties import Draws, for_all_draws
-from tests.support import SMALL_LAUNCHES, assert_same_model, make_table, run_python
+from tests.helpers.methods import METHODS
+from tests.helpers.parity import assert_backends_agree, random_method, random_problem
+from tests.helpers.properties import Draws, for_all_draws
+from tests.helpers.support import SMALL_LAUNCHES, assert_same_model, make_table, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree could split")
 
@@ -62,8 +62,8 @@ def test_training_needs_no_particular_instructions(tmp_path):
     code = """
 import hashlib
 from gpuboost import RandomForestRegressor, XGBRegressor
-from tests.properties import Draws, for_all_draws
-from tests.support import make_table
+from tests.helpers.properties import Draws, for_all_draws
+from tests.helpers.support import make_table
 X, y = make_table(5000, 11, missing=0.001)
 for model in XGBRegressor(n_estimators=4), RandomForestRegressor(2, random_state=0):
     print(hashlib.sha256(model.fit(X, y).predict(X).tobytes()).hexdigest())

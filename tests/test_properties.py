@@ -9,9 +9,9 @@ import pytest
 from scipy import sparse
 
 from gpuboost.data.table import read_table
-from tests.families import FAMILIES, REGRESSION_FAMILIES, assert_same_fit, classifier, regressor
-from tests.properties import Draws, for_all_draws
-from tests.support import make_table
+from tests.helpers.families import FAMILIES, REGRESSION_FAMILIES, assert_same_fit, classifier, regressor
+from tests.helpers.properties import Draws, for_all_draws
+from tests.helpers.support import make_table
 
 COLUMNS = [
     lambda random, n: random.standard_normal(n),

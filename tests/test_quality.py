@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import RepeatedKFold
 
 import gpuboost
-from tests.support import make_table, real_table
+from tests.helpers.support import make_table, real_table
 
 
 def both(kind, **params):

@@ -12,9 +12,16 @@ import gpuboost
 from gpuboost.backends import devices
 from gpuboost.backends.cuda import runtime
 from tests.emulator import Device, emulating
-from tests.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
-from tests.objectives import LABELS, METRICS, OBJECTIVES, RANKING_OBJECTIVES, metric_case, objective_case
-from tests.support import make_table, run_python
+from tests.helpers.families import FAMILIES, REGRESSION_FAMILIES, classifier, regressor
+from tests.helpers.objectives import (
+    LABELS,
+    METRICS,
+    OBJECTIVES,
+    RANKING_OBJECTIVES,
+    metric_case,
+    objective_case,
+)
+from tests.helpers.support import make_table, run_python
 
 X, VALUES = make_table(1100, 3, missing=0.05)  # enough rows for CART trees to be binned
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(city=np.resize(["Lima", "Oslo", "Pune"], len(X)))

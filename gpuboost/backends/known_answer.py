@@ -27,7 +27,7 @@ from gpuboost.backends.paging import Pages
 from gpuboost.backends.predict import pack_trees
 from gpuboost.model import LEAF, Ensemble
 
-KNOWN_DIGEST = "1b2a44de2d1cf4aa"  # the CPU backend's, as tests/test_known_answer.py checks
+KNOWN_DIGEST = "1b2a44de2d1cf4aa"  # the CPU backend's, as tests/backends/test_known_answer.py checks
 
 _N_ROWS, _N_FEATURES = 3000, 20  # several blocks share the root, and the smallest nodes have a few rows
 _N_BINS = 63
