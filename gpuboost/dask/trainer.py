@@ -18,7 +18,7 @@ from gpuboost.data.table import Schema
 from gpuboost.native.iterator import Batch
 from gpuboost.training.xgb.features import with_all_codes
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.parameters import warn_of_unused
+from gpuboost.training.xgb.param_names import warn_of_unused
 from gpuboost.training.xgb.params import BoostingParams
 from gpuboost.training.xgb.setup import with_max_bin
 from gpuboost.training.xgb.trainer import Evals, Scores, Trainer, TrainOptions

@@ -9,7 +9,7 @@ from gpuboost.dask.partitions import client_or_default
 from gpuboost.native import training
 from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EvalsLog
-from gpuboost.training.xgb.parameters import Params
+from gpuboost.training.xgb.param_names import Params
 
 
 class Trained(TypedDict):

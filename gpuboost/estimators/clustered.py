@@ -29,7 +29,7 @@ from gpuboost.training.params import check_number, type_name
 from gpuboost.training.randomness import read_seed
 from gpuboost.training.xgb.clustered import ClusteredPlan, Member, train_clustered
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.parameters import ALIASES
+from gpuboost.training.xgb.param_names import ALIASES
 from gpuboost.training.xgb.setup import Matrix, Setup, SharedBackend
 from gpuboost.warnings import warn_caller
 

@@ -15,7 +15,7 @@ from gpuboost.io.xgboost import files
 from gpuboost.native.booster import Booster
 from gpuboost.training.config import warn
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.parameters import ALIASES
+from gpuboost.training.xgb.param_names import ALIASES
 
 
 class XGBFiles:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.estimators.base import Estimator
 from gpuboost.native.callbacks import TrainingCallback
-from gpuboost.training.xgb.parameters import OF_ESTIMATORS, canonical
+from gpuboost.training.xgb.param_names import OF_ESTIMATORS, canonical
 
 
 class XGBParameters(Estimator):

@@ -14,7 +14,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.io.checks import array, check_trees, count, of_type, require
 from gpuboost.model import Ensemble, LinearModel
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.parameters import canonical
+from gpuboost.training.xgb.param_names import canonical
 from gpuboost.training.xgb.params import BoostingParams
 
 Record: TypeAlias = Mapping[str, Any]

@@ -22,7 +22,7 @@ from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
 from gpuboost.training.xgb.dart import without_dropped
 from gpuboost.training.xgb.features import names_of, read_names, types_of
 from gpuboost.training.xgb.model import ALL_ROUNDS, BoostedModel
-from gpuboost.training.xgb.parameters import Params, canonical
+from gpuboost.training.xgb.param_names import Params, canonical
 from gpuboost.training.xgb.params import BoostingParams
 from gpuboost.training.xgb.setup import dataset_of
 from gpuboost.training.xgb.trainer import Trainer

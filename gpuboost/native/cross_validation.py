@@ -13,7 +13,7 @@ from gpuboost.native.folds import Fold, make_folds
 from gpuboost.native.matrix import DMatrix, subset
 from gpuboost.native.training import read_options, with_functions
 from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
-from gpuboost.training.xgb.parameters import Params, canonical
+from gpuboost.training.xgb.param_names import Params, canonical
 from gpuboost.training.xgb.setup import dataset_of
 from gpuboost.training.xgb.trainer import Scores
 

@@ -13,7 +13,7 @@ from gpuboost.training.config import warn
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import write_above_bar
 from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
-from gpuboost.training.xgb.parameters import Params, canonical
+from gpuboost.training.xgb.param_names import Params, canonical
 from gpuboost.training.xgb.trainer import EvalsLog, Trainer, TrainOptions
 
 _DEFAULT_ROUNDS = 10

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import gpuboost as xgb
-from gpuboost.training.xgb.parameters import canonical
+from gpuboost.training.xgb.param_names import canonical
 from tests.helpers.support import assert_same_model, make_table
 
 X, Y = make_table(120, 4)

@@ -14,7 +14,7 @@ from gpuboost.io.xgboost.objective import read_objective, write_objective
 from gpuboost.training.objectives import OBJECTIVE_PARAMETERS
 from gpuboost.training.xgb.evaluation import choose_metrics
 from gpuboost.training.xgb.model import BoostedModel, objective_of
-from gpuboost.training.xgb.parameters import ALIASES, canonical
+from gpuboost.training.xgb.param_names import ALIASES, canonical
 from gpuboost.training.xgb.params import BoostingParams, DartParams, TreeParams
 
 _ELSEWHERE = ("tree_method", "num_parallel_tree", "random_state", "feature_weights")

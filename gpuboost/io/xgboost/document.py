@@ -19,7 +19,7 @@ from gpuboost.model import LEAF, Ensemble, LinearModel
 from gpuboost.training.params import check_choice
 from gpuboost.training.xgb.features import names_of, types_of
 from gpuboost.training.xgb.model import BoostedModel, objective_of
-from gpuboost.training.xgb.parameters import canonical
+from gpuboost.training.xgb.param_names import canonical
 
 NEWEST_MAJOR_VERSION = 3
 _MOST_UNTRAINED_OUTPUTS = 2**12

@@ -25,7 +25,7 @@ from gpuboost.io.xgboost.numbers import floats, integer_setting, integers, list_
 from gpuboost.training.config import warn
 from gpuboost.training.params import check_choice
 from gpuboost.training.xgb.model import BoostedModel
-from gpuboost.training.xgb.parameters import canonical
+from gpuboost.training.xgb.param_names import canonical
 
 OF_THE_MACHINE = ("device", "n_jobs")
 # These say what a model's trees or weights mean, so they come with it.

@@ -29,7 +29,7 @@ from gpuboost.training.xgb.evaluation import EvalSet, choose_metrics
 from gpuboost.training.xgb.gblinear import GBLinear
 from gpuboost.training.xgb.gbtree import GBTree
 from gpuboost.training.xgb.model import BEST, BoostedModel
-from gpuboost.training.xgb.parameters import warn_of_unused
+from gpuboost.training.xgb.param_names import warn_of_unused
 from gpuboost.training.xgb.params import BoostingParams, TreeParams
 from gpuboost.training.xgb.scores import first_scores, raw_scores
 from gpuboost.training.xgb.setup import Matrix, Setup, SharedBackend, dataset_of, hardware_of, require_room
