@@ -144,7 +144,7 @@ class LevelLoop:
         pages, search = self._pages, self._search
         for page, rows in zip(pages.visit(self._backend), self.rows, strict=True):
             self.stages.build_histograms(page, rows, self.buffer, search, level)
-        # The seam: `search.built` is complete and not yet scanned. Its sums are integers, so rows held
+        # Here `search.built` is complete and not yet scanned. Its sums are integers, so rows held
         # anywhere else can be added here, in any order, without changing the model.
         self._add_up(search.built[: level.n_jobs])
         self.stages.split_nodes(pages.outlines[0], self.rows[0], self.buffer, search, level)
