@@ -62,7 +62,6 @@ def test_training_needs_no_particular_instructions(tmp_path):
     code = """
 import hashlib
 from gpuboost import RandomForestRegressor, XGBRegressor
-from tests.helpers.properties import Draws, for_all_draws
 from tests.helpers.support import make_table
 X, y = make_table(5000, 11, missing=0.001)
 for model in XGBRegressor(n_estimators=4), RandomForestRegressor(2, random_state=0):

@@ -46,20 +46,28 @@ _SCORED = [
 ]
 
 
-def make_rows(kind, n_targets, n_rows, is_weighted=True):
+def make_columns(kind, n_targets, n_rows):
+    """X, labels and weights."""
     random = np.random.default_rng(0)
     X = random.standard_normal((n_rows, 4)).astype(np.float32)
     z = 0.7 * X[:, :n_targets] + 0.3 * X[:, [3]] ** 2 + 0.5 * random.standard_normal((n_rows, n_targets))
     labels = LABELS[kind](z if n_targets > 1 else z[:, 0])
-    return Dataset(X, labels, random.uniform(0.5, 2, n_rows) if is_weighted else None)
+    return X, labels, random.uniform(0.5, 2, n_rows)
+
+
+def make_rows(kind, n_targets, n_rows, is_weighted=True):
+    X, labels, weights = make_columns(kind, n_targets, n_rows)
+    return Dataset(X, labels, weights if is_weighted else None)
 
 
 def objective_case(name):
-    """The objective at its defaults, and labels that it can learn."""
+    """The objective at its defaults, and labels that it can learn and its default metric can score."""
     for required in _REQUIRED:
         for kind in LABELS:
+            params, rows = {"objective": name} | required, make_rows(kind, 1, 200, is_weighted=False)
             with suppress(ValueError):
-                make_objective(params := {"objective": name} | required).check_labels(make_rows(kind, 1, 200))
+                (objective := make_objective(params)).check_labels(rows)
+                make_metric(objective.default_metric, params).check(objective, rows)
                 return Case(params, kind)
     pytest.fail(f"Add the parameters that {name} needs to _REQUIRED, or its labels to LABELS, in {__file__}.")
 

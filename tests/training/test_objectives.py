@@ -13,7 +13,14 @@ from gpuboost.backends.layout import Loss
 from gpuboost.data.dataset import Dataset
 from gpuboost.training.objectives import make_objective
 from tests.helpers.boosters import assert_devices_train_alike, assert_trains_as_xgboost, gradients_of
-from tests.helpers.objectives import OBJECTIVES, RANKING_OBJECTIVES, Case, make_rows, objective_case
+from tests.helpers.objectives import (
+    OBJECTIVES,
+    RANKING_OBJECTIVES,
+    Case,
+    make_columns,
+    make_rows,
+    objective_case,
+)
 from tests.helpers.support import on_both, real_table
 
 PLAIN_CASES = [objective_case(name) for name in OBJECTIVES if name not in RANKING_OBJECTIVES]
@@ -189,13 +196,13 @@ def test_bad_parameters_are_refused(params, n_targets, message):
 
 
 def test_a_parameter_of_another_objective_is_pointed_out():
-    matrix = gpuboost.DMatrix(*make_rows("positive", 1, 20)[:2])
+    matrix = gpuboost.DMatrix(*make_columns("positive", 1, 20)[:2])
     with pytest.warns(UserWarning, match="mean nothing to this objective: tweedie_variance_power"):
         gpuboost.train({"objective": "reg:gamma", "tweedie_variance_power": 1.2}, matrix, 1)
 
 
 def test_the_error_names_the_eval_set_whose_labels_do_not_suit():
-    X, y, *_ = make_rows("positive", 1, 20)
+    X, y, _ = make_columns("positive", 1, 20)
     evals = [(gpuboost.DMatrix(X, y * 0), "valid")]
     with pytest.raises(ValueError, match=r"'mape' needs labels that are other than 0, .* of valid"):
         gpuboost.train({"eval_metric": "mape"}, gpuboost.DMatrix(X, y), 1, evals)
@@ -204,21 +211,21 @@ def test_the_error_names_the_eval_set_whose_labels_do_not_suit():
 @each_case
 @pytest.mark.parametrize("base_score", [None, 0.3])
 def test_training_matches_xgboost(params, kind, n_targets, base_score):
-    X, y, weights, *_ = make_rows(kind, n_targets, 200)
+    X, y, weights = make_columns(kind, n_targets, 200)
     params = params | {"max_depth": 3, "base_score": base_score}
     assert_trains_as_xgboost(params, {"data": X, "label": y, "weight": weights})
 
 
 @each_case
 def test_both_backends_train_the_same_model(cuda, params, kind, n_targets):
-    X, y, weights, *_ = make_rows(kind, n_targets, 120)
+    X, y, weights = make_columns(kind, n_targets, 120)
     assert_devices_train_alike(params, gpuboost.DMatrix(X[:, :2], y, weight=weights))
 
 
 @pytest.mark.parametrize("name", ["reg:absoluteerror", "reg:quantileerror", "reg:gamma", "reg:tweedie"])
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_the_unit_of_the_labels_does_not_matter(name, unit):
-    X, y, *_ = make_rows("positive", 1, 200)
+    X, y, _ = make_columns("positive", 1, 200)
     params = {"objective": name, "max_depth": 2, "lambda": 0, "min_child_weight": 0}
     params |= {"quantile_alpha": 0.7} if name == "reg:quantileerror" else {}
     plain, scaled = (
@@ -229,7 +236,7 @@ def test_the_unit_of_the_labels_does_not_matter(name, unit):
 
 @each_case_where(lambda objective: not is_softmax(objective))
 def test_constant_labels_are_predicted(params, kind, n_targets):
-    X, y, *_ = make_rows(kind, n_targets, 50)
+    X, y, _ = make_columns(kind, n_targets, 50)
     booster = gpuboost.train(params | {"min_child_weight": 0}, gpuboost.DMatrix(X, y * 0 + 1), 3)
     found = booster.inplace_predict(X)
     np.testing.assert_allclose(expit(found) if "logitraw" in params["objective"] else found, 1, rtol=1e-9)
