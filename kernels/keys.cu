@@ -65,7 +65,7 @@ __device__ inline int rank_in_warp(int digit, int* counts) {
 
 // The same blocks move their keys, a tile at a time, and keep the order of equal digits. A warp owns consecutive keys
 // of the tile. A thread also owns a digit, and knows where in the column the block's next key with that digit goes.
-extern "C" __global__ void __launch_bounds__(N_DIGITS)
+extern "C" __global__ void __launch_bounds__(N_DIGITS, 2)
 move_by_digit(KeyColumns from, int shift, const int* counts, KeyColumns to) {
     __shared__ int by_warp[N_DIGITS / WARP][N_DIGITS];  // a warp's count of each digit, then the place of its first
     int in_column = 0, next = 0;
