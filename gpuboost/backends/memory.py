@@ -71,6 +71,10 @@ class Arrays(ABC):
         """A new array. Unlike `xp.zeros`, it also takes the record types of layout.py."""
 
     @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """The same, not cleared, for room of which little may be used."""
+
+    @abstractmethod
     def upload(self, array: Array) -> Array:
         """A host or device array as one of this backend's, copied only if it must be."""
 

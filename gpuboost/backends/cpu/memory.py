@@ -13,11 +13,15 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.memory import Arrays, Budget
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, so that no row of a tile lies across two."""
+def _aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array that starts on a cache line, so that no row of a tile lies across two."""
     n_bytes = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 64, np.uint8)
+    memory = allocate(n_bytes + 64, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
+    return _aligned(np.zeros, shape, dtype)
 
 
 class CpuArrays(Arrays):
@@ -39,6 +43,9 @@ class CpuArrays(Arrays):
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return aligned_zeros(shape, dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return _aligned(np.empty, shape, dtype)
 
     def upload(self, array: Array) -> np.ndarray:
         return to_host(array)

@@ -93,9 +93,10 @@ class CudaArrays(Arrays):
         )
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        if np.dtype(dtype).names:
-            shape, dtype = (*shape, dtype.itemsize), np.uint8
-        return self.xp.zeros(shape, dtype)
+        return self.xp.zeros(*_without_records(shape, dtype))
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return self.xp.empty(*_without_records(shape, dtype))
 
     def upload(self, array: Array) -> Array:
         return chunks.upload(array[..., None].view(np.uint8) if array.dtype.names else array)
@@ -113,3 +114,8 @@ class CudaArrays(Arrays):
         self, stored: Iterator[np.ndarray], outlines: Sequence[Page], features: np.ndarray | None
     ) -> Iterator[Page]:
         return paging.stream_pages(stored, outlines, features)
+
+
+def _without_records(shape: tuple[int, ...], dtype: Any) -> tuple[tuple[int, ...], Any]:
+    """CuPy has no records, so each is a row of bytes."""
+    return ((*shape, dtype.itemsize), np.uint8) if np.dtype(dtype).names else (shape, dtype)

@@ -123,8 +123,8 @@ class CartGrower:
         self.is_fixed = self._max_waves is not None and not self._may_lack_slots
         self._pruning = settings.pruning(has_hist_levels=self._loop is not None)
         self._listing = Listing(
-            entries=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
-            spare=backend.zeros((self.trees_at_once, n_grown + 1), np.uint32),
+            entries=backend.empty((self.trees_at_once, n_grown + 1), np.uint32),
+            spare=backend.empty((self.trees_at_once, n_grown + 1), np.uint32),
             n_entries=backend.zeros((self.trees_at_once,), np.int32),
             width=n_grown + 1,
             n_rows=n_rows,
@@ -137,7 +137,7 @@ class CartGrower:
         self.trees = CartTrees(
             n_trees=backend.zeros((1,), np.int32),
             starts=backend.zeros((self.capacity + 1,), np.int64),
-            nodes=backend.zeros((self.capacity * self.max_nodes,), CART_NODE),
+            nodes=backend.empty((self.capacity * self.max_nodes,), CART_NODE),
             values=self._new_stored_values(n_values),
             n_values=n_values,
         )
@@ -245,8 +245,8 @@ class CartGrower:
         backend, n_values, length = self._backend, self._params.n_values, self.trees_at_once * len(self.table)
         return NodeStore(
             lists=self._loop.rows[0].lists if self._loop else backend.zeros((2, length), np.uint32),
-            nodes=backend.zeros((2 * length,), GROWN),
-            values=backend.zeros((n_slots, n_values), np.float64),
+            nodes=backend.empty((2 * length,), GROWN),
+            values=backend.empty((n_slots, n_values), np.float64),
             list_length=length,
             slots=backend.zeros((2 * length if n_slots < 2 * length else 0,), np.int64),
             n_claimed=backend.zeros((1,), np.int64),
@@ -256,7 +256,7 @@ class CartGrower:
     def _new_stored_values(self, n_values: int) -> Array:
         store, n_nodes = self._store, self.capacity * self.max_nodes
         n_nodes = min(n_nodes, len(store.values)) if self._may_lack_slots else n_nodes
-        return self._backend.zeros((n_nodes, n_values), np.float64)
+        return self._backend.empty((n_nodes, n_values), np.float64)
 
     def _had_enough_slots(self) -> bool:
         """If the last trees had more nodes than there was room for the values of, make that room."""
@@ -267,7 +267,7 @@ class CartGrower:
         shape = (min(n_nodes + n_nodes // 4, len(store.slots)), self._params.n_values)
         backend.require_memory(2 * 8 * math.prod(shape), SMALLER_TREES)
         require_host_memory(3 * 8 * math.prod(shape), f"A tree of {shape[1]:,} classes", f"{SMALLER_TREES}.")
-        self._store = store._replace(values=backend.zeros(shape, np.float64), last_slot=shape[0] - 1)
+        self._store = store._replace(values=backend.empty(shape, np.float64), last_slot=shape[0] - 1)
         self.trees = self.trees._replace(values=self._new_stored_values(shape[1]))
         return False
 
