@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.data.categories import check_not_codes, codes_among, find_categories, given_codes
 from gpuboost.data.columns import Column, as_text, is_number, parsed
-from gpuboost.data.numbers import as_floats, choose_origin
+from gpuboost.data.numbers import as_floats, choose_origin, is_marker
 from gpuboost.data.schema import Schema
 
 
@@ -61,7 +61,7 @@ class Encoder:
     def _without_marker(self, column: Column) -> Column:
         if self.missing != self.missing or column.is_text or column.is_time:
             return column
-        return column.without(column.values == self.missing)
+        return column.without(is_marker(column.values, self.missing))
 
     def _learn(self, index: int, column: Column) -> Column:
         is_categorical = self._is_categorical.get(index, column.is_categorical or None)

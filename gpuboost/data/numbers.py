@@ -1,5 +1,7 @@
 """Numbers and times as floats that keep distinct values distinct."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from gpuboost.warnings import warn_caller
@@ -41,6 +43,29 @@ def has_long_integers(values: np.ndarray) -> bool:
 def may_be_rounded(values: np.ndarray) -> bool:
     """Whether floats that were made of integers too could have lost digits."""
     return values.dtype == np.float64 and bool((np.abs(values) >= LONGEST_EXACT).any())
+
+
+def is_marker(values: np.ndarray, missing: float) -> np.ndarray:
+    """Which of the values, on the host or the device, stand for a missing one."""
+    found = values == missing
+    # A float32 column may have been widened. But a whole marker such as 999999999 rounds to a likely value.
+    if values.dtype == np.float64 and (missing % 1 or abs(missing) > LONGEST_EXACT):
+        for rounded in _roundings(missing, np.float32):
+            found |= values == rounded
+    return found
+
+
+def may_hide_marker(values: np.ndarray, missing: float) -> bool:
+    """Whether an array that was made of several columns holds what a narrow one would make of `missing`."""
+    return missing == missing and any(
+        (values == rounded).any() for rounded in _roundings(missing, np.float32, np.float16)
+    )
+
+
+@lru_cache(64)
+def _roundings(number: float, *dtypes: type) -> list[float]:
+    with np.errstate(over="ignore", under="ignore"):
+        return list({float(dtype(number)) for dtype in dtypes} - {number, 0.0, np.inf, -np.inf})
 
 
 def as_floats(values: np.ndarray, origin: float = 0.0) -> np.ndarray:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gpuboost.backends.tables import SparseTable
 from gpuboost.data.columns import Column
-from gpuboost.data.numbers import fits_float32, float_type
+from gpuboost.data.numbers import fits_float32, float_type, is_marker
 
 
 def canonical(matrix: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
@@ -27,7 +27,7 @@ def canonical(matrix: sparse.sparray | sparse.spmatrix) -> sparse.csr_array:
 def as_floats(rows: sparse.csr_array, missing: float) -> sparse.csr_array:
     values = rows.data.astype(float_type(rows.dtype), copy=False)
     if missing == missing:
-        values = np.where(rows.data == missing, np.nan, values)
+        values = np.where(is_marker(rows.data, missing), np.nan, values)
     return rows if values is rows.data else sparse.csr_array((values, rows.indices, rows.indptr), rows.shape)
 
 

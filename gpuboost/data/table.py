@@ -25,7 +25,15 @@ from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
 from gpuboost.data.frames import open_frame
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_ROWS, check_shape
-from gpuboost.data.numbers import LONGEST_EXACT, fits_float32, float_type, has_long_integers, may_be_rounded
+from gpuboost.data.numbers import (
+    LONGEST_EXACT,
+    fits_float32,
+    float_type,
+    has_long_integers,
+    is_marker,
+    may_be_rounded,
+    may_hide_marker,
+)
 from gpuboost.data.schema import Schema, read_feature_types
 
 __all__ = ["Schema", "Table", "conform", "read_table", "read_values"]
@@ -93,7 +101,7 @@ def read_table(
     elif frame is None:
         with device_of(source):
             values = _read_array(source, encoder)
-    elif (array := frame.as_array()) is not None:
+    elif (array := frame.as_array()) is not None and not may_hide_marker(array, missing):
         values = _read_array(array if places is None else array[:, places], encoder)
     else:
         order = places or range(n_features)
@@ -246,7 +254,7 @@ def _read_array(array: Array, encoder: Encoder) -> Array:
         values = array.astype(float_type(array.dtype))
     if encoder.missing == encoder.missing:
         values = values.copy() if values is array else values
-        values[array == encoder.missing] = np.nan
+        values[is_marker(array, encoder.missing)] = np.nan
     return _with_encoded(values, array, special, encoder.encode) if special else values
 
 

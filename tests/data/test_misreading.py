@@ -1,0 +1,30 @@
+"""Input that could be misread without a word: each case has its right reading, or an error that names it."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from gpuboost.data.table import read_table
+from tests.data.test_tables import NAN, assert_reads_as, floats_of, in_pandas, in_polars
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize("n_rows", [1, 2048, 2049])
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+@pytest.mark.parametrize(
+    ("missing", "dtype"), [(-999.9, "f4"), (1e30, "f4"), (999999999, "f4"), (-9999, "f2"), (-999.9, "f8")]
+)
+def test_the_marker_is_missing_in_any_batch(n_rows, library, missing, dtype):
+    frame = library.DataFrame({"x": np.full(n_rows, missing, dtype), "n": np.full(n_rows, 10**9)})
+    fitted = read_table(frame, missing=missing)
+    for table in (fitted, read_table(frame, schema=fitted.schema("model"))):
+        np.testing.assert_array_equal(floats_of(table)[0], [NAN, 1e9])
+
+
+@pytest.mark.parametrize("hold", [np.asarray, pd.DataFrame, sparse.csr_array, np.ndarray.tolist])
+def test_a_widened_marker_is_missing(hold):
+    widened = np.array([[-999.9, -999.8]], np.float32).astype(float)
+    assert np.isnan(floats_of(read_table(hold(widened), missing=-999.9))).tolist() == [[True, False]]
