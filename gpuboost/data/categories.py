@@ -47,7 +47,7 @@ def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarra
         return column.by_row(_gaps(column.values))
     fitted, given = _family(categories), _family(column.values)
     if fitted == given:
-        return column.by_row(_places(categories, column.values))
+        return column.by_row((_places_of_texts if given == "text" else _places)(categories, column.values))
     with suppress(ValueError):
         if (fitted, given) == ("number", "text"):
             return codes_among(categories, parsed(column), label)
@@ -83,6 +83,21 @@ def check_not_codes(categories: np.ndarray, column: Column, label: str) -> None:
             f"{label} is not of a categorical type, so its numbers could be the categories or their codes. "
             "Pass a data frame in which it is categorical, as it was when XGBoost trained the model."
         )
+
+
+def _places_of_texts(categories: np.ndarray, texts: np.ndarray) -> np.ndarray:
+    """An unseen text that differs from just one category by its outer spaces is that category."""
+    places = _places(categories, texts)
+    if len(unseen := np.flatnonzero(places != places)):
+        bare = np.strings.strip(categories)
+        sought = np.fromiter(map(str.strip, texts[unseen]), object)
+        found = _places(bare, sought)
+        if (found == found).any():
+            _, inverse, counts = np.unique(bare, return_inverse=True, return_counts=True)
+            is_found = (found == found) & (sought != "")
+            is_found[is_found] = counts[inverse[found[is_found].astype(np.intp)]] == 1
+            places[unseen[is_found]] = found[is_found]
+    return places
 
 
 def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -28,3 +28,9 @@ def test_the_marker_is_missing_in_any_batch(n_rows, library, missing, dtype):
 def test_a_widened_marker_is_missing(hold):
     widened = np.array([[-999.9, -999.8]], np.float32).astype(float)
     assert np.isnan(floats_of(read_table(hold(widened), missing=-999.9))).tolist() == [[True, False]]
+
+
+def test_outer_spaces_do_not_hide_a_category():
+    assert_reads_as(in_pandas([" a", " b"]), in_pandas(["b", "a\xa0", "c", ""]), [1, 0, NAN, NAN])
+    assert_reads_as(in_pandas(["a", "b"]), in_polars(["     b", "a     x", " "]), [1, NAN, NAN])
+    assert_reads_as(in_pandas([" a", "a", "b "]), in_pandas(["a", " a", "a ", "b"]), [1, 0, NAN, 2])
