@@ -1,10 +1,21 @@
 """Finding a column's categories, and the codes of its values among them."""
 
-from contextlib import suppress
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
-from gpuboost.data.columns import Column, as_text, is_number, parse_number, parsed
+from gpuboost.data.columns import (
+    Column,
+    as_text,
+    is_missing_mark,
+    is_number,
+    only_numbers,
+    parse_boolean,
+    parse_number,
+    parsed,
+    with_booleans_as_digits,
+)
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
 from gpuboost.warnings import warn_caller
 
@@ -48,11 +59,12 @@ def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarra
     fitted, given = _family(categories), _family(column.values)
     if fitted == given:
         return column.by_row((_places_of_texts if given == "text" else _places)(categories, column.values))
-    with suppress(ValueError):
-        if (fitted, given) == ("number", "text"):
-            return codes_among(categories, parsed(column), label)
-        if (fitted, given) == ("text", "number"):
-            return column.by_row(_places_of_numbers(categories, column.values))
+    if (fitted, given) == ("number", "text"):
+        digits = with_booleans_as_digits(column)
+        if any(map(is_number, digits.values)) or all(map(is_missing_mark, digits.values)):
+            return codes_among(categories, parsed(only_numbers(digits)), label)
+    elif fitted == "text" and (places := _places_of_parsed(categories, column.values, label)) is not None:
+        return column.by_row(places)
     raise ValueError(
         f"{label} holds {as_text(column.values[0])!r}, but in fit it held categories of another type, such "
         f"as {str(categories[0])!r}. Pass the values themselves: categories are never matched by code."
@@ -137,11 +149,39 @@ def _family(array: np.ndarray) -> str:
     return {"O": "text", "U": "text", "M": "instant", "m": "duration"}.get(array.dtype.kind, "number")
 
 
-def _places_of_numbers(texts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """A CSV reader makes numbers of a batch that happens to hold only "7" and "12" of "7", "12" and "B"."""
-    longest_first = sorted(enumerate(texts.tolist()), key=lambda pair: -len(pair[1]))  # so "7" beats "07"
-    places = {parse_number(text): place for place, text in longest_first if is_number(text)}
-    if not places:
-        raise ValueError("No category is a number.")
-    distinct, inverse = np.unique(numbers, return_inverse=True)
-    return np.array([places.get(number, np.nan) for number in distinct.tolist()], np.float32)[inverse]
+def spellings_among(texts: np.ndarray, values: np.ndarray) -> list[list[int]] | None:
+    """For each value, the places of the texts that a CSV reader would make it of. None if none is its type.
+
+    A reader makes numbers of a batch that happens to hold only "7" and "12" of "7", "12" and "B".
+    """
+    if values.dtype.kind not in "biuf":
+        return None
+    numbers: dict[Any, list[int]] = defaultdict(list)
+    flags: dict[Any, list[int]] = defaultdict(list)
+    for place, text in enumerate(texts.tolist()):
+        if (flag := parse_boolean(text)) is not None:
+            flags[flag].append(place)
+        elif is_number(text):
+            number = parse_number(text)
+            is_narrow = values.dtype == np.float32 and isinstance(number, float) and abs(number) < 1e38
+            numbers[float(np.float32(number)) if is_narrow else number].append(place)
+    if flags and values.dtype == bool:
+        return [flags[value] for value in values.tolist()]
+    # A table of floats no longer knows that its 0 and 1 were booleans.
+    if numbers or (flags and np.isin(values, (0, 1)).all()):
+        return [numbers[value] or flags[value] for value in values.tolist()]
+    return None
+
+
+def _places_of_parsed(texts: np.ndarray, values: np.ndarray, label: str) -> np.ndarray | None:
+    distinct, inverse = np.unique(values, return_inverse=True)
+    if (spellings := spellings_among(texts, distinct)) is None:
+        return None
+    for value, places in zip(distinct, spellings, strict=True):
+        places.sort(key=lambda place: len(texts[place]))
+        if len(bare := sorted({str(texts[place]).strip() for place in places})) > 1:
+            raise ValueError(
+                f"{label} holds {value}, which could be the category {bare[0]!r} or {bare[1]!r}. Read the "
+                "column as text, and give it a categorical type."
+            )
+    return np.array([places[0] if places else np.nan for places in spellings], np.float32)[inverse]

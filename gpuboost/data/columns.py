@@ -11,6 +11,7 @@ import numpy as np
 
 # What CSV writers put for a missing number. pandas reads most as such, and Polars leaves them as text.
 _NOT_A_NUMBER = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"])
+_BOOLEANS = {"true": True, "false": False}
 
 
 class Column(NamedTuple):
@@ -135,13 +136,32 @@ def as_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def is_missing_mark(text: str) -> bool:
+    return text.strip() in _NOT_A_NUMBER
+
+
 def parse_number(text: str) -> float:
     """An `int` if it can be one. Raises ValueError if `text` is neither a number nor a missing one."""
-    if text.strip() in _NOT_A_NUMBER:
+    if is_missing_mark(text):
         return np.nan
     if "_" in text:  # Python would skip it
         raise ValueError(f"could not convert string to float: {text!r}")
     return int(text) if len(text) < 40 and text.strip().lstrip("+-").isdecimal() else float(text)
+
+
+def parse_boolean(text: str) -> bool | None:
+    return _BOOLEANS.get(text.strip().lower())
+
+
+def with_booleans_as_digits(column: Column) -> Column:
+    """Of a text column that stands for numbers."""
+    texts = (text if (flag := parse_boolean(text)) is None else str(int(flag)) for text in column.values)
+    return column._replace(values=np.fromiter(texts, object))
+
+
+def only_numbers(column: Column) -> Column:
+    """A text column with all else missing."""
+    return column.without(~np.fromiter(map(is_number, column.values), bool))
 
 
 def is_number(text: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.categories import check_not_codes, codes_among, find_categories, given_codes
-from gpuboost.data.columns import Column, as_text, is_number, parsed
+from gpuboost.data.columns import Column, as_text, only_numbers, parsed, with_booleans_as_digits
 from gpuboost.data.numbers import as_floats, choose_origin, is_marker
 from gpuboost.data.schema import Schema
 
@@ -89,9 +89,10 @@ class Encoder:
         """A column whose type is not the expected one, if it can stand for that."""
         if len(column.values) == 0:  # nothing but nulls, as in a single row, can have any type
             return column._replace(values=np.empty(0, np.float32))
-        if index in self.numerals:
-            column = column._replace(values=np.fromiter(map(as_text, column.values), object))
-            column = column.without(~np.fromiter(map(is_number, column.values), bool))
+        if column.is_text and index not in self.times:
+            column = with_booleans_as_digits(column)
+        if index in self.numerals and index not in self.times:
+            column = only_numbers(column._replace(values=np.fromiter(map(as_text, column.values), object)))
         if index in self.times:
             raise ValueError(
                 f"{self.label(index)} holds {str(column.values[0])!r}, but in fit it held dates or "

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.data.batches import BatchTable, Paging
+from gpuboost.data.categories import spellings_among
 from gpuboost.data.columns import as_text
 from gpuboost.data.limits import MAX_CATEGORIES, check_shape
 from gpuboost.data.reading import without_weightless_categories
@@ -115,10 +116,8 @@ def _united(index: int, schemas: Sequence[Schema]) -> np.ndarray:
     if not lists:
         return schemas[0].categories[index]
     if len({values.dtype.kind == "U" for values in lists}) > 1:
-        lists = [
-            values if values.dtype.kind == "U" else np.unique([*map(as_text, values.tolist())])
-            for values in lists
-        ]
+        texts = np.unique(np.concatenate([values for values in lists if values.dtype.kind == "U"]))
+        lists = [values if values.dtype.kind == "U" else _spelled(values, texts) for values in lists]
     united = np.unique(np.concatenate(lists))
     if len(united) > MAX_CATEGORIES:
         name = index if schemas[0].feature_names is None else schemas[0].feature_names[index]
@@ -132,6 +131,13 @@ def _united(index: int, schemas: Sequence[Schema]) -> np.ndarray:
         if all((np.diff(order) > 0).all() for order in orders)
         else united[_in_order(orders, len(united))]
     )
+
+
+def _spelled(values: np.ndarray, texts: np.ndarray) -> np.ndarray:
+    """The categories of a batch that its reader parsed, as the batches of text spell them."""
+    spellings = spellings_among(texts, values) or [[]] * len(values)
+    pairs = zip(values.tolist(), spellings, strict=True)
+    return np.unique([texts[places[0]] if places else as_text(value) for value, places in pairs])
 
 
 def _all_declared(index: int, schemas: Sequence[Schema]) -> np.ndarray:

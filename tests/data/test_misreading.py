@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
+from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import read_table
 from tests.data.test_tables import NAN, assert_reads_as, floats_of, in_pandas, in_polars
 
@@ -34,3 +35,29 @@ def test_outer_spaces_do_not_hide_a_category():
     assert_reads_as(in_pandas([" a", " b"]), in_pandas(["b", "a\xa0", "c", ""]), [1, 0, NAN, NAN])
     assert_reads_as(in_pandas(["a", "b"]), in_polars(["     b", "a     x", " "]), [1, NAN, NAN])
     assert_reads_as(in_pandas([" a", "a", "b "]), in_pandas(["a", " a", "a ", "b"]), [1, 0, NAN, 2])
+
+
+def schema_of_batches(*batches):
+    frames = list(map(in_pandas, batches))
+    return infer_schema(lambda types: [BatchSummary.of(each, None, NAN, types) for each in frames]).schema
+
+
+@pytest.mark.parametrize("spell", [str.title, str.upper, str.lower])
+def test_a_batch_may_be_read_as_booleans(spell):
+    texts = [spell("false"), spell("true"), "unknown"]
+    for hold in (in_pandas, in_polars):
+        assert_reads_as(in_pandas(texts), hold([True, False]), [1, 0])
+        assert_reads_as(in_pandas(texts), hold([True, None]), [1, NAN])
+        assert_reads_as(in_pandas([True, False]), hold([*texts[:2], "NA"]), [0, 1, NAN])
+    assert schema_of_batches(texts, [True, False]).categories[0].tolist() == texts
+
+
+def test_a_batch_of_numeric_categories_may_be_read_as_text():
+    assert_reads_as(in_pandas([7, 12], "category"), in_pandas(["12", "B"]), [1, NAN])
+
+
+def test_a_number_that_two_categories_spell_is_refused():
+    fitted = in_pandas(["07", "7", "8", "B"])
+    assert_reads_as(fitted, in_pandas([8]), [2])
+    with pytest.raises(ValueError, match="Column 'x' of X holds 7, which could be the category '07' or '7'"):
+        read_table(in_pandas([7]), schema=read_table(fitted).schema("model"))
