@@ -33,18 +33,27 @@ class Schema(NamedTuple):
         """Where each fitted column is among the given ones, or None if they are in order."""
         fitted = self.feature_names
         if names is not None and fitted is not None and names != fitted:
+            if set(fitted) == set(names):
+                return _places(fitted, names)
+            fitted_texts, texts = tuple(map(str, fitted)), tuple(map(str, names))  # as files keep them
+            if set(fitted_texts) == set(texts) and len(set(texts)) == len(texts) == len(fitted):
+                return None if fitted_texts == texts else _places(fitted_texts, texts)
             # A frame made from a bare array has only positions for names, which say nothing against others.
-            positions = tuple(range(len(fitted)))
-            if set(fitted) == set(names) or positions not in (fitted, names):
+            places = {text: place for place, text in enumerate(fitted_texts)}
+            has_moved = any(places.get(text, place) != place for place, text in enumerate(texts))
+            if has_moved or tuple(range(len(fitted))) not in (fitted, names):
                 _check_same_names(fitted, names, name)
-                places = {column: place for place, column in enumerate(names)}
-                return [places[column] for column in fitted]
         if n_columns != self.n_features:
             raise ValueError(
                 f"{name} has {n_columns} features, but {self.owner} is expecting {self.n_features} "
                 "features as input."
             )
         return None
+
+
+def _places(fitted: tuple[Any, ...], given: tuple[Any, ...]) -> list[int]:
+    places = {column: place for place, column in enumerate(given)}
+    return [places[column] for column in fitted]
 
 
 def _check_same_names(fitted: tuple[Any, ...], given: tuple[Any, ...], name: str) -> None:

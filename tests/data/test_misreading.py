@@ -61,3 +61,16 @@ def test_a_number_that_two_categories_spell_is_refused():
     assert_reads_as(fitted, in_pandas([8]), [2])
     with pytest.raises(ValueError, match="Column 'x' of X holds 7, which could be the category '07' or '7'"):
         read_table(in_pandas([7]), schema=read_table(fitted).schema("model"))
+
+
+def named(*names):
+    return pd.DataFrame([[10.0, 11.0, 12.0]], columns=list(names))
+
+
+def test_a_name_matches_its_text():
+    assert_reads_as(named(0, 1, 2), named("2", "1", "0"), [12, 11, 10])
+    assert_reads_as(named("2", "0", "1"), named(0, 1, 2), [12, 10, 11])
+    assert_reads_as(named(0, 1, 2), named("a", "b", "c"), [10, 11, 12])
+    for names in [("2", "1", "x"), (1, 2, 3)]:
+        with pytest.raises(ValueError, match="not those seen in fit"):
+            read_table(named(*names), schema=read_table(named(0, 1, 2)).schema("model"))
