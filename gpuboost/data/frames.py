@@ -86,6 +86,14 @@ def open_frame(X: Any, name: str, wants_numbers: bool = False) -> PandasFrame | 
     return frame
 
 
+def check_distinct_as_text(names: tuple[Any, ...], name: str) -> None:
+    """Importances, dumps and files name a column by its text."""
+    firsts: dict[str, Any] = {}
+    for column in names if set(map(type, names)) != {str} else ():
+        if (first := firsts.setdefault(str(column), column)) is not column:
+            raise ValueError(f"{name} has columns named {first!r} and {column!r}. Give each its own name.")
+
+
 def _pandas_column(array: Any) -> Column:
     pandas, dtype = nw.dependencies.get_pandas(), array.dtype
     if isinstance(dtype, pandas.CategoricalDtype):

@@ -23,7 +23,7 @@ from gpuboost.data import sparse
 from gpuboost.data.categories import codes_among, is_blank
 from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
-from gpuboost.data.frames import open_frame
+from gpuboost.data.frames import check_distinct_as_text, open_frame
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_ROWS, check_shape
 from gpuboost.data.numbers import (
     LONGEST_EXACT,
@@ -93,6 +93,8 @@ def read_table(
     if schema is not None:
         places = schema.places_in(names, n_features, name)
         names = schema.feature_names or names
+    elif names is not None:
+        check_distinct_as_text(names, name)
     encoder = Encoder(name, names, schema, missing, read_feature_types(feature_types, n_features))
 
     values: Array

@@ -74,3 +74,10 @@ def test_a_name_matches_its_text():
     for names in [("2", "1", "x"), (1, 2, 3)]:
         with pytest.raises(ValueError, match="not those seen in fit"):
             read_table(named(*names), schema=read_table(named(0, 1, 2)).schema("model"))
+
+
+def test_names_with_the_same_text_are_refused():
+    with pytest.raises(ValueError, match="X has columns named 1 and '1'"):
+        read_table(named(1, "1", "a"))
+    older = read_table(named("a", "b", "c")).schema("model")._replace(feature_names=(1, "1", "a"))
+    assert read_table(named("1", "a", 1), schema=older).values.tolist() == [[12, 10, 11]]
