@@ -1,6 +1,7 @@
 """The columns of data frames: pandas' own way, and all others' through narwhals."""
 
 from collections import Counter
+from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -114,7 +115,23 @@ def _pandas_column(array: Any) -> Column:
     return column_of(np.asarray(array))
 
 
+def _plain_arrow(array: Any) -> Any:
+    """Most of Arrow's functions take neither views nor runs."""
+    arrow, kind = nw.dependencies.get_pyarrow(), array.type
+    plain = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
+    if arrow.types.is_run_end_encoded(kind):
+        return _plain_arrow(import_module("pyarrow.compute").run_end_decode(array))
+    if arrow.types.is_dictionary(kind) and (values := plain.get(str(kind.value_type))):
+        return array.cast(arrow.dictionary(kind.index_type, values, kind.ordered))
+    return array.cast(plain[str(kind)]) if str(kind) in plain else array
+
+
 def _narwhals_column(series: nw.Series[Any]) -> Column:
+    if series.implementation.is_pyarrow():
+        given = series.to_native()
+        series = (
+            series if (plain := _plain_arrow(given)) is given else nw.from_native(plain, series_only=True)
+        )
     dtype, native = series.dtype, series.to_native()
     if dtype in (nw.Categorical, nw.Enum) and series.implementation.is_pyarrow():
         whole = native.unify_dictionaries().combine_chunks()

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from scipy import sparse
 
@@ -81,3 +83,14 @@ def test_names_with_the_same_text_are_refused():
         read_table(named(1, "1", "a"))
     older = read_table(named("a", "b", "c")).schema("model")._replace(feature_names=(1, "1", "a"))
     assert read_table(named("1", "a", 1), schema=older).values.tolist() == [[12, 10, 11]]
+
+
+def test_arrow_s_views_and_runs():
+    words = ["pear", None, "apple", "pear"]
+    views = pa.array(words, pa.string_view())
+    coded = pa.DictionaryArray.from_arrays(pa.array([1, None, 0, 1], pa.uint32()), views[2:])
+    for array in (views, pa.array(words, pa.binary_view()), coded, pc.run_end_encode(pa.array(words))):
+        table = pa.table({"x": pa.chunked_array([array[:1], array[1:]])})
+        for X in (table, pa.record_batch({"x": array})):
+            assert_reads_as(X, X, [1, NAN, 0, 1])
+    assert_reads_as(in_pandas(words), in_pandas(pd.arrays.ArrowExtensionArray(views)), [1, NAN, 0, 1])
