@@ -16,7 +16,7 @@ from gpuboost.data.columns import (
     parsed,
     with_booleans_as_digits,
 )
-from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS
+from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS, brief
 from gpuboost.warnings import warn_caller
 
 
@@ -66,8 +66,9 @@ def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarra
     elif fitted == "text" and (places := _places_of_parsed(categories, column.values, label)) is not None:
         return column.by_row(places)
     raise ValueError(
-        f"{label} holds {as_text(column.values[0])!r}, but in fit it held categories of another type, such "
-        f"as {str(categories[0])!r}. Pass the values themselves: categories are never matched by code."
+        f"{label} holds {brief(as_text(column.values[0]))}, but in fit it held categories of another "
+        f"type, such as {brief(str(categories[0]))}. Pass the values themselves: categories are never "
+        "matched by code."
     )
 
 
@@ -79,8 +80,9 @@ def given_codes(column: Column, n_codes: int, label: str) -> np.ndarray:
         values = column.values
     else:
         raise ValueError(
-            f"{label} holds {as_text(column.values[0])!r}, but the model's file has only the codes of its "
-            "categories. Pass the codes, or a pandas Categorical with the same categories as in training."
+            f"{label} holds {brief(as_text(column.values[0]))}, but the model's file has only the codes "
+            "of its categories. Pass the codes, or a pandas Categorical with the same categories as in "
+            "training."
         )
     codes = np.floor(values.astype(np.float64).clip(-1, n_codes).astype(np.float32))
     return column.by_row(np.where((codes < 0) | (codes >= n_codes), n_codes - 1, codes).astype(np.float32))

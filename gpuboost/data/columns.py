@@ -171,6 +171,14 @@ def is_number(text: str) -> bool:
         return False
 
 
+def is_number_or_mark(text: str) -> bool:
+    try:
+        parse_number(text)
+    except ValueError:
+        return False
+    return True
+
+
 def parsed(column: Column) -> Column:
     """A text column as numbers. Raises ValueError, with the text, at the first that is none."""
     numbers = np.fromiter(map(parse_number, column.values), object)

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.categories import check_not_codes, codes_among, find_categories, given_codes
-from gpuboost.data.columns import Column, as_text, only_numbers, parsed, with_booleans_as_digits
+from gpuboost.data.columns import (
+    Column,
+    as_text,
+    is_number_or_mark,
+    only_numbers,
+    parsed,
+    with_booleans_as_digits,
+)
+from gpuboost.data.limits import brief
 from gpuboost.data.numbers import as_floats, choose_origin, is_marker
 from gpuboost.data.schema import Schema
 
@@ -95,14 +103,15 @@ class Encoder:
             column = only_numbers(column._replace(values=np.fromiter(map(as_text, column.values), object)))
         if index in self.times:
             raise ValueError(
-                f"{self.label(index)} holds {str(column.values[0])!r}, but in fit it held dates or "
+                f"{self.label(index)} holds {brief(str(column.values[0]))}, but in fit it held dates or "
                 "durations. Convert it, for example with pandas.to_datetime."
             )
         if column.is_text:
             try:
                 return self._without_marker(parsed(column))
-            except ValueError as error:
-                fault = str(error)
+            except ValueError:
+                stray = next(text for text in column.values if not is_number_or_mark(text))
+                fault = f"it holds {brief(stray)}"
         else:
             fault = f"it holds the time {column.values[0]}"
         why = "as it did in fit" if self._is_fitted else "as feature_types says"

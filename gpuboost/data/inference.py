@@ -12,7 +12,7 @@ from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.data.batches import BatchTable, Paging
 from gpuboost.data.categories import spellings_among
 from gpuboost.data.columns import as_text
-from gpuboost.data.limits import MAX_CATEGORIES, check_shape
+from gpuboost.data.limits import MAX_CATEGORIES, check_shape, first_few
 from gpuboost.data.reading import without_weightless_categories
 from gpuboost.data.table import Schema, Table, read_table
 
@@ -93,10 +93,15 @@ def _checked(summaries: Iterable[BatchSummary]) -> list[BatchSummary]:
     for each in summaries:
         first, own = (checked[0] if checked else each).schema, each.schema
         if (own.n_features, own.feature_names) != (first.n_features, first.feature_names):
+            pairs = enumerate(zip(own.feature_names or (), first.feature_names or (), strict=False))
+            start = next((place for place, (one, other) in pairs if one != other), 0)
+            shown = [
+                first_few(one.feature_names[start:]) if one.feature_names else one.n_features
+                for one in (own, first)
+            ]
             raise ValueError(
                 f"All batches need the same columns in the same order, but one has "
-                f"{own.feature_names or own.n_features} and the first "
-                f"{first.feature_names or first.n_features}."
+                f"{shown[0]} and the first {shown[1]}{f', from column {start} on' if start else ''}."
             )
         checked.append(each)
     if not checked:

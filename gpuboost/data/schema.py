@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuboost.data.limits import first_few
+
 _NUMERIC_TYPES = ("q", "float", "int", "i")
 
 
@@ -58,7 +60,7 @@ def _places(fitted: tuple[Any, ...], given: tuple[Any, ...]) -> list[int]:
 
 def _check_same_names(fitted: tuple[Any, ...], given: tuple[Any, ...], name: str) -> None:
     faults = [
-        f"{label}: {sorted(names, key=str)}"
+        f"{label}: {first_few(sorted(names, key=str))}"
         for label, names in [("missing", set(fitted) - set(given)), ("unseen", set(given) - set(fitted))]
         if names
     ]

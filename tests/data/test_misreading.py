@@ -94,3 +94,16 @@ def test_arrow_s_views_and_runs():
         for X in (table, pa.record_batch({"x": array})):
             assert_reads_as(X, X, [1, NAN, 0, 1])
     assert_reads_as(in_pandas(words), in_pandas(pd.arrays.ArrowExtensionArray(views)), [1, NAN, 0, 1])
+
+
+def test_messages_are_short():
+    wide = pd.DataFrame(np.zeros((1, 1000))).add_prefix("a")
+    other, schema = wide.add_prefix("b"), read_table(wide).schema("model")
+    for fail, message in [
+        (lambda: read_table(other, schema=schema), "'a0'.* and 995 more"),
+        (lambda: infer_schema(lambda _: [BatchSummary.of(X, None, NAN, None) for X in (wide, other)]), "995"),
+        (lambda: read_table([["x" * 10**5]], feature_types="q"), "it holds 'xxx"),
+    ]:
+        with pytest.raises(ValueError, match=message) as caught:
+            fail()
+        assert len(str(caught.value)) < 400
