@@ -1,6 +1,5 @@
 """Turning columns into floats: as a model's schema says, or by what they hold."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gpuboost.data.columns import (
 from gpuboost.data.limits import brief
 from gpuboost.data.numbers import as_floats, choose_origin, is_marker
 from gpuboost.data.schema import Schema
+from gpuboost.data.text import interpreted
 
 
 class Encoder:
@@ -78,9 +78,8 @@ class Encoder:
             self.numerals += (index,)
             return column._replace(values=np.full(len(column.values), np.nan, np.float32))
         if column.is_text and not is_categorical:
-            with suppress(ValueError):
-                column = self._without_marker(parsed(column.present()))
-                self.numerals += (index,)
+            column = self._without_marker(interpreted(column, self.label(index)))
+            self.numerals += (index,) * (not column.is_text)
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))
             self.ordered += (index,) * column.is_ordered

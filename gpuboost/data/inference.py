@@ -11,10 +11,11 @@ import numpy as np
 from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.data.batches import BatchTable, Paging
 from gpuboost.data.categories import spellings_among
-from gpuboost.data.columns import as_text
-from gpuboost.data.limits import MAX_CATEGORIES, check_shape, first_few
+from gpuboost.data.columns import Column, as_text, is_number_or_mark
+from gpuboost.data.limits import MAX_CATEGORIES, brief, check_shape, first_few
 from gpuboost.data.reading import without_weightless_categories
 from gpuboost.data.table import Schema, Table, read_table
+from gpuboost.data.text import interpreted
 
 _MOST_CELLS_PER_ENTRY, _FEW_CELLS = 64, 2**28
 
@@ -67,7 +68,7 @@ def infer_schema(summarize_each: Callable[[Sequence[str] | None], Iterable[Batch
         {index for index, values in each.schema.categories.items() if len(values)} for each in summaries
     ]
     categorical = set().union(*filled)
-    if any(categorical - each.schema.categories.keys() for each in summaries):
+    if disputed := set().union(*(categorical - each.schema.categories.keys() for each in summaries)):
         # Some batch held only numbers, or only gaps, in a column where another has text.
         types = ["c" if index in categorical else "q" for index in range(summaries[0].schema.n_features)]
         summaries = _checked(summarize_each(types))
@@ -81,11 +82,28 @@ def infer_schema(summarize_each: Callable[[Sequence[str] | None], Iterable[Batch
         numerals=tuple(sorted({index for schema in schemas for index in schema.numerals})),
         origins={index: origin for schema in reversed(schemas) for index, origin in schema.origins.items()},
     )
+    for index in sorted(disputed - declared):
+        _check_not_stray(schema, index)
     dtype = max(np.dtype(np.float64 if schema.origins else np.float32), *(each.dtype for each in summaries))
     sizes = [size for each in summaries for size in each.sizes]
     whole = BatchSummary(schema, dtype, sizes, sum(each.n_entries for each in summaries))
     check_shape((sum(sizes), schema.n_features), "data")
     return whole
+
+
+def _check_not_stray(schema: Schema, index: int) -> None:
+    """A batch may be too small to show that its odd text is a stray one."""
+    label = f"Column {index if schema.feature_names is None else schema.feature_names[index]!r} of data"
+    if (texts := schema.categories[index]).dtype.kind == "U":
+        # Each counts as repeated, since their rows are not known.
+        column = Column(texts.astype(object), np.arange(len(texts)).repeat(2))
+        if not interpreted(column, label).is_text:
+            stray = next((text for text in texts.tolist() if not is_number_or_mark(text)), None)
+            if stray is not None:
+                raise ValueError(
+                    f"{label} has text such as {brief(stray)} in one batch, and not in another. Convert it "
+                    "to one type in all."
+                )
 
 
 def _checked(summaries: Iterable[BatchSummary]) -> list[BatchSummary]:

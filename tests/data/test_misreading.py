@@ -1,5 +1,7 @@
 """Input that could be misread without a word: each case has its right reading, or an error that names it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -107,3 +109,38 @@ def test_messages_are_short():
         with pytest.raises(ValueError, match=message) as caught:
             fail()
         assert len(str(caught.value)) < 400
+
+
+QUANTITIES = [f"{number / 8}" for number in range(200)]
+
+
+@pytest.mark.parametrize("stray", ["-", " -- ", ".", "#DIV/0!", "n.a.", "Missing"])
+@pytest.mark.parametrize("repeats", [1, 300])
+def test_a_placeholder_among_quantities_is_missing(stray, repeats):
+    X = in_pandas(QUANTITIES + [stray] * repeats)
+    assert_reads_as(X, X, [*np.arange(200) / 8, *[NAN] * repeats])
+
+
+@pytest.mark.parametrize("stray", ["3,5", "1O", "<5", "12 kg", "$1,200.50"])
+def test_a_stray_cell_is_named(stray):
+    for read in (
+        lambda: read_table(in_polars([*QUANTITIES, stray])),
+        lambda: read_table(in_pandas([*QUANTITIES[:20], stray])),
+        lambda: schema_of_batches(np.arange(200) / 8, ["1", stray]),
+    ):
+        with pytest.raises(ValueError, match=f"Column 'x' .*{re.escape(repr(stray))}"):
+            read()
+    assert len(read_table(in_pandas([*QUANTITIES, stray], "category")).categories[0]) == 201
+
+
+@pytest.mark.parametrize("form", ["{},5", "${}.00", "{}%", "1,{:03}.5"])
+def test_numbers_in_a_spreadsheet_s_format_are_named(form):
+    with pytest.raises(ValueError, match="Column 'x' of X holds numbers, but 100"):
+        read_table(in_pandas([form.format(number) for number in range(100)]))
+
+
+def test_codes_of_which_some_are_numbers_stay_categories():
+    chromosomes = [*map(str, range(1, 23)), "X", "Y"] * 5
+    tickets = [f"PC {number}" if number % 4 == 0 else str(number) for number in range(200)]
+    for texts in (chromosomes, tickets, [f"1.2.{number}" for number in range(99)]):
+        assert read_table(in_pandas(texts)).categories[0].tolist() == sorted(set(texts))

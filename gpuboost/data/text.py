@@ -1,0 +1,63 @@
+"""What a column of text holds in a fit: numbers, or categories. Where it could be either, that is an error."""
+
+import re
+
+import numpy as np
+
+from gpuboost.data.columns import Column, is_missing_mark, is_number_or_mark, parsed
+from gpuboost.data.limits import brief
+
+# A number as people write it: with a currency, a percent sign, groups of digits or a decimal comma.
+_WRITTEN_NUMBER = re.compile(
+    r"\s*[-+\u2212(]?[$€£¥₹]?\s?-?(\d{1,3}([,.'\s]\d{3})+|\d+|(?=[.,]\d))([.,]\d*)?([eE][-+]?\d+)?\s?[%$€£]?\)?\s*"
+)
+# Among quantities, what people and spreadsheets put for none. Among codes, it may be one.
+_PLACEHOLDER = re.compile(r"\s*([-.?\u2013\u2014]+|#[A-Z/0]+[!?]|\\N|n\.?/?a\.?|null|none|missing)\s*", re.I)
+_FEW, _MOST_CODES = 8, 32  # distinct values
+_LEAST_SHARE = 0.9  # of a column's rows or distinct values, for the rest to be stray
+_KEEP = "If they are labels, give the column a categorical type, or 'c' in feature_types."
+
+
+def interpreted(column: Column, label: str) -> Column:
+    """Numbers if that is what the texts are. Else `column` itself."""
+    texts = column.present()
+    try:
+        numbers = parsed(texts)
+    except ValueError:
+        return _despite_strays(texts, label) or column
+    return numbers
+
+
+def _despite_strays(texts: Column, label: str) -> Column | None:
+    """The numbers of a column of quantities with placeholders. None if it holds labels."""
+    if len(texts.values) <= _FEW:
+        return None
+    is_written = np.fromiter(map(bool, map(_WRITTEN_NUMBER.fullmatch, texts.values)), bool)
+    if is_written.sum() <= _FEW:
+        return None
+    is_gap = np.fromiter((is_missing_mark(t) or bool(_PLACEHOLDER.fullmatch(t)) for t in texts.values), bool)
+    counts = _counts(texts)
+    is_quantity = is_written.sum() > _MOST_CODES or _are_mostly_distinct(counts[is_written])
+    if not (is_quantity and _prevail(is_written[~is_gap], counts[~is_gap])):
+        return None
+    texts = texts.without(is_gap)
+    if strays := [text for text in texts.values if not is_number_or_mark(text)]:
+        raise ValueError(
+            f"{label} holds numbers, but {len(strays):,} of its texts cannot be read as one, such as "
+            f"{brief(min(strays))}. Correct or empty those cells, or tell the file's reader its decimal and "
+            f"thousands marks. {_KEEP}"
+        )
+    return parsed(texts)
+
+
+def _counts(texts: Column) -> np.ndarray:
+    """The rows that hold each value."""
+    return np.ones(len(texts.values), np.intp) if texts.codes is None else np.bincount(texts.codes + 1)[1:]
+
+
+def _are_mostly_distinct(counts: np.ndarray) -> bool:
+    return len(counts) > _FEW and counts.sum() < 2 * len(counts)
+
+
+def _prevail(is_chosen: np.ndarray, counts: np.ndarray) -> bool:
+    return bool(max(is_chosen.mean(), counts[is_chosen].sum() / counts.sum()) >= _LEAST_SHARE)
