@@ -10,7 +10,25 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 # What CSV writers put for a missing number. pandas reads most as such, and Polars leaves them as text.
-_NOT_A_NUMBER = frozenset(["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"])
+_NOT_A_NUMBER = frozenset(
+    [
+        "",
+        "?",
+        "NA",
+        "N/A",
+        "n/a",
+        "#N/A",
+        "#N/A N/A",
+        "#NA",
+        "<NA>",
+        "NULL",
+        "null",
+        "None",
+        "NaN",
+        "nan",
+        "NaT",
+    ]
+) | {"1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN", "-NaN", "-nan"}
 _BOOLEANS = {"true": True, "false": False}
 
 

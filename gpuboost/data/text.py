@@ -4,7 +4,14 @@ import re
 
 import numpy as np
 
-from gpuboost.data.columns import Column, is_missing_mark, is_number_or_mark, parsed
+from gpuboost.data.columns import (
+    Column,
+    is_missing_mark,
+    is_number_or_mark,
+    parse_boolean,
+    parsed,
+    with_booleans_as_digits,
+)
 from gpuboost.data.limits import brief
 
 # A number as people write it: with a currency, a percent sign, groups of digits or a decimal comma.
@@ -24,8 +31,15 @@ def interpreted(column: Column, label: str) -> Column:
     try:
         numbers = parsed(texts)
     except ValueError:
+        if _are_booleans_and_marks(texts.values):  # of which pandas makes booleans, and Polars text
+            return parsed(with_booleans_as_digits(texts))
         return _despite_strays(texts, label) or column
     return numbers
+
+
+def _are_booleans_and_marks(texts: np.ndarray) -> bool:
+    are_all = all(is_missing_mark(text) or parse_boolean(text) is not None for text in texts)
+    return are_all and any(map(is_missing_mark, texts))
 
 
 def _despite_strays(texts: Column, label: str) -> Column | None:

@@ -1,5 +1,6 @@
 """Input that could be misread without a word: each case has its right reading, or an error that names it."""
 
+import io
 import re
 
 import numpy as np
@@ -144,3 +145,12 @@ def test_codes_of_which_some_are_numbers_stay_categories():
     tickets = [f"PC {number}" if number % 4 == 0 else str(number) for number in range(200)]
     for texts in (chromosomes, tickets, [f"1.2.{number}" for number in range(99)]):
         assert read_table(in_pandas(texts)).categories[0].tolist() == sorted(set(texts))
+
+
+@pytest.mark.parametrize("mark", ["NA", "#NA", "#N/A N/A", "-1.#IND", "1.#QNAN", "-nan", "NULL", "None"])
+def test_pandas_and_polars_read_a_mark_alike(mark):
+    text = f"x,n,flag\n1.5,{mark},true\n{mark},2,False\n2.5,3,{mark}\n"
+    for library in (pd, pl):
+        table = read_table(library.read_csv(io.StringIO(text)))
+        assert not table.categories
+        np.testing.assert_array_equal(table.values, [[1.5, NAN, 1], [NAN, 2, 0], [2.5, 3, NAN]])
