@@ -78,7 +78,7 @@ class Encoder:
             self.numerals += (index,)
             return column._replace(values=np.full(len(column.values), np.nan, np.float32))
         if column.is_text and not is_categorical:
-            column = self._without_marker(interpreted(column, self.label(index)))
+            column = self._without_marker(interpreted(column, self.label(index), is_categorical is None))
             self.numerals += (index,) * (not column.is_text)
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))

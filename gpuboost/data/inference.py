@@ -97,7 +97,7 @@ def _check_not_stray(schema: Schema, index: int) -> None:
     if (texts := schema.categories[index]).dtype.kind == "U":
         # Each counts as repeated, since their rows are not known.
         column = Column(texts.astype(object), np.arange(len(texts)).repeat(2))
-        if not interpreted(column, label).is_text:
+        if not interpreted(column, label, may_be_labels=False).is_text:
             stray = next((text for text in texts.tolist() if not is_number_or_mark(text)), None)
             if stray is not None:
                 raise ValueError(

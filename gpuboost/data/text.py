@@ -7,8 +7,10 @@ import numpy as np
 from gpuboost.data.columns import (
     Column,
     is_missing_mark,
+    is_number,
     is_number_or_mark,
     parse_boolean,
+    parse_number,
     parsed,
     with_booleans_as_digits,
 )
@@ -20,12 +22,12 @@ _WRITTEN_NUMBER = re.compile(
 )
 # Among quantities, what people and spreadsheets put for none. Among codes, it may be one.
 _PLACEHOLDER = re.compile(r"\s*([-.?\u2013\u2014]+|#[A-Z/0]+[!?]|\\N|n\.?/?a\.?|null|none|missing)\s*", re.I)
-_FEW, _MOST_CODES = 8, 32  # distinct values
+_FEW, _MOST_CODES, _MOST_LABELS = 8, 32, 256  # distinct values
 _LEAST_SHARE = 0.9  # of a column's rows or distinct values, for the rest to be stray
 _KEEP = "If they are labels, give the column a categorical type, or 'c' in feature_types."
 
 
-def interpreted(column: Column, label: str) -> Column:
+def interpreted(column: Column, label: str, may_be_labels: bool = True) -> Column:
     """Numbers if that is what the texts are. Else `column` itself."""
     texts = column.present()
     try:
@@ -34,7 +36,29 @@ def interpreted(column: Column, label: str) -> Column:
         if _are_booleans_and_marks(texts.values):  # of which pandas makes booleans, and Polars text
             return parsed(with_booleans_as_digits(texts))
         return _despite_strays(texts, label) or column
-    return numbers
+    return column if may_be_labels and _are_labels(texts, numbers, label) else numbers
+
+
+def _are_labels(texts: Column, numbers: Column, label: str) -> bool:
+    """Whether reading them as numbers would merge such texts as "3.1" and "3.10", or "7" and "07"."""
+    if len(np.unique(numbers.values)) == len(numbers.values):
+        return False
+    firsts: dict[float, str] = {}
+    for text in sorted(filter(is_number, texts.values)):
+        first = firsts.setdefault(numbers.values.dtype.type(parse_number(text)), text)
+        if first is not text and _digits(first) != _digits(text):
+            if len(texts.values) <= _MOST_LABELS and not _are_mostly_distinct(_counts(texts)):
+                return True
+            raise ValueError(
+                f"{label} holds {brief(first)} and {brief(text)}, which are one number but two texts. If "
+                f"they are numbers, convert the column. {_KEEP}"
+            )
+    return False
+
+
+def _digits(text: str) -> str:
+    """Without what cannot tell two labels of one number apart."""
+    return re.sub(r"\.0*$|^0(?=\.\d*[1-9])", "", text.strip().lstrip("+-").lower())
 
 
 def _are_booleans_and_marks(texts: np.ndarray) -> bool:

@@ -154,3 +154,16 @@ def test_pandas_and_polars_read_a_mark_alike(mark):
         table = read_table(library.read_csv(io.StringIO(text)))
         assert not table.categories
         np.testing.assert_array_equal(table.values, [[1.5, NAN, 1], [NAN, 2, 0], [2.5, 3, NAN]])
+
+
+@pytest.mark.parametrize("texts", [["3.1", "3.10", "3.9"], ["007", "07", "7"], ["10E4", "1E5", "2"]])
+def test_labels_that_are_one_number_stay_apart(texts):
+    assert_reads_as(in_pandas(texts), in_polars(texts), [0, 1, 2])
+
+
+def test_spellings_of_a_quantity():
+    assert read_table(in_pandas(["3", " 3.0", "-0.0", "0", ".5", "0.5"])).values.sum() == 7
+    mixed = in_pandas([*QUANTITIES, "0.50"])
+    with pytest.raises(ValueError, match=r"Column 'x' of X holds '0\.5' and '0\.50'"):
+        read_table(mixed)
+    assert read_table(mixed, feature_types="q").values[-1] == 0.5
