@@ -16,6 +16,7 @@ from gpuboost.data.columns import (
     parsed,
     with_booleans_as_digits,
 )
+from gpuboost.data.dates import AmbiguousDateError, parse_date
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS, brief
 from gpuboost.warnings import warn_caller
 
@@ -156,6 +157,8 @@ def spellings_among(texts: np.ndarray, values: np.ndarray) -> list[list[int]] | 
 
     A reader makes numbers of a batch that happens to hold only "7" and "12" of "7", "12" and "B".
     """
+    if values.dtype.kind == "M":
+        return _spellings_of_dates(texts, values)
     if values.dtype.kind not in "biuf":
         return None
     numbers: dict[Any, list[int]] = defaultdict(list)
@@ -173,6 +176,18 @@ def spellings_among(texts: np.ndarray, values: np.ndarray) -> list[list[int]] | 
     if numbers or (flags and np.isin(values, (0, 1)).all()):
         return [numbers[value] or flags[value] for value in values.tolist()]
     return None
+
+
+def _spellings_of_dates(texts: np.ndarray, dates: np.ndarray) -> list[list[int]] | None:
+    places: dict[int, list[int]] = defaultdict(list)  # by microsecond
+    for place, text in enumerate(texts.tolist()):
+        try:
+            time = parse_date(text)
+        except AmbiguousDateError:
+            return None
+        if time is not None:
+            places[time // 1000].append(place)
+    return [places[time] for time in dates.astype("M8[us]").view(np.int64).tolist()] if places else None
 
 
 def _places_of_parsed(texts: np.ndarray, values: np.ndarray, label: str) -> np.ndarray | None:

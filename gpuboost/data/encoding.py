@@ -13,10 +13,11 @@ from gpuboost.data.columns import (
     parsed,
     with_booleans_as_digits,
 )
+from gpuboost.data.dates import parsed_dates
 from gpuboost.data.limits import brief
 from gpuboost.data.numbers import as_floats, choose_origin, is_marker
 from gpuboost.data.schema import Schema
-from gpuboost.data.text import interpreted
+from gpuboost.data.text import interpreted, without_placeholders
 
 
 class Encoder:
@@ -79,7 +80,7 @@ class Encoder:
             return column._replace(values=np.full(len(column.values), np.nan, np.float32))
         if column.is_text and not is_categorical:
             column = self._without_marker(interpreted(column, self.label(index), is_categorical is None))
-            self.numerals += (index,) * (not column.is_text)
+            self.numerals += (index,) * (not (column.is_text or column.is_time))
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))
             self.ordered += (index,) * column.is_ordered
@@ -96,7 +97,9 @@ class Encoder:
         """A column whose type is not the expected one, if it can stand for that."""
         if len(column.values) == 0:  # nothing but nulls, as in a single row, can have any type
             return column._replace(values=np.empty(0, np.float32))
-        if column.is_text and index not in self.times:
+        if column.is_text and index in self.times:
+            return parsed_dates(without_placeholders(column), self.label(index))
+        if column.is_text:
             column = with_booleans_as_digits(column)
         if index in self.numerals and index not in self.times:
             column = only_numbers(column._replace(values=np.fromiter(map(as_text, column.values), object)))

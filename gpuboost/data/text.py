@@ -1,4 +1,4 @@
-"""What a column of text holds in a fit: numbers, or categories. Where it could be either, that is an error."""
+"""What a column of text holds in a fit: numbers, dates or categories. A doubt is an error."""
 
 import re
 
@@ -14,6 +14,7 @@ from gpuboost.data.columns import (
     parsed,
     with_booleans_as_digits,
 )
+from gpuboost.data.dates import MAY_BE_DATE, is_date, parsed_dates
 from gpuboost.data.limits import brief
 
 # A number as people write it: with a currency, a percent sign, groups of digits or a decimal comma.
@@ -28,14 +29,14 @@ _KEEP = "If they are labels, give the column a categorical type, or 'c' in featu
 
 
 def interpreted(column: Column, label: str, may_be_labels: bool = True) -> Column:
-    """Numbers if that is what the texts are. Else `column` itself."""
+    """Numbers or dates if that is what the texts are. Else `column` itself."""
     texts = column.present()
     try:
         numbers = parsed(texts)
     except ValueError:
         if _are_booleans_and_marks(texts.values):  # of which pandas makes booleans, and Polars text
             return parsed(with_booleans_as_digits(texts))
-        return _despite_strays(texts, label) or column
+        return _as_dates(texts, label) or _despite_strays(texts, label) or column
     return column if may_be_labels and _are_labels(texts, numbers, label) else numbers
 
 
@@ -66,19 +67,35 @@ def _are_booleans_and_marks(texts: np.ndarray) -> bool:
     return are_all and any(map(is_missing_mark, texts))
 
 
+def _as_dates(texts: Column, label: str) -> Column | None:
+    if not any(map(MAY_BE_DATE.match, texts.values)):
+        return None
+    texts = without_placeholders(texts)
+    counts = _counts(texts)
+    are_dates = len(counts) > 0 and all(
+        _prevail(np.fromiter(map(bool, map(test, texts.values)), bool), counts)
+        for test in (MAY_BE_DATE.match, is_date)
+    )
+    return parsed_dates(texts, label) if are_dates else None
+
+
+def without_placeholders(texts: Column) -> Column:
+    are_gaps = (is_missing_mark(text) or bool(_PLACEHOLDER.fullmatch(text)) for text in texts.values)
+    return texts.without(np.fromiter(are_gaps, bool))
+
+
 def _despite_strays(texts: Column, label: str) -> Column | None:
     """The numbers of a column of quantities with placeholders. None if it holds labels."""
     if len(texts.values) <= _FEW:
         return None
-    is_written = np.fromiter(map(bool, map(_WRITTEN_NUMBER.fullmatch, texts.values)), bool)
-    if is_written.sum() <= _FEW:
+    if sum(map(bool, map(_WRITTEN_NUMBER.fullmatch, texts.values))) <= _FEW:
         return None
-    is_gap = np.fromiter((is_missing_mark(t) or bool(_PLACEHOLDER.fullmatch(t)) for t in texts.values), bool)
+    texts = without_placeholders(texts)
     counts = _counts(texts)
+    is_written = np.fromiter(map(bool, map(_WRITTEN_NUMBER.fullmatch, texts.values)), bool)
     is_quantity = is_written.sum() > _MOST_CODES or _are_mostly_distinct(counts[is_written])
-    if not (is_quantity and _prevail(is_written[~is_gap], counts[~is_gap])):
+    if not (is_quantity and _prevail(is_written, counts)):
         return None
-    texts = texts.without(is_gap)
     if strays := [text for text in texts.values if not is_number_or_mark(text)]:
         raise ValueError(
             f"{label} holds numbers, but {len(strays):,} of its texts cannot be read as one, such as "

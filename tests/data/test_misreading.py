@@ -14,6 +14,7 @@ from scipy import sparse
 from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import read_table
 from tests.data.test_tables import NAN, assert_reads_as, floats_of, in_pandas, in_polars
+from tests.helpers.families import every_regressor, regressor
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -167,3 +168,36 @@ def test_spellings_of_a_quantity():
     with pytest.raises(ValueError, match=r"Column 'x' of X holds '0\.5' and '0\.50'"):
         read_table(mixed)
     assert read_table(mixed, feature_types="q").values[-1] == 0.5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["2024-03-25", " 2024/3/25", "25.03.2024", "25/03/2024", "3/25/2024 12:00 AM", "25-Mar-2024"],
+        *["March 25, 2024", "2024-03-25T02:00:00.000+02:00", "2024-03-24 23:00-0100", "2024-03-25T00:00Z"],
+    ],
+)
+def test_dates_as_text_are_dates(text):
+    texts, dates = in_polars([text, "NA", None]), in_pandas(pd.to_datetime(["2024-03-25", None, None]))
+    for fitted, given in [(texts, texts), (texts, dates), (dates, texts)]:
+        assert_reads_as(fitted, given, [1711324800, NAN, NAN])
+
+
+@pytest.mark.parametrize("text", ["03/04/2024", "3/25/24", "1-Mar-24", "2024-02-30", "soon"])
+def test_a_doubtful_date_is_named(text):
+    with pytest.raises(ValueError, match=f"Column 'x' of X holds .*'{text}'"):
+        read_table(in_pandas([f"2024-03-{day}" for day in range(10, 30)] + [text]))
+
+
+def test_dates_that_a_model_has_as_categories():
+    days = ["2024-03-01", "2024-03-02"]
+    assert_reads_as(in_pandas(days, "category"), in_pandas([days[1], "2024-03-03"]), [1, NAN])
+    assert read_table(in_pandas(["1234-56-78", "2019-20"])).categories
+
+
+@every_regressor
+def test_other_days_are_predicted(family):
+    days = pd.date_range("2024-01-01", periods=200)
+    texts, dates, y = in_pandas(days.strftime("%Y-%m-%d")), in_pandas(days), np.arange(200.0)
+    found, expected = (regressor(family).fit(X[::2], y[::2]).predict(X[1::2]) for X in (texts, dates))
+    np.testing.assert_array_equal(found, expected)

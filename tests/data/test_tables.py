@@ -178,7 +178,7 @@ def test_a_batch_may_be_read_as_another_type():
         (["a", "b"], [0, 1], "Column 'x' of X holds '0'.*never matched by code"),
         ([1.5, 2], ["2", "n.a."], "Column 'x' of X must hold numbers.*'n.a.'"),
         ([1.5, 2], [dt.datetime(2024, 1, 1)], "must hold numbers.*2024-01-01"),
-        ([dt.datetime(2024, 1, 1)], ["2024-01-01"], "holds '2024-01-01', but in fit it held dates"),
+        ([dt.datetime(2024, 1, 1)], ["soon"], "holds 'soon', where dates are expected"),
         ([dt.datetime(2024, 1, 1)], [1704067200], "in fit it held dates"),
     ],
 )
