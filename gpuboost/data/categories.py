@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.columns import (
+    MARKS,
     Column,
     as_text,
     is_missing_mark,
@@ -21,9 +22,16 @@ from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS, brief
 from gpuboost.warnings import warn_caller
 
 
+# The code of a mark that is no category is a NaN that says which, since another model may have it as one.
+_QUIET_NAN = 0x7FC00000
+_MARK_BITS = {mark: _QUIET_NAN + place for place, mark in enumerate(MARKS, 1)}
+
+
 def find_categories(column: Column, label: str) -> np.ndarray:
     """The distinct values, sorted unless they have an order of their own. Of too many, the most common."""
     column = column.present()
+    if column.is_text and not column.is_categorical and not _MARK_BITS.keys().isdisjoint(column.values):
+        column = _without_marks(column)
     values = column.values
     if column.codes is None:
         values, counts = np.unique(values, return_counts=True)
@@ -49,6 +57,15 @@ def find_categories(column: Column, label: str) -> np.ndarray:
             "to keep as categories. Drop it, or turn it into features with a text vectoriser."
         )
     return values.astype(str) if column.is_ordered else np.unique(values.astype(str))
+
+
+def _without_marks(column: Column) -> Column:
+    """As pandas reads them. But "None", and "NA" among other codes, may be labels: they join no other gaps."""
+    marks = _MARK_BITS.keys() & set(column.values)
+    if len(marks) > 1 or (column.codes is not None and (column.codes < 0).any()):
+        are_codes = all(len(text) == 2 and text.isupper() for text in column.values if text not in marks)
+        marks -= {"None", "NA"} if are_codes else {"None"}
+    return column.without(np.fromiter(map(marks.__contains__, column.values), bool))
 
 
 def codes_among(categories: np.ndarray, column: Column, label: str) -> np.ndarray:
@@ -107,6 +124,9 @@ def _places_of_texts(categories: np.ndarray, texts: np.ndarray) -> np.ndarray:
         bare = np.strings.strip(categories)
         sought = np.fromiter(map(str.strip, texts[unseen]), object)
         found = _places(bare, sought)
+        if not _MARK_BITS.keys().isdisjoint(texts[unseen]):
+            bits = places.view(np.uint32)
+            bits[unseen] = [_MARK_BITS.get(texts[place], bits[place]) for place in unseen]
         if (found == found).any():
             _, inverse, counts = np.unique(bare, return_inverse=True, return_counts=True)
             is_found = (found == found) & (sought != "")
@@ -143,9 +163,14 @@ def _gaps(values: np.ndarray) -> np.ndarray:
     return np.where(values == "", -gaps, gaps) if _family(values) == "text" else gaps
 
 
-def is_blank(codes: np.ndarray) -> np.ndarray:
-    """Which of the codes of a text column are missing because the text was empty."""
-    return np.signbit(codes)
+def decoded_texts(categories: np.ndarray, floats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The texts and codes that a column of `codes_among` was read from, with its empty texts and marks."""
+    floats = floats.astype(np.float32)
+    codes, marks = np.nan_to_num(floats, nan=-1).astype(np.intp), floats.view(np.int32) - np.int64(_QUIET_NAN)
+    is_mark = (marks > 0) & (marks <= len(MARKS))
+    used, places = np.unique(marks[is_mark], return_inverse=True)
+    codes[np.signbit(floats)], codes[is_mark] = len(categories), len(categories) + 1 + places
+    return np.array([*categories.tolist(), "", *(MARKS[mark - 1] for mark in used)], object), codes
 
 
 def _family(array: np.ndarray) -> str:

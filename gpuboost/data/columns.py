@@ -9,26 +9,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-# What CSV writers put for a missing number. pandas reads most as such, and Polars leaves them as text.
-_NOT_A_NUMBER = frozenset(
-    [
-        "",
-        "?",
-        "NA",
-        "N/A",
-        "n/a",
-        "#N/A",
-        "#N/A N/A",
-        "#NA",
-        "<NA>",
-        "NULL",
-        "null",
-        "None",
-        "NaN",
-        "nan",
-        "NaT",
-    ]
-) | {"1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN", "-NaN", "-nan"}
+# What CSV writers put for a missing value. pandas reads them as such, and Polars leaves them as text.
+# A saved DMatrix holds their places, so add only at the end.
+MARKS = (
+    *("NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"),
+    *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+)
+_NOT_A_NUMBER = frozenset(["", "?", "NaT", *MARKS])
 _BOOLEANS = {"true": True, "false": False}
 
 

@@ -20,7 +20,7 @@ from gpuboost.backends.arrays import (
 from gpuboost.backends.layout import Array
 from gpuboost.backends.tables import SparseTable, kind_of
 from gpuboost.data import sparse
-from gpuboost.data.categories import codes_among, is_blank
+from gpuboost.data.categories import codes_among, decoded_texts
 from gpuboost.data.columns import Column, column_of
 from gpuboost.data.encoding import Encoder
 from gpuboost.data.frames import check_distinct_as_text, open_frame
@@ -189,10 +189,10 @@ def _decoded(table: Table, index: int, column: Column) -> Column:
     """What the floats of one of the table's columns were read from."""
     if index in table.categories:
         known, floats = table.categories[index], column.by_row(column.values)
-        codes = np.nan_to_num(floats, nan=-1).astype(np.intp)
         if known.dtype.kind == "U":
-            codes[is_blank(floats)] = len(known)
-            known = np.append(known, "").astype(object)
+            known, codes = decoded_texts(known, floats)
+        else:
+            codes = np.nan_to_num(floats, nan=-1).astype(np.intp)
         return Column(known, codes, is_categorical=index in table.declared)
     column = column.present()
     floats, origin = column.values.astype(np.float64), int(table.origins.get(index, 0))

@@ -14,7 +14,7 @@ from scipy import sparse
 from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import read_table
 from tests.data.test_tables import NAN, assert_reads_as, floats_of, in_pandas, in_polars
-from tests.helpers.families import every_regressor, regressor
+from tests.helpers.families import assert_same_fit, every_regressor, regressor
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -201,3 +201,21 @@ def test_other_days_are_predicted(family):
     texts, dates, y = in_pandas(days.strftime("%Y-%m-%d")), in_pandas(days), np.arange(200.0)
     found, expected = (regressor(family).fit(X[::2], y[::2]).predict(X[1::2]) for X in (texts, dates))
     np.testing.assert_array_equal(found, expected)
+
+
+@every_regressor
+@pytest.mark.parametrize("marks", [["NA"], ["None"], ["NA", "", "null", "#N/A"]], ids=str)
+def test_marks_among_text_give_one_model(device, family, marks):
+    cells = ["Lima", "Oslo", "Pune", *marks] * 30
+    text, y = "x,n\n" + "".join(f"{cell},1\n" for cell in cells), np.arange(len(cells)) % (3 + len(marks))
+    frames = [library.read_csv(io.StringIO(text)) for library in (pd, pl)]
+    models = [regressor(family).fit(frame, y) for frame in frames]
+    assert_same_fit(*models)
+    np.testing.assert_array_equal(models[0].predict(frames[1]), models[1].predict(frames[0]))
+
+
+def test_marks_that_may_be_labels():
+    assert_reads_as(in_polars(["EU", "NA", None]), in_polars(["NA", "EU", None]), [1, 0, NAN])
+    assert_reads_as(in_polars(["Low", "None", None]), in_polars(["None", "Low"]), [1, 0])
+    given = in_polars(["null", "b", None, "NA", ""])
+    assert_reads_as(in_pandas(["NA", "a", "b", "null"], "category"), given, [3, 2, NAN, 0, NAN])
