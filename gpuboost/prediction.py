@@ -43,7 +43,7 @@ class Predictor:
     def backend(self, table: Array, n_rounds: int) -> Backend:
         """One that suits the work of so many rounds."""
         if isinstance(learned := self.learned, LinearModel):
-            n_trees = table.size // (_PRODUCTS_PER_WALK * len(table)) * learned.n_outputs
+            n_trees = table.size // (_PRODUCTS_PER_WALK * max(len(table), 1)) * learned.n_outputs
         else:
             n_trees = n_rounds * learned.trees_per_round
         return prediction_backend(self.device, self.n_jobs, table, n_trees)
@@ -97,6 +97,8 @@ class Predictor:
 
 
 def prediction_backend(device: str | None, n_jobs: int | None, table: Array, n_trees: int) -> Backend:
+    if len(table) == 0:  # a GPU launches no empty grid
+        device = "cpu"
     n_walks = len(table) * n_trees
     is_small = n_walks < _WALKS_WORTH_A_GPU
     return open_prediction_backend(device, n_jobs, n_walks // _WALKS_PER_CELL, is_small, is_on_device(table))

@@ -13,15 +13,15 @@ MAX_CATEGORY_CHARACTERS = 2**26  # a column's categories times the length of the
 _MOST_SHOWN, _MOST_CHARACTERS_SHOWN = 5, 100
 
 
-def check_shape(shape: tuple[int, ...], name: str) -> None:
+def check_shape(shape: tuple[int, ...], name: str, may_be_empty: bool = False) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"{name} must be 2-D, but has shape {shape}. Reshape your data with "
             ".reshape(-1, 1) for one feature or .reshape(1, -1) for one row."
         )
     n_rows, n_features = shape
-    if n_rows == 0 or n_features == 0:
-        what = "sample(s)" if n_rows == 0 else "feature(s)"
+    if (n_rows == 0 and not may_be_empty) or n_features == 0:
+        what = "sample(s)" if n_rows == 0 and not may_be_empty else "feature(s)"
         raise ValueError(f"{name} has 0 {what} (shape={shape}) while a minimum of 1 is required.")
     if n_rows > MAX_ROWS:
         raise ValueError(f"{name} has {n_rows:,} rows; the limit is {MAX_ROWS:,}. Use a sample of them.")

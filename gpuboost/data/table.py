@@ -74,6 +74,7 @@ def read_table(
     missing: float | None = np.nan,
     feature_types: Sequence[str] | None = None,
     keeps_columns: bool = False,
+    may_be_empty: bool = False,
 ) -> Table:
     """Check X and bring it to floats, without a copy if it is a float32 or float64 array already.
 
@@ -88,7 +89,9 @@ def read_table(
     frame = None if type(X) is np.ndarray else open_frame(X, name, wants_numbers)
     is_sparse = frame is None and issparse(X)
     source: Any = frame or (X if is_sparse else _as_array(X, name))
-    check_shape(source.shape, name)
+    if may_be_empty and schema is not None and source.shape == (0,):  # an empty list of rows
+        source = source.reshape(0, schema.n_features)
+    check_shape(source.shape, name, may_be_empty)
     names, n_features, places = frame.names if frame else None, source.shape[1], None
     if schema is not None:
         places = schema.places_in(names, n_features, name)
@@ -98,7 +101,10 @@ def read_table(
     encoder = Encoder(name, names, schema, missing, read_feature_types(feature_types, n_features))
 
     values: Array
-    if is_sparse:
+    if source.shape[0] == 0:  # whose columns may have any type
+        values = np.empty(source.shape, np.float32)
+        values = values if frame or is_sparse else placed_like(values, source)
+    elif is_sparse:
         values = _read_sparse(source, encoder, schema is not None and schema.absent_is_missing)
     elif frame is None:
         with device_of(source):
@@ -117,7 +123,7 @@ def read_values(X: Any, name: str, schema: Schema, missing: float | None = np.na
     """The values of `read_table`, to predict from. Making a Table would be a tenth of one row's time."""
     if _is_ready(X, schema, missing):
         return X
-    return read_table(X, name, schema, missing=missing, keeps_columns=True).values
+    return read_table(X, name, schema, missing=missing, keeps_columns=True, may_be_empty=True).values
 
 
 def _is_ready(X: Any, schema: Schema, missing: float | None) -> bool:

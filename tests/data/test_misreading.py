@@ -11,10 +11,19 @@ import pyarrow.compute as pc
 import pytest
 from scipy import sparse
 
+import gpuboost
 from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import read_table
 from tests.data.test_tables import NAN, assert_reads_as, floats_of, in_pandas, in_polars
-from tests.helpers.families import assert_same_fit, every_regressor, regressor
+from tests.helpers.families import (
+    CART_FAMILIES,
+    REGRESSION_FAMILIES,
+    assert_same_fit,
+    classifier,
+    every_regressor,
+    regressor,
+)
+from tests.helpers.support import make_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -219,3 +228,37 @@ def test_marks_that_may_be_labels():
     assert_reads_as(in_polars(["Low", "None", None]), in_polars(["None", "Low"]), [1, 0])
     given = in_polars(["null", "b", None, "NA", ""])
     assert_reads_as(in_pandas(["NA", "a", "b", "null"], "category"), given, [3, 2, NAN, 0, NAN])
+
+
+METHODS = ["predict", "predict_proba", "predict_log_proba", "decision_function", "shap_values"]
+
+
+def assert_predicts_nothing(model, X, empties):
+    has_shap = not isinstance(model, gpuboost.AdaBoostRegressor | gpuboost.ClusteredXGBClassifier)
+    for name in METHODS:
+        if hasattr(model, name) and (has_shap or name != "shap_values"):
+            with np.errstate(divide="ignore"):
+                expected = getattr(model, name)(X)[:0]
+            for empty in empties:
+                np.testing.assert_array_equal(getattr(model, name)(empty), expected, strict=True)
+
+
+@pytest.mark.parametrize("family", [*CART_FAMILIES, "ClusteredXGB"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_no_rows_give_an_empty_result(device, family, n_classes):
+    values, y = make_table(120, 2, n_classes=n_classes)
+    X = pd.DataFrame({"x": values[:, 0], "sign": np.where(values[:, 1] > 0, "up", "down")})
+    empties = [X[:0], pl.from_pandas(X)[:0], values[:0], sparse.csr_array((0, 2)), []]
+    assert_predicts_nothing(classifier(family).fit(X, y.astype(str)), X, empties)
+    if family in REGRESSION_FAMILIES:
+        assert_predicts_nothing(regressor(family).fit(X, y), X, empties)
+
+
+@pytest.mark.parametrize("booster", ["gbtree", "gblinear"])
+def test_a_booster_predicts_no_rows(booster):
+    X, y = make_table(60, 2, n_classes=3)
+    params = {"booster": booster, "objective": "multi:softprob", "num_class": 3}
+    model = gpuboost.train(params, gpuboost.DMatrix(X, y), 2)
+    assert model.inplace_predict(X[:0]).shape == (0, 3)
+    with pytest.raises(ValueError, match="data has 1 features"):
+        model.inplace_predict(X[:0, :1])
