@@ -22,6 +22,8 @@ from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS, brief
 from gpuboost.warnings import warn_caller
 
 
+_MOST_PADDED_BYTES = 2**22  # of texts that are each given the room of the longest category
+
 # The code of a mark that is no category is a NaN that says which, since another model may have it as one.
 _QUIET_NAN = 0x7FC00000
 _MARK_BITS = {mark: _QUIET_NAN + place for place, mark in enumerate(MARKS, 1)}
@@ -136,6 +138,10 @@ def _places_of_texts(categories: np.ndarray, texts: np.ndarray) -> np.ndarray:
 
 
 def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "O" and len(values) * categories.itemsize > _MOST_PADDED_BYTES:
+        known = {text: place for place, text in reversed(list(enumerate(categories.tolist())))}
+        places = np.fromiter((known.get(text, -1) for text in values), np.float32, len(values))
+        return np.where(places >= 0, places, _gaps(values))
     if values.dtype.kind == "O":  # one more character tells longer texts apart
         values = values.astype(f"U{categories.itemsize // 4 + 1}")
     elif values.dtype.kind == categories.dtype.kind == "f":  # 0.1 is one category in any precision

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ __all__ = ["Schema", "Table", "conform", "read_table", "read_values"]
 
 _FLOATS: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float64))
 _CELLS_WORTH_COLUMNS = 2**20
+_FEW_ROWS = 16
 
 
 class Table(NamedTuple):
@@ -231,6 +233,8 @@ def _as_array(X: Any, name: str) -> Array:
         plain = X.data.astype(np.result_type(X.dtype, np.float32) if is_exact else object)
         plain[np.ma.getmaskarray(X)] = np.nan
         return plain
+    if isinstance(X, list | tuple) and len(X) > _FEW_ROWS and _are_rows_with_text(X):
+        return np.array(X, object)  # NumPy would give each cell the room of the longest
     try:
         is_dlpack_only = hasattr(X, "__dlpack__") and not hasattr(X, "__array__")
         array = (np.from_dlpack if is_dlpack_only else np.asarray)(detached(X))
@@ -244,6 +248,12 @@ def _as_array(X: Any, name: str) -> Array:
     if isinstance(X, list | tuple) and (array.dtype.kind in "US" or may_be_rounded(array)):
         return np.array(X, object)
     return array
+
+
+def _are_rows_with_text(rows: Sequence[Any]) -> bool:
+    if not {list, tuple}.issuperset(map(type, rows)) or len(set(map(len, rows))) > 1:
+        return False
+    return any(issubclass(kind, str | bytes) for kind in set(map(type, chain.from_iterable(rows))))
 
 
 def _refuse_complex(dtype: np.dtype, name: str) -> None:

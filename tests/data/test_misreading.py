@@ -2,6 +2,7 @@
 
 import io
 import re
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -262,3 +263,16 @@ def test_a_booster_predicts_no_rows(booster):
     assert model.inplace_predict(X[:0]).shape == (0, 3)
     with pytest.raises(ValueError, match="data has 1 features"):
         model.inplace_predict(X[:0, :1])
+
+
+def test_one_long_text_does_not_widen_the_other_cells():
+    rows = [["ab"[row % 2], 1.5] for row in range(2000)] + [["x" * 10**5, 2.5]]
+    tracemalloc.start()
+    try:
+        schema = read_table(rows).schema("model")
+        found = read_table([[f"c{row}", 0] for row in range(2000)] + rows[-2:], schema=schema).values
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(found[-3:, 0], [NAN, 1, 2])
+    assert peak < 2 * 10**7
