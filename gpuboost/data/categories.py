@@ -21,7 +21,6 @@ from gpuboost.data.dates import AmbiguousDateError, parse_date
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_CATEGORY_CHARACTERS, brief
 from gpuboost.warnings import warn_caller
 
-
 _MOST_PADDED_BYTES = 2**22  # of texts that are each given the room of the longest category
 
 # The code of a mark that is no category is a NaN that says which, since another model may have it as one.
@@ -62,7 +61,7 @@ def find_categories(column: Column, label: str) -> np.ndarray:
 
 
 def _without_marks(column: Column) -> Column:
-    """As pandas reads them. But "None", and "NA" among other codes, may be labels: they join no other gaps."""
+    """As pandas reads them. But "None", and "NA" among codes, may be labels: they join no other gaps."""
     marks = _MARK_BITS.keys() & set(column.values)
     if len(marks) > 1 or (column.codes is not None and (column.codes < 0).any()):
         are_codes = all(len(text) == 2 and text.isupper() for text in column.values if text not in marks)
@@ -140,8 +139,8 @@ def _places_of_texts(categories: np.ndarray, texts: np.ndarray) -> np.ndarray:
 def _places(categories: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "O" and len(values) * categories.itemsize > _MOST_PADDED_BYTES:
         known = {text: place for place, text in reversed(list(enumerate(categories.tolist())))}
-        places = np.fromiter((known.get(text, -1) for text in values), np.float32, len(values))
-        return np.where(places >= 0, places, _gaps(values))
+        found = np.fromiter((known.get(text, -1) for text in values), np.float32, len(values))
+        return np.where(found >= 0, found, _gaps(values))
     if values.dtype.kind == "O":  # one more character tells longer texts apart
         values = values.astype(f"U{categories.itemsize // 4 + 1}")
     elif values.dtype.kind == categories.dtype.kind == "f":  # 0.1 is one category in any precision

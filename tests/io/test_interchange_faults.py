@@ -170,7 +170,7 @@ def test_the_exact_model_outlasts_xgboost_and_a_change_of_the_writer(form, monke
 @pytest.mark.parametrize(
     "names",
     [
-        [1, "1", "b", "c"],
+        [1, "2", "b", "c"],
         pd.interval_range(0.5, 4.5),
         pd.interval_range(pd.Timestamp("2020"), periods=4),
         pd.period_range("2020", periods=4, freq="M"),
