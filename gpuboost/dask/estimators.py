@@ -10,7 +10,7 @@ from distributed import Client
 
 from gpuboost.dask.group import WorkerGroup
 from gpuboost.dask.matrix import DaskDMatrix
-from gpuboost.dask.partitions import classes_in, client_or_default, locate
+from gpuboost.dask.partitions import check_order, classes_in, client_or_default, locate
 from gpuboost.dask.prediction import predict
 from gpuboost.dask.trainer import DaskTrainer
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
@@ -51,6 +51,10 @@ class _OnDask(XGBModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """It brings the labels and the predictions to this process, but not X."""
         with self.client.as_current() if dask.is_dask_collection(X) else nullcontext():
+            if hasattr(X, "divisions"):
+                index, y, sample_weight = dask.compute(X.index, y, sample_weight, traverse=False)
+                check_order(index, y, "y")
+                check_order(index, sample_weight, "sample_weight")
             return super().score(X, y, sample_weight)
 
     def _lazily(self, method: str, X: Any, **options: Any) -> Any:

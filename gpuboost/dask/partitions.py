@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, as_completed, futures_of, get_client
@@ -56,7 +57,54 @@ def delayed_batches(given: Mapping[str, Any]) -> list[Batch]:
     # Optimising a graph lets go of the futures of a persisted collection.
     blocks = (each.to_delayed(optimize_graph=not futures_of(each)) for each in collections.values())
     lists = [each.ravel().tolist() if isinstance(each, np.ndarray) else each for each in blocks]
-    return [dict(zip(collections, parts, strict=True)) for parts in zip(*lists, strict=True)]
+    parts = dict(zip(collections, lists, strict=True))
+    for name, other in collections.items():
+        if name != "data" and _may_have_swapped_rows(data, other):
+            digests = map(dask.delayed(_index_digest), [*parts["data"], *parts[name]])
+            check = dask.delayed(_check_partitions)(name, *digests)
+            parts[name] = [dask.delayed(_once_checked)(part, check) for part in parts[name]]
+    return [dict(zip(parts, batch, strict=True)) for batch in zip(*parts.values(), strict=True)]
+
+
+def _may_have_swapped_rows(data: Any, other: Any) -> bool:
+    """Whether both have an index, and nothing says that its values lie in the same partitions."""
+    if not (hasattr(data, "divisions") and hasattr(other, "divisions")):
+        return False
+    return data.npartitions > 1 and not (data.known_divisions and data.divisions == other.divisions)
+
+
+def _index_digest(part: Any) -> tuple[int, int]:
+    """The length of the index, and a hash that ignores its order."""
+    from dask.dataframe.dispatch import hash_object_dispatch
+
+    return len(part), int(hash_object_dispatch(part.index, index=False).to_numpy().sum())
+
+
+def _check_partitions(name: str, *digests: tuple[int, int]) -> None:
+    """The digests are those of the data, then the other's. An unrelated index says nothing of the order."""
+    (sizes, hashes), (own_sizes, own_hashes) = np.array(digests, np.uint64).reshape(2, -1, 2).swapaxes(1, 2)
+    if (sizes == own_sizes).all() and hashes.sum() == own_hashes.sum() and (hashes != own_hashes).any():
+        raise _misaligned(name)
+
+
+def _once_checked(part: Any, _: None) -> Any:
+    return part
+
+
+def _misaligned(name: str) -> ValueError:
+    return ValueError(
+        f"The rows of {name} are in another order than those of data, by their index. Take both from one "
+        f"persisted frame. To pair rows by position instead, pass {name} as a Dask array."
+    )
+
+
+def check_order(index: Any, part: Any, name: str) -> None:
+    """Refuse a part whose index holds the values of the data's in another order."""
+    own: Any = getattr(part, "index", None)
+    if index is None or not hasattr(own, "equals") or own.equals(index):
+        return
+    if own.sort_values().equals(index.sort_values()):
+        raise _misaligned(name)
 
 
 def locate(client: Client, batches: Sequence[Batch]) -> list[Placed]:
@@ -80,13 +128,7 @@ def aligned(batch: Batch) -> Batch:
             raise ValueError(
                 f"A partition of {name} has {count_rows(part)} rows, but that of data has {n_rows}."
             )
-        own = getattr(part, "index", None)
-        if index is None or own is None or own.equals(index):
-            continue
-        if own.sort_values().equals(index.sort_values()):
-            raise ValueError(
-                f"The rows of {name} are in another order than those of data. Persist their frame first."
-            )
+        check_order(index, part, name)
     return batch
 
 

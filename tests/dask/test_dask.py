@@ -349,6 +349,35 @@ def test_labels_that_do_not_match_their_rows_are_refused(client):
             dgb.train(client, {}, dgb.DaskDMatrix(client, frame, spread(client, other, starts=starts)))
 
 
+@pytest.mark.parametrize("index", [pd.RangeIndex(400), pd.Index([f"row {i:03}" for i in range(400)])])
+@pytest.mark.parametrize("disorder", ["reversed", "shuffled"])
+def test_rows_that_lie_in_other_partitions_are_refused(client, index, disorder):
+    X, y = make_table(400, 3)
+    frame, labels = pd.DataFrame(X, index), pd.Series(abs(y), index)
+    X_lazy, good = dd.from_pandas(frame, 4), dd.from_pandas(labels, 4)
+    shuffled = dd.from_pandas(labels.sample(frac=1, random_state=0), 4, sort=False)
+    bad = good.partitions[::-1] if disorder == "reversed" else shuffled
+    model = dgb.DaskXGBRegressor(n_estimators=1)
+    model.client = client
+    model.fit(X_lazy, good)
+    for name, call in [
+        ("label", lambda: dgb.train(client, {}, dgb.DaskDMatrix(client, X_lazy, bad))),
+        ("weight", lambda: dgb.train(client, {}, dgb.DaskDMatrix(client, X_lazy, good, weight=bad))),
+        ("base_margin", lambda: client.compute(model.predict(X_lazy, base_margin=bad)).result()),
+        ("y", lambda: model.score(X_lazy, bad)),
+        ("label", lambda: model.fit(X_lazy, good, eval_set=[(X_lazy, bad)])),
+    ]:
+        with pytest.raises(ValueError, match=f"rows of {name} are in another order"):
+            call()
+
+
+def test_labels_with_an_unrelated_index_are_paired_by_position(client):
+    X, y = make_table(400, 3)
+    frame, labels = dd.from_pandas(pd.DataFrame(X), 4), dd.from_pandas(pd.Series(y), 4)
+    matrix = dgb.DaskDMatrix(client, frame, labels.reset_index(drop=True))
+    assert_as_in_memory(client, {}, [matrix], [gb.DMatrix(X, y)])
+
+
 @pytest.mark.parametrize("fate", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)])
 def test_training_resumes_after_a_worker_is_lost(doomed_client, tmp_path, monkeypatch, fate):
     client, (X, y) = doomed_client, sorted_table(5000)
