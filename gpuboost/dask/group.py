@@ -99,10 +99,11 @@ class WorkerGroup:
 
 async def _call(address: str, actor: Any, method: str, arguments: Sequence[Any]) -> Any:
     try:
-        value, error = await actor.call(method, *arguments)
-    except (OSError, RuntimeError) as failure:  # Dask raises either for an actor that it cannot reach
-        raise WorkerLostError(address) from failure
-    if error is not None:
+        value, failure = await actor.call(method, *arguments)
+    except (OSError, RuntimeError) as cause:  # Dask raises either for an actor that it cannot reach
+        raise WorkerLostError(address) from cause
+    if failure is not None:
+        error = failure.error()
         raise WorkerLostError(*error.args) if isinstance(error, Unreachable) else error
     return value
 

@@ -1,7 +1,6 @@
 """One worker's part in training: an ordinary Trainer, on a matrix that has workers."""
 
 import asyncio
-import traceback
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from distributed import get_worker
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.communicator import ALONE, Communicator
+from gpuboost.dask.failures import Failure
 from gpuboost.dask.partitions import prepared
 from gpuboost.dask.transport import Transport, WorkerCommunicator
 from gpuboost.data.batches import Paging
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
     """Errors travel as values, so that any that is raised is one of the connection."""
 
     value: Any = None
-    error: Exception | None = None
+    failure: Failure | None = None
 
 
 class TrainingActor:
@@ -69,14 +69,13 @@ class TrainingActor:
         self._end.atexit = False
 
     async def call(self, method: str, *arguments: Any) -> Outcome:
+        return await asyncio.wrap_future(self._thread.submit(self._outcome, method, arguments))
+
+    def _outcome(self, method: str, arguments: Sequence[Any]) -> Outcome:
         try:
-            return Outcome(await asyncio.wrap_future(self._thread.submit(getattr(self, method), *arguments)))
-        except asyncio.CancelledError:
-            return Outcome()
-        except Exception as error:
-            frames = "".join(traceback.format_tb(error.__traceback__))
-            error.add_note(f"On the worker at {self._transport.address}:\n{frames}")
-            return Outcome(error=error)
+            return Outcome(getattr(self, method)(*arguments))
+        except BaseException as error:  # a SystemExit would stop the worker's event loop
+            return Outcome(failure=Failure.of(error, self._transport.address))
 
     async def close(self) -> None:
         self._transport.close()

@@ -3,11 +3,13 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from types import ModuleType
 
 import dask.array as da
 import dask.dataframe as dd
@@ -311,6 +313,33 @@ def test_an_error_on_one_worker_ends_the_run_on_all(client):
     with pytest.raises(ValueError, match="between 0 and 1") as caught:
         dgb.train(client, {"objective": "binary:logistic"}, matrix_on(client, X, y))
     assert "On the worker at" in caught.value.__notes__[0]
+    wait_until(lambda: count_members(client) == 0)
+
+
+@pytest.mark.parametrize("kind", ["two arguments", "unknown module", "unknown cause", "lock", "exit", "stop"])
+def test_an_error_that_cannot_travel_keeps_its_text(client, kind):
+    def objective(margins, matrix):
+        class TwoArguments(Exception):
+            def __init__(self, first, second):
+                super().__init__(f"{first} {second}")
+
+        module = sys.modules["only_on_workers"] = ModuleType("only_on_workers")
+        module.__file__ = "only_on_workers.py"
+        module.Unknown = type("Unknown", (Exception,), {"__module__": module.__name__})
+        if kind == "unknown cause":
+            raise KeyError("no luck") from module.Unknown()
+        raise {
+            "two arguments": TwoArguments("no", "luck"),
+            "unknown module": module.Unknown("no luck"),
+            "lock": ValueError("no luck", threading.Lock()),
+            "exit": SystemExit("no luck"),
+            "stop": StopIteration("no luck"),
+        }[kind]
+
+    with pytest.raises(KeyError if kind == "unknown cause" else RuntimeError) as caught:
+        dgb.train(client, {}, matrix_on(client, *sorted_table(5000)), obj=objective)
+    assert "no luck" in str(caught.value)
+    assert "in objective" in caught.value.__notes__[-1]
     wait_until(lambda: count_members(client) == 0)
 
 
