@@ -86,7 +86,9 @@ class WorkerGroup:
                 call.cancel()
 
     def _check_heartbeats(self, addresses: set[str]) -> None:
-        workers, now = self._client.scheduler_info(n_workers=-1)["workers"], time.monotonic()
+        # `Client.scheduler_info` may answer from a cache that lists few of the workers, or none.
+        workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+        now = time.monotonic()
         for address in addresses:
             if address not in workers:
                 raise WorkerLostError(address)

@@ -307,6 +307,13 @@ def test_two_runs_share_a_cluster(client):
     assert_same_model(*(output["booster"].model.ensemble for output in outputs))
 
 
+def test_the_clients_cached_list_of_workers_is_not_trusted(client, monkeypatch):
+    monkeypatch.setattr(client, "scheduler_info", lambda **_: {"workers": {}})
+    monkeypatch.setattr(group, "_POLL_SECONDS", 0.001)
+    X, y = sorted_table(5000)
+    assert_as_in_memory(client, {}, [matrix_on(client, X, y)], [gb.DMatrix(X, y)])
+
+
 def test_an_error_on_one_worker_ends_the_run_on_all(client):
     X, y = sorted_table(5000, 2)
     y[1600] = 7
