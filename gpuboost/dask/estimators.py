@@ -1,7 +1,7 @@
 """The XGB estimators, for Dask collections."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from typing import Any
 
 import dask
@@ -10,7 +10,7 @@ from distributed import Client
 
 from gpuboost.dask.group import WorkerGroup
 from gpuboost.dask.matrix import DaskDMatrix
-from gpuboost.dask.partitions import check_order, classes_in, client_or_default, locate
+from gpuboost.dask.partitions import check_order, classes_in, client_or_default
 from gpuboost.dask.prediction import predict
 from gpuboost.dask.trainer import DaskTrainer
 from gpuboost.estimators.xgb import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
@@ -90,7 +90,8 @@ class _OnDask(XGBModel):
 
 def _find_classes(matrix: DaskDMatrix) -> np.ndarray:
     """Labels that show all classes. Each comes twice, since lone values would look like a quantity."""
-    found = WorkerGroup(matrix.client).map(classes_in, locate(matrix.client, matrix.batches))
+    with closing(WorkerGroup(matrix.client)) as group:
+        found = group.map(classes_in, group.reserve(matrix.batches))
     return np.concatenate([each for each in found if each is not None] or [[]]).repeat(2)
 
 

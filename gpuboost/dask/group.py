@@ -4,18 +4,20 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent import futures
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from distributed import Actor, Client, Future
 
-from gpuboost.dask.partitions import Placed
+from gpuboost.dask.partitions import Placed, locate
 from gpuboost.dask.transport import Unreachable
-from gpuboost.dask.worker import TrainingActor, TrainingJob
+from gpuboost.dask.worker import TrainingActor, TrainingJob, stay_busy
 from gpuboost.native.iterator import Batch
 
 SILENCE_SECONDS = 40.0  # a worker sends the scheduler a heartbeat every few seconds
 _POLL_SECONDS = 1.0
+_MAX_RELOCATIONS = 3
 
 
 class WorkerLostError(RuntimeError):
@@ -35,8 +37,29 @@ class WorkerGroup:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._tasks: dict[str, Future] = {}
+        self._reservations: dict[str, Future] = {}
         self._actors: dict[str, Any] = {}
         self._heartbeats: dict[str, tuple[float, float]] = {}  # the last of each, and when that was noticed
+
+    def reserve(self, batches: Sequence[Batch]) -> list[Placed]:
+        """Find the partitions, and keep the cluster from closing their workers as idle until `close`."""
+        for _ in range(_MAX_RELOCATIONS):
+            with suppress(WorkerLostError):  # it was already retiring, and Dask has moved its partitions
+                return self._reserve_holders(batches)
+        return self._reserve_holders(batches)
+
+    def _reserve_holders(self, batches: Sequence[Batch]) -> list[Placed]:
+        placed, submit = locate(self._client, batches), partial(self._client.submit, pure=False)
+        addresses = {each.address for each in placed} - self._reservations.keys()
+        reservations = {address: submit(stay_busy, workers=[address]) for address in addresses}
+        try:
+            # A retiring worker takes no more tasks, so one that runs this is staying.
+            self._wait([(address, submit(int, workers=[address])) for address in addresses])
+        except BaseException:
+            self._client.cancel(list(reservations.values()))
+            raise
+        self._reservations |= reservations
+        return placed
 
     def map(self, function: Callable[[Any], Any], placed: Sequence[Placed]) -> list[Any]:
         """Apply a function to each partition where it lies."""
@@ -63,7 +86,8 @@ class WorkerGroup:
     def close(self) -> None:
         calls = [self._submit(_close(actor)) for actor in self._actors.values()]
         futures.wait(calls, timeout=_POLL_SECONDS)
-        self._client.cancel(list(self._tasks.values()))  # a traceback may keep their futures alive
+        # A traceback may keep their futures alive.
+        self._client.cancel([*self._tasks.values(), *self._reservations.values()])
 
     def _submit(self, call: Awaitable[Any]) -> futures.Future[Any]:
         async def awaited() -> Any:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuboost.dask.group import WorkerGroup
-from gpuboost.dask.partitions import Placed, Reading, locate, summarize_batch
+from gpuboost.dask.partitions import Placed, Reading, summarize_batch
 from gpuboost.dask.worker import TableLayout, TrainingJob
 from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import Schema
@@ -53,21 +53,20 @@ class DaskTrainer(Trainer):
         _check_distributable(params, dtrain)
         # A custom objective alone knows what a weight means, so it gets the rows of weight 0 too.
         keeps_weightless = options.objective is not None and dtrain._has_weights
-        tables = [
-            _summarize(dtrain, with_all_codes(earlier.schema) if earlier else None, params, keeps_weightless)
-        ]
-        places = {} if keeps_weightless else {dtrain: 0}
-        for matrix, _ in evals:
-            if matrix not in places:
-                places[matrix] = len(tables)
-                tables.append(_summarize(matrix, tables[0].summary.schema, params, keeps_weightless=False))
-
-        layouts, partitions = _assign(tables)
-        placed_evals = [(places[matrix], name) for matrix, name in evals]
-        job = TrainingJob(
-            uuid.uuid4().hex, params, earlier, layouts, placed_evals, options._replace(callbacks=())
-        )
         with closing(WorkerGroup(dtrain.client)) as self._group:
+            schema = with_all_codes(earlier.schema) if earlier else None
+            tables = [_summarize(self._group, dtrain, schema, params, keeps_weightless)]
+            places, schema = {} if keeps_weightless else {dtrain: 0}, tables[0].summary.schema
+            for matrix, _ in evals:
+                if matrix not in places:
+                    places[matrix] = len(tables)
+                    tables.append(_summarize(self._group, matrix, schema, params, keeps_weightless=False))
+
+            layouts, partitions = _assign(tables)
+            placed_evals = [(places[matrix], name) for matrix, name in evals]
+            job = TrainingJob(
+                uuid.uuid4().hex, params, earlier, layouts, placed_evals, options._replace(callbacks=())
+            )
             self._group.start(job, partitions)
             self.device_name = self._group.call("begin")[0]
             self._model = model = self._group.call("model", on_first_only=True)[0]
@@ -117,9 +116,13 @@ def _check_distributable(params: Mapping[str, Any], dtrain: "DaskDMatrix") -> No
 
 
 def _summarize(
-    matrix: "DaskDMatrix", schema: Schema | None, params: Mapping[str, Any], keeps_weightless: bool
+    group: WorkerGroup,
+    matrix: "DaskDMatrix",
+    schema: Schema | None,
+    params: Mapping[str, Any],
+    keeps_weightless: bool,
 ) -> _Summarized:
-    group, placed = WorkerGroup(matrix.client), locate(matrix.client, matrix.batches)
+    placed = group.reserve(matrix.batches)
     missing = params.get("missing") if matrix.missing is None or np.isnan(matrix.missing) else matrix.missing
     reading = Reading(schema, missing, keeps_weightless, matrix.drops_weightless_categories)
     found: list[BatchSummary | None] = []

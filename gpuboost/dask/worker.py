@@ -1,6 +1,7 @@
 """One worker's part in training: an ordinary Trainer, on a matrix that has workers."""
 
 import asyncio
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import get_worker
+from distributed import get_worker, secede
+from distributed.worker import WORKER_ANY_RUNNING
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.communicator import ALONE, Communicator
@@ -54,6 +56,18 @@ class Outcome(NamedTuple):
 
     value: Any = None
     failure: Failure | None = None
+
+
+def stay_busy() -> None:
+    """A task that runs until it is cancelled, or its client is gone. It takes none of the worker's threads.
+
+    An actor's calls are not tasks, so without it an idle timeout or adaptive scaling would end the run.
+    """
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()
+    while task.state in ("executing", "long-running") and worker.status in WORKER_ANY_RUNNING:
+        time.sleep(0.1)
 
 
 class TrainingActor:

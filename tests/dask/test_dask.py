@@ -226,6 +226,40 @@ def test_workers_in_this_process_and_dasks_own_column_types(monkeypatch):
     assert predictions.tolist() == local.predict(frame).tolist()
 
 
+@pytest.mark.parametrize("threat", ["idle timeout", "adaptive scaling"])
+def test_a_cluster_does_not_take_a_fit_for_idleness(monkeypatch, threat):
+    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")  # seek no route
+    (X, y), params = sorted_table(5000), {"device": "cpu"}
+    options = {"processes": False, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+
+    class Dawdles(gb.callback.TrainingCallback):
+        def before_training(self, model):
+            if threat == "idle timeout":
+                cluster.scheduler.idle_timeout = 0.3
+            else:
+                cluster.adapt(minimum=0, maximum=2, interval="50ms", wait_count=1)
+            time.sleep(1.5)
+            cluster.scheduler.idle_timeout = None
+            assert client.submit(abs, -1).result(timeout=20) == 1  # a thread is still free
+            return model
+
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster, set_as_default=False) as client:
+        found = dgb.train(client, params, matrix_on(client, X, y, 2), 3, callbacks=[Dawdles()])["booster"]
+        wait_until(lambda: not any(client.processing().values()))
+    assert_same_model(found.model.ensemble, gb.train(params, gb.DMatrix(X, y), 3).model.ensemble)
+
+
+def test_partitions_are_found_again_if_their_worker_has_retired(client, monkeypatch):
+    def stale_once(client, batches):
+        monkeypatch.undo()
+        return [each._replace(address=retired) for each in group.locate(client, batches)]
+
+    retired, (X, y) = "a-retired-worker", sorted_table(5000)
+    monkeypatch.setattr(group, "locate", stale_once)
+    assert_as_in_memory(client, {}, [matrix_on(client, X, y)], [gb.DMatrix(X, y)])
+    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.active_keys)).values()))
+
+
 def test_dask_is_imported_on_first_use():
     code = "import sys, gpuboost as xgb; print('distributed' in sys.modules, xgb.dask.train.__name__)"
     assert run_python(code).split() == ["False", "train"]
