@@ -33,7 +33,7 @@ def main() -> int:
     }
     for name, text in lines.items():
         print(f"{name:<14}{text}", flush=True)
-    if "cuda:0" not in lines:
+    if "cuda:0" not in lines or lines["cpu"].startswith("not usable"):
         return 0
     print("Training a small model on both backends...", flush=True)
     if "cuda" not in lines and backends_agree():  # that line says that the known answer was wrong

@@ -26,10 +26,14 @@ WRONG_ANSWER = (
     "the GPU got a small fit with a known answer wrong. Please report that, with the output of "
     "`python -m gpuboost`."
 )
+_JIT_IS_OFF = (
+    "NUMBA_DISABLE_JIT is set, and gpuboost's CPU loops run only when compiled. Unset it, or set it to 0, "
+    "before Python starts."
+)
 
 
 class DeviceUnavailableError(RuntimeError):
-    """The GPU that was asked for cannot be used."""
+    """The device that was asked for cannot be used."""
 
 
 @cache
@@ -120,8 +124,17 @@ def _parse(device: str | None) -> tuple[str, int | None]:
 
 
 @cache
+def _is_jit_off() -> bool:
+    from numba import config
+
+    return bool(config.DISABLE_JIT)
+
+
+@cache
 def _cpu() -> ModuleType:
     """An import statement in each call would slow the prediction of one row."""
+    if _is_jit_off():
+        raise DeviceUnavailableError(f"The CPU cannot be used because {_JIT_IS_OFF}")
     from gpuboost.backends.cpu import backend
 
     return backend
@@ -135,7 +148,7 @@ def _cuda_backend(ordinal: int | None, returns_memory: bool, has_device_input: b
 
 def _is_quicker_on_cpu(table: Array, is_cart: bool) -> bool:
     """Whether a fit would be over before a GPU had been started. Compiling its loops takes longer still."""
-    if not isinstance(table, np.ndarray | SparseTable) or table.size > _TINY_CELLS:
+    if not isinstance(table, np.ndarray | SparseTable) or table.size > _TINY_CELLS or _is_jit_off():
         return False
     return _cpu().has_compiled_loops(is_cart, isinstance(table, SparseTable))
 
@@ -165,7 +178,7 @@ def open_prediction_backend(
 ) -> Backend:
     """The backend to predict on. A model predicts anywhere, so a missing GPU is no error here."""
     kind, ordinal = _parse(device)
-    if kind == "cuda" or (kind == "auto" and (has_device_input or not is_small)):
+    if kind == "cuda" or (kind == "auto" and (has_device_input or not is_small or _is_jit_off())):
         obstacle = cuda_obstacle(ordinal)
         if obstacle is None:
             return _cuda_backend(ordinal, returns_memory=False, has_device_input=has_device_input)
@@ -176,7 +189,8 @@ def open_prediction_backend(
 
 def describe_backends() -> dict[str, str]:
     """The versions and devices that the backends find, in words."""
-    lines = {"Numba": metadata.version("numba"), "cpu": f"{_cpu().count_threads(None)} thread(s)"}
+    cpu = f"not usable: {_JIT_IS_OFF}" if _is_jit_off() else f"{_cpu().count_threads(None)} thread(s)"
+    lines = {"Numba": metadata.version("numba"), "cpu": cpu}
     if version := driver_version():
         lines["NVIDIA driver"] = "for CUDA {}.{}".format(*version)
     if obstacle := cuda_obstacle(None):
