@@ -1,5 +1,6 @@
 """The backends' SHAP values against the definition, and against each other."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 from itertools import product
@@ -14,6 +15,7 @@ from gpuboost.backends.arrays import to_host
 from gpuboost.backends.cuda import shap as cuda_shap
 from gpuboost.backends.cuda.launch import Gpu
 from gpuboost.backends.cuda.source import Variant, kernel_source
+from gpuboost.backends.paths import paths_of
 from gpuboost.backends.predict import pack_trees
 from gpuboost.model import LEAF, Ensemble
 from tests.helpers import nvrtc
@@ -30,12 +32,12 @@ def with_zero_leaves(trees):
     return replace(trees, value=np.where(np.arange(len(trees.value)) % 3, 0.0, trees.value))
 
 
-def chain():
+def chain(n_features=CHAIN_FEATURES):
     """One path that tests every feature, as a tree of words does."""
-    nodes, random = np.arange(2 * CHAIN_FEATURES + 1), np.random.default_rng(0)
+    nodes, random = np.arange(2 * n_features + 1), np.random.default_rng(0)
     splits = (nodes % 2 == 0) & (nodes < nodes[-1])
     return Ensemble(
-        n_features=CHAIN_FEATURES,
+        n_features=n_features,
         base_scores=np.zeros(1),
         tree_starts=np.array([0, len(nodes)]),
         left=np.where(splits, nodes + 1, LEAF),
@@ -190,3 +192,11 @@ def test_a_tour_divides_nothing():
     slow = Counter(name for name in code if name[0] == "D" or "F64" in name or "64H" in name)
     # In shared memory and spilled: two credits of an edge and two of a pair, a factor, a leaf and a sum.
     assert slow == {"DMUL": 2 * 24, "DADD": 2 * 16, "F2I.S64.F64": 2 * 4}
+
+
+def test_a_very_deep_tree_is_traced_quickly():
+    trees, start = chain(5000), time.process_time()
+    paths = paths_of(replace(trees, feature=trees.feature % 2500))
+    assert time.process_time() - start < 5  # climbing from each node takes half a minute
+    assert paths.n_path_features.tolist() == [2500]
+    np.testing.assert_array_equal(paths.edges["earlier_depth"][2::2], np.maximum(np.arange(5000) - 2499, 0))
