@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numba
 import numpy as np
+import pytest
 
 from gpuboost.backends import cpu
 from gpuboost.backends.cpu.runtime import compiler, numba_internals
@@ -27,16 +28,30 @@ def first(values):
 """
 
 
-def test_two_processes_may_compile_one_loop_for_different_types_at_once(tmp_path, monkeypatch):
+@pytest.fixture
+def in_a_new_process(tmp_path, monkeypatch):
     (tmp_path / "a_loop.py").write_text(LOOP)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
 
-    def in_a_new_process():
-        loop = import_module("a_loop").first
-        del sys.modules["a_loop"]
-        return loop
+    def load():
+        sys.modules.pop("a_loop", None)
+        return import_module("a_loop").first
 
+    return load
+
+
+@pytest.mark.parametrize("version", ["numba.__version__", f"{compiler.__name__}._SOURCE_DIGEST"])
+def test_an_upgrade_replaces_the_machine_code(tmp_path, monkeypatch, in_a_new_process, version):
+    for number in range(3):
+        monkeypatch.setattr(version, f"{number:012}")
+        loop = in_a_new_process()
+        assert (loop(np.array([1.5])), loop(np.array([7]))) == (1.5, 7)
+        assert not loop.stats.cache_hits
+        assert sorted(path.suffix for path in tmp_path.rglob("*.nb?")) == [".nbc", ".nbc", ".nbi"]
+
+
+def test_two_processes_may_compile_one_loop_for_different_types_at_once(tmp_path, in_a_new_process):
     floats, integers = np.array([1.5]), np.array([7])
     assert in_a_new_process()(floats) == 1.5
     # Both found no index. The first wrote its index last, and the second its code.

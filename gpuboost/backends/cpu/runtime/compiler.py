@@ -33,9 +33,7 @@ _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the result on disk."""
-    # Numba names its cache files after the function, and would miss a change in a file that it calls into.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    return cached_function(function)
+    return cached_function(function, _SOURCE_DIGEST)
 
 
 def specialised(function: Any, arguments: tuple) -> Callable[..., Any]:

@@ -3,9 +3,11 @@
 Any minor release may change these, so pyproject.toml allows only the one that was tested.
 """
 
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba import njit, types
@@ -19,8 +21,10 @@ from numba.cpython.unsafe.numbers import leading_zeros as leading_zeros
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def cached_function(function: Callable[..., Any]) -> Any:
+def cached_function(function: Callable[..., Any], source_digest: str) -> Any:
     """A function that Python calls, whose machine code is kept on disk."""
+    # Numba names its cache files after the function, and would miss a change in a file that it calls into.
+    function.__qualname__ += f"_{source_digest}"
     dispatcher = njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher.enable_caching()
@@ -28,8 +32,27 @@ def cached_function(function: Callable[..., Any]) -> Any:
         # take the same number, and leave one's code under the other's types for good.
         files = dispatcher._cache._cache_file
         numbered = files._data_name
-        files._data_name = lambda _: numbered(secrets.randbits(64))
+
+        def new_name(_: int) -> str:
+            _remove_stale_code(files, source_digest)
+            return numbered(secrets.randbits(64))
+
+        files._data_name = new_name
     return dispatcher
+
+
+def _remove_stale_code(files: Any, source_digest: str) -> None:
+    """Delete a folder's files from other source code, and one function's from another version of Numba.
+
+    A process that still wants one compiles it again.
+    """
+    index = Path(files._index_path)
+    is_outdated = index.exists() and not files._load_index()
+    for path in index.parent.glob("*.nb[ic]"):
+        digest = re.search(r"_([0-9a-f]{12})-\d+\.py\d", path.name)
+        if (digest and digest[1] != source_digest) or (is_outdated and path.match(f"{index.stem}.*.nbc")):
+            with suppress(OSError):  # another process was quicker, or another user owns it
+                path.unlink()
 
 
 def is_pending(function: Any) -> bool:
