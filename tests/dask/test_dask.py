@@ -1,5 +1,6 @@
 """Training on worker processes gives the model of one process."""
 
+import gc
 import os
 import pickle
 import signal
@@ -346,6 +347,22 @@ def test_the_clients_cached_list_of_workers_is_not_trusted(client, monkeypatch):
     monkeypatch.setattr(group, "_POLL_SECONDS", 0.001)
     X, y = sorted_table(5000)
     assert_as_in_memory(client, {}, [matrix_on(client, X, y)], [gb.DMatrix(X, y)])
+
+
+def test_failed_fits_leave_nothing_on_the_workers(client):
+    def count_remains(dask_worker):
+        gc.collect()
+        kinds = (gb.DMatrix, dgb.worker.TrainingActor, dgb.transport.Transport)
+        n_objects = sum(issubclass(type(each), kinds) for each in gc.get_objects())
+        return n_objects + len(dask_worker.active_keys)
+
+    X, y = sorted_table(5000, 2)
+    y[1600] = 7
+    matrix = matrix_on(client, X, y)
+    for _ in range(5):
+        with pytest.raises(ValueError, match="between 0 and 1"):
+            dgb.train(client, {"objective": "binary:logistic"}, matrix)
+    wait_until(lambda: not any(client.run(count_remains).values()))
 
 
 def test_an_error_on_one_worker_ends_the_run_on_all(client):
