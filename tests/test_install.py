@@ -68,6 +68,8 @@ def test_the_wheel_trains_on_the_flights_under_python_3_15(tmp_path, project):
     shutil.rmtree(project)
 
     assert "Python        3.15" in run(python, "-I", "-m", "gpuboost")
+    code = "import importlib.metadata as m; print(*m.packages_distributions()['gpuboost'])"
+    assert run(python, "-I", "-c", code).split() == ["gpuboost-trees"]  # what MLflow and `pip freeze` record
     assert_predicts_delays(run(python, "-I", REPOSITORY / "examples/flights.py"))
     (kernels,) = tmp_path.glob("env/lib/*/site-packages/gpuboost/kernels")
     assert sorted(os.listdir(kernels)) == sorted(os.listdir(KERNEL_FOLDER))
