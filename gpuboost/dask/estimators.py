@@ -51,11 +51,12 @@ class _OnDask(XGBModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """It brings the labels and the predictions to this process, but not X."""
         with self.client.as_current() if dask.is_dask_collection(X) else nullcontext():
-            if hasattr(X, "divisions"):
-                index, y, sample_weight = dask.compute(X.index, y, sample_weight, traverse=False)
-                check_order(index, y, "y")
-                check_order(index, sample_weight, "sample_weight")
-            return super().score(X, y, sample_weight)
+            given = {"y": y, "sample_weight": sample_weight}
+            for name, values in given.items():
+                if hasattr(X, "divisions") and hasattr(values, "index"):
+                    index, given[name] = dask.compute(X.index, values, traverse=False)
+                    check_order(index, given[name], name)
+            return super().score(X, **given)
 
     def _lazily(self, method: str, X: Any, **options: Any) -> Any:
         self._check_fitted()
