@@ -1,6 +1,7 @@
 """Any estimator or Booster, in gpuboost's own format. docs/formats.md describes it."""
 
 import inspect
+import io
 import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NoReturn
@@ -12,7 +13,7 @@ import sklearn.tree
 from gpuboost.estimators import adaboost, clustered, forest, gradient_boosting, tree, xgb, xgb_ranker
 from gpuboost.io import archive
 from gpuboost.io.checks import reading, require
-from gpuboost.io.files import AnyPath, ModelFile, contents_of, replacing
+from gpuboost.io.files import AnyPath, ModelFile, contents_of, replacing, write_all
 from gpuboost.native import callbacks
 from gpuboost.native.booster import Booster
 from gpuboost.training.params import type_name
@@ -85,7 +86,8 @@ def save(model: Any, path: AnyPath | BinaryIO) -> None:
             "Use pickle for a subclass, a pipeline or a search."
         )
     if not isinstance(path, str | os.PathLike):
-        return archive.write(path, model, _describe)
+        archive.write(contents := io.BytesIO(), model, _describe)  # zipfile overlooks a short write
+        return write_all(path, contents.getvalue())
     with replacing(path) as file:
         archive.write(file, model, _describe)
 

@@ -6,7 +6,8 @@ from typing import Any, TextIO
 
 from gpuboost.inspection.diagram import FAINT, TreeStyle, diagram
 from gpuboost.inspection.features import FilePath
-from gpuboost.inspection.methods import view_of, write_text
+from gpuboost.inspection.methods import view_of
+from gpuboost.io.files import write_text
 
 Attributes = Mapping[str, Any]
 

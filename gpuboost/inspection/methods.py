@@ -1,13 +1,12 @@
 """The methods by which a Booster, or an estimator of any family, is looked at."""
 
-import os
-from pathlib import Path
 from typing import Any, TextIO
 
 from gpuboost.inspection.dumps import as_frame, dump
 from gpuboost.inspection.features import FilePath
 from gpuboost.inspection.importances import importances, threshold_histogram
 from gpuboost.inspection.view import ModelView
+from gpuboost.io.files import write_text
 from gpuboost.training.params import type_name
 
 
@@ -72,10 +71,3 @@ def view_of(model: Any) -> ModelView:
             "Of a pipeline or a search, pass the fitted estimator inside."
         )
     return model._view()
-
-
-def write_text(target: FilePath | TextIO, text: str) -> None:
-    if isinstance(target, str | os.PathLike):
-        Path(target).expanduser().write_text(text, "utf-8")
-    else:
-        target.write(text)
