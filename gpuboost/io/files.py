@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, TypeAlias
 
@@ -36,11 +36,13 @@ def replacing(path: AnyPath) -> Iterator[BinaryIO]:
             yield file
         return
     target = target.resolve()  # a link goes on pointing at the model
+    if target.exists() and _is_read_only(target):  # renaming asks only the folder's permission
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.part")
     try:
         with _naming(path), draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                _copy_access(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -74,6 +76,22 @@ def write_text(target: AnyPath | TextIO, text: str) -> None:
     with _naming(getattr(target, "name", None)):
         target.write(text)
         _flush(target)
+
+
+def _is_read_only(path: Path) -> bool:
+    """A file that no one may write is so for root too."""
+    may_write = os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+    return not (may_write and path.stat().st_mode & 0o222)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """The group and the owner, each if this process may give it, the mode and any access control list."""
+    status = old.stat()
+    shutil.copystat(old, new)
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(new, owner, group)
 
 
 def _flush(file: Any) -> None:

@@ -1,6 +1,7 @@
 """Every way of writing a file, when the write fails or an older file is in its place."""
 
 import io
+import os
 import resource
 from contextlib import contextmanager
 
@@ -69,3 +70,35 @@ def test_a_file_that_takes_a_little_at_a_time_gets_everything(model):
     gpuboost.save(model, slow := Slow())
     gpuboost.save(model, whole := io.BytesIO())
     assert slow.getvalue() == whole.getvalue()
+
+
+@every_writer
+def test_a_read_only_file_is_not_replaced(write, model, tmp_path):
+    (path := tmp_path / "model").write_bytes(b"old")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="/model'"):
+        write(model, path)
+    assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(path, b"old")]
+
+
+@every_writer
+def test_the_owner_and_the_group_are_kept(write, model, tmp_path):
+    (path := tmp_path / "model").touch(0o640)
+    try:
+        os.chown(path, 1234, 5678)
+    except OSError:
+        pytest.skip("Only root may give a file away")
+    write(model, path)
+    status = path.stat()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (1234, 5678, 0o640)
+    assert status.st_size
+
+
+def test_an_owner_that_cannot_be_kept_does_not_stop_the_write(model, tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise PermissionError
+
+    (path := tmp_path / "model").touch()
+    monkeypatch.setattr(os, "chown", refuse)
+    gpuboost.save(model, path)
+    assert (gpuboost.load(path).predict(X) == model.predict(X)).all()
