@@ -16,12 +16,14 @@ from gpuboost.estimators.gradient_boosting import GradientBoostingClassifier
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.inspection.contributions import contributions, explanation_fields
 from gpuboost.io.files import AnyPath, write_file
-from gpuboost.model import Ensemble
+from gpuboost.io.thresholds import sides_of_zero
+from gpuboost.model import LEAF, Ensemble
 from gpuboost.native.booster import Booster
 from gpuboost.native.matrix import DMatrix
 from gpuboost.prediction import whole_shares
 from gpuboost.training.params import check_choice, type_name
 from gpuboost.training.xgb.model import BoostedModel
+from gpuboost.warnings import warn_caller
 
 
 def to_booster(model: Any) -> Booster:
@@ -44,7 +46,7 @@ def to_booster(model: Any) -> Booster:
             "or export each of estimators_."
         )
     summed = _of_average(model) if isinstance(model, AveragedTrees) else _as_sum(model)
-    return Booster.of(replace(summed, learned=_one_output_each(summed.learned)))
+    return Booster.of(replace(summed, learned=_one_output_each(_for_sparse_rows(summed))))
 
 
 def to_onnx(model: Any, path: AnyPath | None = None, *, dtype: Any = "float32") -> Any:
@@ -152,6 +154,26 @@ def _of_average(model: AveragedTrees) -> BoostedModel:
 
 def _times(trees: Ensemble, factor: float) -> Ensemble:
     return replace(trees, value=trees.value * factor, base_scores=trees.base_scores * factor)
+
+
+def _for_sparse_rows(model: BoostedModel) -> Any:
+    """XGBoost reads an absent entry as missing, so after a sparse fit missing values must go where 0 goes.
+
+    XGB's trees do that already. CART's send them to the child with more rows, unless they learned otherwise.
+    """
+    trees = model.learned
+    if not model.schema.was_sparse or not isinstance(trees, Ensemble) or trees.n_rows is None:
+        return trees
+    nodes, sides = np.flatnonzero(trees.left != LEAF), sides_of_zero(trees, model.schema)
+    left = trees.tree_starts[trees.tree_of_nodes()[nodes]] + trees.left[nodes]
+    is_learned = trees.missing_left[nodes] != (trees.n_rows[left] > trees.n_rows[left + 1])
+    if is_learned.any() or np.isinf(trees.threshold[nodes]).any() or (sides == trees.missing_left).all():
+        return trees
+    warn_caller(
+        "XGBoost cannot tell NaN from an absent entry of a sparse matrix. So this Booster reads NaN as 0, "
+        "where the estimator sends it to the child with more rows. Rows without NaN are predicted alike."
+    )
+    return replace(trees, missing_left=sides)
 
 
 def _one_output_each(learned: Any) -> Any:

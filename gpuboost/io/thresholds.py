@@ -27,6 +27,26 @@ def without_origins(trees: Ensemble, schema: Schema) -> Ensemble:
     return replace(trees, threshold=thresholds)
 
 
+def sides_of_zero(trees: Ensemble, schema: Schema) -> np.ndarray:
+    """The `missing_left` under which it is all the same if an absent entry is read as 0 or as missing."""
+    zeros = {column: -origin for column, origin in schema.origins.items()}
+    zeros |= {column: _code_of_zero(values) for column, values in schema.categories.items()}
+    values = np.zeros(len(trees.left))
+    for column, zero in zeros.items():
+        values[trees.feature == column] = zero
+    goes_left = values <= trees.threshold
+    if trees.n_categories is not None and trees.categories is not None:
+        owners = np.arange(len(values)).repeat(trees.n_categories)
+        goes_left[owners] = True
+        goes_left[owners[trees.categories == values[owners]]] = False
+    return np.where(np.isnan(values) | (trees.left == LEAF), trees.missing_left, goes_left)
+
+
+def _code_of_zero(categories: np.ndarray) -> float:
+    has_zero = categories.dtype.kind in "biuf" and 0 in categories
+    return float((categories == 0).argmax()) if has_zero else np.nan
+
+
 def used_columns(learned: Ensemble | LinearModel) -> set[int]:
     if isinstance(learned, LinearModel):
         return set(range(learned.weights.shape[1]))

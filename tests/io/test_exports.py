@@ -216,10 +216,37 @@ def test_a_forests_categories_in_xgboost(values):
     assert_close(theirs.inplace_predict(given), model.predict(table))
 
 
-def test_a_forest_of_a_sparse_table_says_that_xgboost_reads_it_differently():
-    booster = gpuboost.to_booster(regressor("RandomForest").fit(sparse.csr_array(np.nan_to_num(X)), Y))
+@pytest.mark.parametrize("n_copies", [1, 20])
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        *[(classifier(family), CLASSES) for family in FAMILIES if family != "ClusteredXGB"],
+        *[(regressor(family), Y) for family in REGRESSION_FAMILIES if family != "AdaBoost"],
+        (regressor("RandomForest", max_depth=None), Y),
+        (regressor("DecisionTree", max_leaf_nodes=20), Y),
+        (regressor("GradientBoosting", subsample=0.5, loss="huber"), Y),
+        (regressor("XGB", tree_method="exact"), Y),
+    ],
+)
+def test_xgboost_predicts_the_sparse_rows_of_a_fit_alike(model, y, n_copies):
+    random, y = np.random.default_rng(0), np.tile(y, n_copies)
+    dense = np.tile(np.nan_to_num(X), (n_copies, 1)) + random.normal(0, 0.1, (len(y), 4))
+    table = sparse.csr_array(dense * (abs(dense) > 0.4), dtype=np.float32)
+    model.fit(table, y, sample_weight=random.integers(4, size=len(y)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*reads NaN as 0")
+        theirs = xgboost.Booster({"nthread": 1}, model_file=gpuboost.to_booster(model).save_raw())
+    expected = model.predict_proba(table) if is_classifier(model) else model.predict(table)
+    assert_close(theirs.predict(xgboost.DMatrix(table)), expected)
+
+
+def test_a_forest_of_a_sparse_table_says_what_becomes_of_nan():
+    with pytest.warns(UserWarning, match="reads NaN as 0"):
+        gpuboost.to_booster(regressor("RandomForest").fit(sparse.csr_array(np.nan_to_num(X)), Y))
+    booster = gpuboost.to_booster(model := regressor("RandomForest").fit(sparse.csr_array(X), Y))
     with pytest.warns(UserWarning, match="reads an absent entry"):
-        booster.save_raw()
+        theirs = xgboost.Booster({"nthread": 1}, model_file=booster.save_raw())
+    assert_close(theirs.inplace_predict(X), model.predict(X))
     with warnings.catch_warnings(action="error"):
         gpuboost.to_booster(regressor("RandomForest").fit(np.nan_to_num(X), Y)).save_raw()
 

@@ -10,12 +10,19 @@ from gpuboost.data.limits import MAX_FEATURES
 from gpuboost.data.schema import Schema
 from gpuboost.io import records
 from gpuboost.io.checks import count, require
-from gpuboost.io.thresholds import columns_named, number_caveats, to_float32, used_columns, without_origins
+from gpuboost.io.thresholds import (
+    columns_named,
+    number_caveats,
+    sides_of_zero,
+    to_float32,
+    used_columns,
+    without_origins,
+)
 from gpuboost.io.xgboost.columns import MOST_OWN_CODES, known_only_by_code, read_columns, write_categories
 from gpuboost.io.xgboost.numbers import floats, integer_setting
 from gpuboost.io.xgboost.objective import read_base_scores, read_objective, write_base_scores, write_objective
 from gpuboost.io.xgboost.trees import read_trees, write_trees
-from gpuboost.model import LEAF, Ensemble, LinearModel
+from gpuboost.model import Ensemble, LinearModel
 from gpuboost.training.params import check_choice
 from gpuboost.training.xgb.features import names_of, types_of
 from gpuboost.training.xgb.model import BoostedModel, objective_of
@@ -131,10 +138,10 @@ def caveats(model: BoostedModel, names_categories: bool) -> Iterator[str]:
             "are the places in categories_."
         )
     reads_zero = schema.was_sparse and not schema.absent_is_missing and missing != 0
-    if reads_zero and not _sends_zero_with_missing(trees, schema):
+    if reads_zero and (sides_of_zero(trees, schema) != trees.missing_left).any():
         yield (
             "XGBoost reads an absent entry of a sparse matrix as missing, but this model reads it as 0, and "
-            "sends the two different ways. Give XGBoost dense input."
+            "has learned to send 0 and NaN different ways. Give XGBoost dense input."
         )
 
 
@@ -148,23 +155,3 @@ def _raised(trees: Ensemble, shortfall: np.ndarray) -> Ensemble:
     is_felt = abs(shortfall) > _NEGLIGIBLE * np.maximum(1, abs(trees.base_scores))
     extra[:n_first] = (shortfall * is_felt)[:n_first]
     return replace(trees, value=trees.value + extra[trees.tree_of_nodes()])
-
-
-def _sends_zero_with_missing(trees: Ensemble, schema: Schema) -> bool:
-    """Whether it is all the same if an absent entry is read as 0 or as missing."""
-    zeros = {column: -origin for column, origin in schema.origins.items()}
-    zeros |= {column: _code_of_zero(values) for column, values in schema.categories.items()}
-    values = np.zeros(len(trees.left))
-    for column, zero in zeros.items():
-        values[trees.feature == column] = zero
-    goes_left = values <= trees.threshold
-    if trees.n_categories is not None and trees.categories is not None:
-        owners = np.arange(len(values)).repeat(trees.n_categories)
-        goes_left[owners] = True
-        goes_left[owners[trees.categories == values[owners]]] = False
-    return bool(((goes_left == trees.missing_left) | np.isnan(values) | (trees.left == LEAF)).all())
-
-
-def _code_of_zero(categories: np.ndarray) -> float:
-    has_zero = categories.dtype.kind in "biuf" and 0 in categories
-    return float((categories == 0).argmax()) if has_zero else np.nan
