@@ -85,10 +85,25 @@ def test_xgboost_and_treelite_predict_as_we_do_and_nothing_is_lost(case, tmp_pat
     json.loads((tmp_path / "model.json").read_bytes())
 
 
+@pytest.mark.parametrize("n_rounds", [0, 3])
+@pytest.mark.parametrize("case", ["targets", "labels", "softprob", "parallel", "quantiles", "dart"])
+def test_several_outputs_have_the_one_base_score_that_older_readers_know(case, n_rounds):
+    ours = trained(gpuboost, case, n_rounds)
+    sizes = json.loads(ours.save_raw("json"))["learner"]["learner_model_param"]
+    assert np.isfinite(float(sizes["base_score"]))
+    assert_predict_alike(ours, in_xgboost(ours), X)
+    assert_same(gpuboost.Booster({"nthread": 1}, model_file=ours.save_raw()), ours)
+
+
+def test_a_small_target_keeps_its_precision_beside_a_large_one():
+    ours = gpuboost.train({}, gpuboost.DMatrix(X, np.c_[Y + 1e7, Y / 100]), 3)
+    assert_predict_alike(ours, in_xgboost(ours), X)
+
+
 def test_xgboost_explains_and_slices_our_model_as_we_do():
     ours = trained(gpuboost, "parallel")
     theirs = in_xgboost(ours)
-    assert_predict_alike(ours[1:], theirs[1:], X)
+    assert_predict_alike(ours[:2], theirs[:2], X)
     for kind in ("pred_leaf", "pred_contribs"):
         expected = ours.predict(gpuboost.DMatrix(X), **{kind: True})
         assert_close(expected, theirs.predict(xgboost.DMatrix(X), **{kind: True}))

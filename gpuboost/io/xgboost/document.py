@@ -25,12 +25,12 @@ from gpuboost.io.xgboost.trees import read_trees, write_trees
 from gpuboost.model import Ensemble, LinearModel
 from gpuboost.training.params import check_choice
 from gpuboost.training.xgb.features import names_of, types_of
-from gpuboost.training.xgb.model import BoostedModel, objective_of
+from gpuboost.training.xgb.model import BoostedModel, leaves_only, objective_of
 from gpuboost.training.xgb.param_names import canonical
 
 NEWEST_MAJOR_VERSION = 3
 _MOST_UNTRAINED_OUTPUTS = 2**12
-VERSION = [3, 1, 0]  # the first with categories' values, and with a base score for each output
+VERSION = [3, 1, 0]  # the first with categories' values
 _NEGLIGIBLE = 1e-6
 
 
@@ -87,13 +87,16 @@ def _read_linear(body: Mapping[str, Any], n_features: int, base_scores: np.ndarr
 
 def write_document(model: BoostedModel, names_categories: bool) -> dict[str, Any]:
     schema, learned, objective = model.schema, model.learned, model.objective
-    sizes, names = write_sizes(model), names_of(schema) or []
+    # XGBoost before 3.1 knows only one base score. The one nearest to 0 costs the others no precision.
+    shared = 0 if isinstance(learned, LinearModel) else int(abs(learned.base_scores).argmin())
+    sizes = write_sizes(model) | {"base_score": write_base_scores(learned.base_scores[[shared]], objective)}
+    names = names_of(schema) or []
     shortfall = learned.base_scores - read_base_scores(sizes["base_score"], objective)
     if isinstance(learned, LinearModel):
         weights = to_float32(np.vstack([learned.weights.T, _bias(learned, schema) + shortfall]).ravel())
         booster = {"name": "gblinear", "model": {"boosted_rounds": learned.n_rounds, "weights": weights}}
     else:
-        trees = without_origins(_raised(learned, shortfall), schema)
+        trees = without_origins(_raised(learned, shortfall, model.num_parallel_tree), schema)
         trees, cats = write_categories(trees, schema, names_categories)
         booster = {"name": "gbtree", "model": {"cats": cats} | write_trees(trees, model.num_parallel_tree)}
     return {
@@ -149,9 +152,11 @@ def _bias(model: LinearModel, schema: Schema) -> np.ndarray:
     return model.bias - sum(origin * model.weights[:, column] for column, origin in schema.origins.items())
 
 
-def _raised(trees: Ensemble, shortfall: np.ndarray) -> Ensemble:
-    """The first trees make up for a base score that float32 holds poorly, as a probability near 1 is."""
-    extra, n_first = np.zeros(trees.n_trees), min(trees.n_outputs, trees.n_trees)
+def _raised(trees: Ensemble, shortfall: np.ndarray, num_parallel_tree: int) -> Ensemble:
+    """The first trees make up for a base score that is shared, or that float32 holds poorly."""
     is_felt = abs(shortfall) > _NEGLIGIBLE * np.maximum(1, abs(trees.base_scores))
+    if not trees.n_trees and is_felt.any():
+        trees = leaves_only(trees.n_features, trees.base_scores, trees.n_outputs * num_parallel_tree)
+    extra, n_first = np.zeros(trees.n_trees), min(trees.n_outputs, trees.n_trees)
     extra[:n_first] = (shortfall * is_felt)[:n_first]
     return replace(trees, value=trees.value + extra[trees.tree_of_nodes()])
