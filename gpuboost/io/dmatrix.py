@@ -9,14 +9,14 @@ from urllib.parse import parse_qsl
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.datasets import load_svmlight_file
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.tables import SparseTable
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.table import Table, read_table
-from gpuboost.data.targets import read_columns, read_group_starts
+from gpuboost.data.targets import read_any_weights, read_columns, read_group_starts
 from gpuboost.io.files import AnyPath, write_file
+from gpuboost.io.libsvm import read_libsvm
 
 # A Dataset's fields, in the order of a file, which calls the base margins "margins".
 _FIELDS = ("labels", "weights", "base_margins", "group_starts", "feature_weights")
@@ -32,10 +32,11 @@ def read_file(uri: AnyPath) -> Dataset:
     if zipfile.is_zipfile(path):
         return _read_binary(path)
     options = dict(parse_qsl(query))
-    kind, labels, qid = options.pop("format", "csv" if path.endswith(".csv") else "libsvm"), None, ()
+    kind = options.pop("format", "csv" if path.endswith(".csv") else "libsvm")
+    labels = weights = qid = None
     if kind == "libsvm" and options.keys() <= {"indexing_mode"}:
-        is_zero_based = {"0": True, "1": False}.get(options.get("indexing_mode", "0"), "auto")
-        table, labels, qid = load_svmlight_file(path, zero_based=is_zero_based, query_id=True)
+        first_index = {"0": 0, "1": 1}.get(options.get("indexing_mode", "0"))
+        table, labels, weights, qid = read_libsvm(path, first_index)
     elif kind == "csv" and options.keys() <= {"label_column"}:
         table = np.loadtxt(path, delimiter=",", ndmin=2, converters=lambda text: float(text or "nan"))
         if "label_column" in options:
@@ -50,7 +51,8 @@ def read_file(uri: AnyPath) -> Dataset:
     return replace(
         dataset,
         labels=None if labels is None else read_columns(labels, len(dataset), f"The label in {path}"),
-        group_starts=read_group_starts(None, qid if len(qid) else None, len(dataset)),
+        weights=read_any_weights(weights, len(dataset), f"The weight in {path}"),
+        group_starts=read_group_starts(None, qid, len(dataset)),
         is_open_ended=kind == "libsvm",
     )
 
