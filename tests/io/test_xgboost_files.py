@@ -394,3 +394,18 @@ def test_both_forms_hold_every_float32():
         found = ubjson.parse(write({"numbers": numbers, "rest": [1, "é", {}, []]}))
         assert_same(np.array(found["numbers"], np.float32), numbers)
         assert found["rest"] == [1, "é", {}, []]
+
+
+@both_forms
+@pytest.mark.parametrize("odd", [*map(chr, range(32)), *'\x7f\x85\u2028é😀/"\\\ud800', "\\u0041"], ids=ascii)
+def test_xgboost_reads_the_same_name_or_saving_raises(odd, form):
+    text, plain = f"a{odd}b", trained(gpuboost, "squared", 1)
+    named = gpuboost.train({}, gpuboost.DMatrix(X[:, :1], Y, feature_names=[text]), 1)
+    plain.set_attr(note=text)
+    if odd in "\0\ud800" or (form == "json" and odd < " " and odd not in "\t\n\r"):
+        for booster, what in ((named, "feature name 'a"), (plain, "attribute 'note'")):
+            with pytest.raises(ValueError, match=f"{what}.*XGBoost cannot read"):
+                booster.save_raw(form)
+    else:
+        assert in_xgboost(named, form).feature_names == [text]
+        assert in_xgboost(plain, form).attr("note") == text

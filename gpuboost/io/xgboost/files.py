@@ -7,6 +7,7 @@ import base64
 import hashlib
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -35,6 +36,8 @@ _NOTE = "scikit_learn"  # the one in which XGBoost's estimators name their type
 _INTEGERS = """left_children right_children split_indices default_left split_type categories categories_nodes
     categories_sizes""".split()
 _FLOATS = ("split_conditions", "loss_changes", "sum_hessian")
+_NOT_IN_C_STRINGS = re.compile(r"[\x00\ud800-\udfff]")
+_NOT_IN_JSON = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f]")  # XGBoost decodes no escape of these
 
 
 def read_model(source: ModelFile) -> BoostedModel:
@@ -75,12 +78,30 @@ def model_bytes(model: BoostedModel, raw_format: str, categories: str) -> bytes:
     is_text = check_choice("raw_format", raw_format, ["ubj", "json"]) == "json"
     names_categories = check_choice("categories", categories, ["values", "codes"]) == "values"
     document = write_document(model, names_categories)
+    _check_texts(document["learner"], is_text)
     params = {name: value for name, value in model.params.items() if name not in OF_THE_MACHINE}
     exact = of_model(replace(model, params=params, attributes={}))
     document["learner"]["attributes"][_EXACT] = _as_attribute({"model": exact, "digest": _digest(document)})
     for caveat in caveats(model, names_categories):
         warn(model.params, f"{caveat} gpuboost itself reads the file back exactly.")
     return ubjson.to_text(document) if is_text else ubjson.to_binary(document)
+
+
+def _check_texts(learner: Mapping[str, Any], is_text: bool) -> None:
+    """Refuse what XGBoost would refuse, or read as another text."""
+    texts = [("feature name", name, name) for name in learner["feature_names"]]
+    texts += [("attribute", key, key + text) for key, text in learner["attributes"].items()]
+    for what, name, text in texts:
+        if found := _NOT_IN_C_STRINGS.search(text):
+            where, remedy = "any file", "use gpuboost.save"
+        elif is_text and (found := _NOT_IN_JSON.search(text)):
+            where, remedy = "JSON", 'save as ".ubj"'
+        else:
+            continue
+        raise ValueError(
+            f"The {what} {name!r} holds {found[0]!r}, which XGBoost cannot read from {where}. Remove that "
+            f"character, or {remedy}."
+        )
 
 
 def with_estimator_note(model: BoostedModel, kind: str | None, evals_result: dict[str, Any]) -> BoostedModel:
