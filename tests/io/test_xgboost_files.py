@@ -409,3 +409,28 @@ def test_xgboost_reads_the_same_name_or_saving_raises(odd, form):
     else:
         assert in_xgboost(named, form).feature_names == [text]
         assert in_xgboost(plain, form).attr("note") == text
+
+
+@pytest.mark.parametrize("missing", [-999, 0.0, np.nan, None])
+@pytest.mark.parametrize("labels", [["high", "low", "中"], [-1, 1], [False, True], [0, 1, 2]])
+def test_an_estimators_file_from_xgboost_1_keeps_its_labels_and_missing(labels, missing):
+    marker, codes = np.nan if missing is None else missing, CLASSES % len(labels)
+    table = np.nan_to_num(X, nan=marker)
+    theirs = xgboost.XGBClassifier(n_estimators=3, missing=marker, base_score=0.5, n_jobs=1).fit(table, codes)
+    document = json.loads(theirs.get_booster().save_raw("json"))
+    note = {"missing": missing, "classes_": labels, "_le": {"classes_": labels}, "type": "XGBClassifier"}
+    document["learner"]["attributes"], document["version"] = {"scikit_learn": json.dumps(note)}, [1, 2, 0]
+    (ours := gpuboost.XGBClassifier()).load_model(json.dumps(document).encode())
+    assert repr(ours.classes_.tolist()) == repr(labels)
+    np.testing.assert_equal(ours.missing, marker)
+    assert ours.predict(table).tolist() == np.array(labels)[theirs.predict(table)].tolist()
+    assert_close(ours.predict_proba(table), theirs.predict_proba(table))
+
+
+def test_a_forest_from_before_xgboost_noted_its_parallel_trees_uses_them_all():
+    theirs = xgboost.XGBClassifier(n_estimators=1, num_parallel_tree=5, n_jobs=1).fit(X, CLASSES)
+    document = json.loads(theirs.get_booster().save_raw("json"))
+    del document["learner"]["gradient_booster"]["model"]["gbtree_model_param"]["num_parallel_tree"]
+    document["learner"]["attributes"] = {"best_iteration": "0", "best_ntree_limit": "5"}
+    (ours := gpuboost.XGBClassifier()).load_model(json.dumps(document).encode())
+    assert_close(ours.predict_proba(X), theirs.predict_proba(X))

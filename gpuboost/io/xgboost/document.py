@@ -49,7 +49,7 @@ def read_document(document: Mapping[str, Any]) -> BoostedModel:
     params = read_objective(learner["objective"]) | ({} if kind == "gbtree" else {"booster": kind})
     if (n_classes := integer_setting(sizes, "num_class")) > 1:
         params["num_class"] = n_classes
-    if kind != "gblinear" and (n := integer_setting(body["gbtree_model_param"], "num_parallel_tree", 1)) != 1:
+    if kind != "gblinear" and (n := _count_parallel_trees(learner, body)) != 1:
         params["num_parallel_tree"] = n
     params = canonical(params)
     n_targets = 1 if "quantile_alpha" in params else integer_setting(sizes, "num_target", 1)
@@ -74,6 +74,15 @@ def read_document(document: Mapping[str, Any]) -> BoostedModel:
         weights,
     )
     return records.to_model(records.of_model(model))
+
+
+def _count_parallel_trees(learner: Mapping[str, Any], body: Mapping[str, Any]) -> int:
+    """Before 1.6 only the attributes tell, which give the best round both in rounds and in trees."""
+    settings, attributes = body["gbtree_model_param"], learner.get("attributes", {})
+    if "num_parallel_tree" in settings or not attributes.keys() >= {"best_iteration", "best_ntree_limit"}:
+        return integer_setting(settings, "num_parallel_tree", 1)
+    n_parallel = int(attributes["best_ntree_limit"]) // max(int(attributes["best_iteration"]) + 1, 1)
+    return n_parallel if n_parallel > 0 and list(body["tree_info"]).count(0) % n_parallel == 0 else 1
 
 
 def _read_linear(body: Mapping[str, Any], n_features: int, base_scores: np.ndarray) -> LinearModel:

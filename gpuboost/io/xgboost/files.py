@@ -52,12 +52,26 @@ def read_model(source: ModelFile) -> BoostedModel:
         document = ubjson.parse(contents)
         _, attributes = to_settings({"params": {}, "attributes": document["learner"].get("attributes", {})})
         if (text := attributes.pop(_EXACT, None)) is None:
-            return read_document(document)
+            return _with_old_note(read_document(document))
         exact = _from_attribute(text)
         model = to_model(exact["model"])
         if exact["digest"] != _digest(document):  # XGBoost keeps attributes as it trains, slices or renames
             model = replace(read_document(document), classes=model.classes)
         return replace(model, attributes=attributes)
+
+
+def _with_old_note(model: BoostedModel) -> BoostedModel:
+    """The estimators of XGBoost 1 noted their labels and `missing`, which the model itself lacks."""
+    note = json.loads(model.attributes.get(_NOTE, "{}"))
+    if (missing := note.get("missing")) is not None and not np.isnan(missing := float(missing)):
+        schema, params = model.schema._replace(missing=missing), {**model.params, "missing": missing}
+        model = replace(model, schema=schema, params=params)
+    labels = of_type(note.get("_le", note).get("classes_", []), list, "classes_")
+    is_numbers = set(map(type, labels)) <= {bool, int, float}
+    require(is_numbers or set(map(type, labels)) == {str}, "classes_ is neither numbers nor text")
+    if len(labels) > 1 and repr(labels) != repr(list(range(len(labels)))):
+        model = replace(model, classes=np.array(labels, None if is_numbers else object))
+    return model
 
 
 def read_booster(booster: Any, missing: float | None) -> BoostedModel:
