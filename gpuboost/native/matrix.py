@@ -50,7 +50,7 @@ class DMatrix(Matrix):
     silent, nthread, enable_categorical : without effect
     """
 
-    _copies = _stores_pages = True
+    _stores_pages = True
     _placed: tuple[Dataset, dict[str, Array]] | None = None
 
     def __init__(
@@ -86,10 +86,8 @@ class DMatrix(Matrix):
             self.set_info(**info)
         else:
             data, label, weight = without_blank_lines(data, label, weight)
-            table = read_table(
-                data, "data", missing=missing, feature_types=feature_types, keeps_columns=not self._copies
-            )
-            self._dataset = Dataset.of(table._replace(values=table.kind.copy()) if self._copies else table)
+            table = read_table(data, "data", missing=missing, feature_types=feature_types)
+            self._dataset = Dataset.of(table._replace(values=table.kind.copy()))
         self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid)
         self.set_info(feature_names=feature_names, feature_weights=feature_weights)
 
@@ -231,14 +229,14 @@ class DMatrix(Matrix):
 
 
 class QuantileDMatrix(DMatrix):
-    """A DMatrix that does not copy its table, which therefore must not change while the matrix is in use.
+    """A DMatrix that also says how it is to be binned.
 
     `max_bin` is the default of the parameter of that name. With `ref`, the bins are those of that matrix.
     Of a DataIter's rows, only the bins are held, in the memory of the device. As in XGBoost,
     `max_quantile_batches` has no effect.
     """
 
-    _copies = _stores_pages = False
+    _stores_pages = False
 
     def __init__(
         self,
