@@ -24,7 +24,6 @@ from gpuboost.estimators.xgb_fit import (
     are_same,
     as_metric,
     as_objective,
-    is_score,
     read_eval_sets,
     split_off,
     temporary,
@@ -236,7 +235,6 @@ class XGBModel(XGBFiles, XGBParameters):
         objective = as_objective(self.objective, dtrain._has_weights) if callable(self.objective) else None
         options = read_options(
             settings,
-            maximize=True if functions and is_score(functions[-1]) else None,
             verbose=bool(eval_sets) if verbose in ("scores", True) else verbose,  # a hold-out is quiet
             callbacks=callbacks,
             shows_bar=verbose != "scores" and bool(verbose),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
-from sklearn import metrics
 
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
@@ -13,7 +12,7 @@ from gpuboost.data.dataset import Dataset
 from gpuboost.native.matrix import DMatrix, subset
 from gpuboost.training.member_draws import hold_out
 from gpuboost.training.params import check_number
-from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
+from gpuboost.training.xgb.custom import CustomMetric, CustomObjective, function_name
 
 EvalPairs = Sequence[tuple[Any, Any]] | None
 Verbose = bool | int | Literal["scores"] | None
@@ -71,7 +70,7 @@ def as_objective(function: Callable[..., Any], is_weighted: bool) -> CustomObjec
 
 
 def as_metric(functions: Sequence[Callable[..., float]]) -> CustomMetric | None:
-    names = [_name(each) for each in functions]
+    names = [function_name(each) for each in functions]
     if len(set(names)) < len(names):
         raise ValueError(f"The functions in eval_metric must have different names, got {names}.")
 
@@ -81,16 +80,6 @@ def as_metric(functions: Sequence[Callable[..., float]]) -> CustomMetric | None:
         ]
 
     return scores if functions else None
-
-
-def is_score(function: Callable[..., float]) -> bool:
-    """Whether it is one of scikit-learn's metrics for which higher is better, which their names tell."""
-    name = _name(function)
-    return name.endswith("_score") and getattr(metrics, name, None) is getattr(function, "func", function)
-
-
-def _name(function: Callable[..., float]) -> str:
-    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
 
 def _score(function: Callable[..., float], predictions: Array, matrix: DMatrix) -> float:

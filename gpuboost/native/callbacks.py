@@ -9,10 +9,12 @@ from typing import Any, TypeAlias
 
 from gpuboost.io.files import write_file
 from gpuboost.io.pickles import default_arguments
-from gpuboost.training.metrics import higher_is_better
+from gpuboost.training.metrics.directions import is_maximised
 from gpuboost.training.params import check_choice, check_number
 from gpuboost.training.xgb.evaluation import Patience
 from gpuboost.training.xgb.trainer import MOST_UNREAD_ROUNDS, EvalsLog
+
+_OF_A_FIT = ("_patience", "_unprinted", "_function_name")
 
 
 class TrainingCallback:
@@ -38,9 +40,10 @@ class _BuiltIn(TrainingCallback):
 
     _patience: Patience | None = None
     _unprinted: tuple[int, EvalsLog] | None = None
+    _function_name = ""  # that of the fit's custom metric
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_patience", "_unprinted")}
+        return {name: value for name, value in vars(self).items() if name not in _OF_A_FIT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(default_arguments(type(self)) | state)
@@ -68,8 +71,8 @@ class EarlyStopping(_BuiltIn):
     """Stops after `rounds` that did not beat the best score by over `min_delta`.
 
     It watches the last metric on the last eval set, unless others are named. A built-in metric knows its
-    direction; a custom one is minimised unless `maximize`. `save_best` drops the rounds after the best.
-    One instance can serve many fits, one after another.
+    direction; a custom one needs `maximize` unless its name tells, as "f1" or "my_loss" does. `save_best`
+    drops the rounds after the best. One instance can serve many fits, one after another.
     """
 
     def __init__(
@@ -100,7 +103,7 @@ class EarlyStopping(_BuiltIn):
         scores = evals_log[_named("data_name", self.data_name, evals_log)]
         metric = _named("metric_name", self.metric_name, scores)
         if self._patience is None:
-            maximize = is_maximised(metric) if self.maximize is None else self.maximize
+            maximize = is_maximised(metric, self._function_name) if self.maximize is None else self.maximize
             self._patience = Patience(self.rounds, maximize, self.min_delta)
         index, score = model.num_boosted_rounds() - 1, scores[metric][-1]
         stops = self._patience.runs_out(index, score[0] if isinstance(score, tuple) else score)
@@ -204,14 +207,6 @@ def are_built_in(callbacks: Iterable[TrainingCallback]) -> bool:
     """A subclass is the user's own code."""
     kinds = (EarlyStopping, EvaluationMonitor, LearningRateScheduler, TrainingCheckPoint)
     return all(type(callback) in kinds for callback in callbacks)
-
-
-def is_maximised(metric: str) -> bool:
-    """As in XGBoost, a custom metric is maximised only if its name begins like one that is."""
-    known = higher_is_better(metric.removeprefix("custom_"))
-    if known is not None:
-        return known
-    return metric.startswith(("auc", "ndcg", "map", "pre")) and not metric.startswith("mape")
 
 
 def _named(kind: str, name: str | None, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from gpuboost.native.matrix import DMatrix
 from gpuboost.training.config import warn
 from gpuboost.training.params import check_number
 from gpuboost.training.progress import write_above_bar
-from gpuboost.training.xgb.custom import CustomMetric, CustomObjective
+from gpuboost.training.xgb.custom import CustomMetric, CustomObjective, function_name
 from gpuboost.training.xgb.param_names import Params, canonical
 from gpuboost.training.xgb.trainer import EvalsLog, Trainer, TrainOptions
 
@@ -47,7 +47,7 @@ def train(
         It gets raw scores if there is an `obj`. `feval`, its older name, always gets raw scores.
     early_stopping_rounds : int
         Stop when the last metric on the last of `evals` has not improved for so many rounds. `maximize`
-        overrides its direction. The Booster keeps all rounds, and `best_iteration` tells the best.
+        gives its direction. The Booster keeps all rounds, and `best_iteration` tells the best.
     xgb_model : Booster, estimator or model file
         A model to continue, gpuboost's or XGBoost's, which is left as it is.
     verbose : bool
@@ -110,6 +110,9 @@ def with_functions(
     for name, function in {"custom_metric": custom_metric, "feval": feval, "obj": obj}.items():
         if function is not None and not callable(function):
             raise TypeError(f"{name} must be a function, got {function!r}. Names belong in the parameters.")
+    for callback in options.callbacks:
+        if isinstance(callback, EarlyStopping):
+            callback._function_name = function_name(custom_metric or feval)
     return options._replace(
         objective=obj,
         metric=custom_metric or feval,

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import xgboost
+from sklearn.metrics import explained_variance_score
 
 import gpuboost as xgb
 from gpuboost import callback
@@ -66,7 +67,10 @@ def test_one_instance_serves_many_fits_and_counts_resumed_rounds():
 
 
 @pytest.mark.parametrize(
-    ("name", "maximize", "best"), [("mine", None, 0), ("mine", True, 4), ("auc_of_mine", None, 4)]
+    ("name", "maximize", "best"),
+    [("mine", False, 0), ("mine", True, 4), ("accuracy", False, 0)]
+    + [(name, None, 4) for name in "auc_of_mine acc macroF1 f1-score R2 recall@5 matthews_corrcoef".split()]
+    + [(name, None, 0) for name in "prediction_error myerror PyRMSLE f1_loss mape brier_score".split()],
 )
 def test_the_direction_of_a_custom_metric(name, maximize, best):
     rising = iter(range(100))
@@ -74,6 +78,25 @@ def test_the_direction_of_a_custom_metric(name, maximize, best):
         5, custom_metric=lambda *_: (name, next(rising)), early_stopping_rounds=9, maximize=maximize
     )
     assert booster.best_iteration == best
+
+
+@pytest.mark.parametrize("name", ["mine", "my_score", "1-auc", "neg_recall", "mapping"])
+def test_a_metric_of_unknown_direction_is_refused_unless_its_function_tells(name):
+    with pytest.raises(ValueError, match=f"'{name}'.*maximize"):
+        run(5, custom_metric=lambda *_: (name, 1.0), early_stopping_rounds=2)
+
+    def my_loss(*_):
+        return "mine", -next(rising)
+
+    rising = iter(range(100))
+    assert run(5, custom_metric=my_loss, early_stopping_rounds=2)[0].best_iteration == 4
+
+
+def test_an_estimators_callback_maximises_a_score():
+    model = xgb.XGBRegressor(
+        n_estimators=4, eval_metric=explained_variance_score, callbacks=[callback.EarlyStopping(2)]
+    )
+    assert model.fit(X, Y, eval_set=[(X, Y)], verbose=False).best_iteration == 3
 
 
 def test_a_schedule_of_learning_rates(device):

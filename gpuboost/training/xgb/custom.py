@@ -15,6 +15,11 @@ CustomMetric = Callable[[Array, Any], Any]  # (predictions, DMatrix) -> (name, s
 _SMALLEST, _LARGEST = 2.0**-100, 1e37
 
 
+def function_name(function: Any) -> str:
+    """That of a function, of the one in a `partial`, or of a callable object's class."""
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+
+
 def by_row(scores: Array) -> Array:
     """Raw scores, (n_outputs, n_rows), as users see them: (n_rows,) or (n_rows, n_outputs)."""
     return scores[0] if len(scores) == 1 else scores.T
