@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,9 +13,11 @@ from gpuboost.io.pickles import default_arguments
 from gpuboost.training.metrics.directions import is_maximised
 from gpuboost.training.params import check_choice, check_number
 from gpuboost.training.xgb.evaluation import Patience
+from gpuboost.training.xgb.model import BEST, BoostedModel
+from gpuboost.training.xgb.params import BoostingParams
 from gpuboost.training.xgb.trainer import MOST_UNREAD_ROUNDS, EvalsLog
 
-_OF_A_FIT = ("_patience", "_unprinted", "_function_name")
+_OF_A_FIT = ("_patience", "_unprinted", "_function_name", "_best_models")
 
 
 class TrainingCallback:
@@ -73,7 +76,11 @@ class EarlyStopping(_BuiltIn):
     It watches the last metric on the last eval set, unless others are named. A built-in metric knows its
     direction; a custom one needs `maximize` unless its name tells, as "f1" or "my_loss" does. `save_best`
     drops the rounds after the best. One instance can serve many fits, one after another.
+
+    A round of dart or gblinear changes what earlier ones learned, so those end as they were at the best.
     """
+
+    _best_models: list[BoostedModel] | None = None  # of each Booster, if later rounds would change them
 
     def __init__(
         self,
@@ -94,7 +101,10 @@ class EarlyStopping(_BuiltIn):
             hasattr(model, "cvfolds") or model._trainer.params.get("booster") == "gblinear"
         ):
             raise ValueError("save_best drops trees, so it applies neither to cv nor to booster='gblinear'.")
+        first = _boosters(model)[0]
+        params = BoostingParams.checked(getattr(first, "_trainer", first).params)
         self._patience = None
+        self._best_models = [] if params.drops_trees or params.booster == "gblinear" else None
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
@@ -109,14 +119,22 @@ class EarlyStopping(_BuiltIn):
         stops = self._patience.runs_out(index, score[0] if isinstance(score, tuple) else score)
         if self._patience.best_round == index:
             model.set_attr(best_iteration=index, best_score=self._patience.best_score)
+            if self._best_models is not None:
+                self._best_models = [booster.model for booster in _boosters(model)]
         return stops
 
     def _most_rounds(self, model: Any, epoch: int) -> int:
+        if self._best_models is not None:
+            return 1
         if self._patience is None:
             return self.rounds + 1
         return self._patience.rounds_left(model.num_boosted_rounds())
 
     def after_training(self, model: Any) -> Any:
+        best_models, self._best_models = self._best_models or (), None
+        for booster, at_best in zip(_boosters(model), best_models, strict=False):
+            attributes = booster.attributes() | {key: at_best.attributes[key] for key in BEST}
+            booster._become(replace(at_best, attributes=attributes))
         if not self.save_best or self._patience is None:
             return model
         best = model[: model.best_iteration + 1]
@@ -207,6 +225,10 @@ def are_built_in(callbacks: Iterable[TrainingCallback]) -> bool:
     """A subclass is the user's own code."""
     kinds = (EarlyStopping, EvaluationMonitor, LearningRateScheduler, TrainingCheckPoint)
     return all(type(callback) in kinds for callback in callbacks)
+
+
+def _boosters(model: Any) -> list[Any]:
+    return [fold.bst for fold in model.cvfolds] if hasattr(model, "cvfolds") else [model]
 
 
 def _named(kind: str, name: str | None, known: Iterable[str]) -> str:

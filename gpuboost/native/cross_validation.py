@@ -172,7 +172,7 @@ def _tabulated(summaries: dict[str, list[tuple[float, float]]], as_pandas: bool)
 
 
 def _until(booster: Booster, n_rounds: int | None) -> Booster:
-    """A linear model cannot be taken back to an earlier round."""
+    """Early stopping has taken a linear model back already."""
     if n_rounds is None or booster.model.params.get("booster") == "gblinear":
         return booster
     shorter = booster[:n_rounds]

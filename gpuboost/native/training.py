@@ -48,6 +48,7 @@ def train(
     early_stopping_rounds : int
         Stop when the last metric on the last of `evals` has not improved for so many rounds. `maximize`
         gives its direction. The Booster keeps all rounds, and `best_iteration` tells the best.
+        Under dart and gblinear, it is the model as it was at that round.
     xgb_model : Booster, estimator or model file
         A model to continue, gpuboost's or XGBoost's, which is left as it is.
     verbose : bool

@@ -63,7 +63,7 @@ class GBLinear:
         self._n_rounds += 1
 
     def model(self) -> BoostedModel:
-        weights = self._backend.download(self._weights)
+        weights = self._backend.download(self._weights).copy()  # later rounds change them in place
         if not np.isfinite(weights).all():
             raise OverflowError("Training diverged: a weight is no longer finite. Lower learning_rate.")
         learned = replace(self._start, bias=weights[:, -1], weights=weights[:, :-1], n_rounds=self._n_rounds)

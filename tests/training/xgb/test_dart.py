@@ -88,3 +88,23 @@ def test_quality_on_real_data_is_that_of_xgboost():
 
     ours, theirs = (np.mean([error(package, seed) for seed in range(4)]) for package in (xgb, xgboost))
     assert ours < 1.04 * theirs
+
+
+@pytest.mark.parametrize("params", [DART | {"eta": 1}, {"booster": "gblinear"}], ids=["dart", "gblinear"])
+def test_early_stopping_returns_the_model_that_had_the_best_score(device, params):
+    X, y = make_table(120, 3)
+    y = np.append(y[:60], -y[60:])  # so that the best round is early
+    dtrain, dvalid, log = xgb.DMatrix(X[:60], y[:60]), xgb.DMatrix(X[60:], y[60:]), {}
+    booster = xgb.train(params, dtrain, 9, [(dvalid, "a")], early_stopping_rounds=3, evals_result=log)
+    assert len(log["a"]["rmse"]) > booster.num_boosted_rounds() == booster.best_iteration + 1
+    expected = xgb.train(params, dtrain, booster.best_iteration + 1).predict(dvalid)
+    np.testing.assert_allclose(booster.predict(dvalid), expected)
+
+    model = xgb.XGBRegressor(n_estimators=9, early_stopping_rounds=3, **params)
+    errors = model.fit(X[:60], y[:60], eval_set=[(X[60:], y[60:])]).predict(X[60:]) - y[60:]
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(model.best_score)
+
+    folds = [(np.arange(60), np.arange(60, 120))]
+    result = xgb.cv(params, xgb.DMatrix(X, y), 9, folds=folds, early_stopping_rounds=3, return_folds=True)
+    errors = result.predictions[60:] - y[60:]
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(result.scores["test-rmse-mean"].iloc[-1])
