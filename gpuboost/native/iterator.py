@@ -4,6 +4,8 @@ import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from itertools import zip_longest
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -101,6 +103,7 @@ def read_info(batch: Batch) -> dict[str, Any]:
     """Host copies of what a batch holds beside its table."""
     n_rows, info = count_rows(batch["data"]), {name: batch[name] for name in batch if name != "data"}
     info |= {name: np.array(to_host(info[name])) for name in info.keys() & _OF_ROWS}
+    info |= {name: copy(to_host(info[name])) for name in info.keys() & _OF_COLUMNS}
     if "label" in info:
         info["label"] = read_columns(batch["label"], n_rows, "A batch's label")
     if "base_margin" in info:
@@ -114,7 +117,10 @@ def read_info(batch: Batch) -> dict[str, Any]:
 
 
 def join_infos(infos: Sequence[Batch]) -> dict[str, Any]:
-    joined = {name: info[name] for info in infos for name in info.keys() & _OF_COLUMNS}
+    joined: dict[str, Any] = {}
+    for info in infos:
+        for name in info.keys() & _OF_COLUMNS:
+            _check_agreement(name, joined.setdefault(name, info[name]), info[name])
     for name in _OF_ROWS:
         parts = [info[name] for info in infos if name in info]
         if 0 < len(parts) < len(infos):
@@ -124,6 +130,18 @@ def join_infos(infos: Sequence[Batch]) -> dict[str, Any]:
         if parts:
             joined[name] = np.concatenate(parts)
     return joined
+
+
+def _check_agreement(name: str, first: Any, later: Any) -> None:
+    lists = [np.asarray(each, object).ravel().tolist() for each in (first, later)]
+    if name == "feature_types":  # one may stand for all columns
+        lists = [each * max(map(len, lists)) if len(each) == 1 else each for each in lists]
+    for column, (one, other) in enumerate(zip_longest(*lists)):
+        if one != other and (name != "feature_types" or "c" in (one, other)):
+            raise ValueError(
+                f"The batches disagree on column {column}: {name} has {one!r} in one and {other!r} in a "
+                "later one. Give all batches the same columns in the same order."
+            )
 
 
 def count_rows(X: Any) -> int:

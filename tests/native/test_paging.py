@@ -194,6 +194,14 @@ def test_an_iterator_that_does_not_repeat_itself_is_refused(change):
         ([{"data": np.ones((2, 2)), "labels": [1, 2]}], "does not take labels"),
         ([{"data": sparse.eye_array(20_000, format="csr")}], "this sparse"),
         ([None], "made 0 call"),
+        *(
+            ([{"data": np.ones((2, 3)), name: list(each)} for each in pair], f"column 1: {name} has")
+            for name, pair in [
+                ("feature_names", ["abc", "acb"]),
+                ("feature_types", ["qqq", "icq"]),
+                ("feature_weights", [(1, 2, 3), (1, 3, 2)]),
+            ]
+        ),
     ],
 )
 def test_bad_batches(batches, message):
