@@ -3,18 +3,20 @@
 import os
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
-from gpuboost.backends.arrays import to_host
+from gpuboost.backends.arrays import as_device_array, device_of, is_on_device, to_host
 from gpuboost.backends.paging import Storage
 from gpuboost.data.batches import Paging
+from gpuboost.data.frames import open_frame
 from gpuboost.data.inference import BatchSummary, infer_schema
 from gpuboost.data.table import Table
 from gpuboost.data.targets import read_columns, read_margins
@@ -24,6 +26,7 @@ Batch = Mapping[str, Any]  # "data", and any of the others
 _OF_ROWS = ("label", "weight", "base_margin", "qid", "group")
 _OF_COLUMNS = ("feature_names", "feature_types", "feature_weights")
 _PAGE_BYTES = 2**26
+_FETCHED_ROWS = 2**10  # of a batch on a GPU, to check that it has not changed
 
 
 class DataIter(ABC):
@@ -77,8 +80,8 @@ def read_iterator(
         del infos[:], marks[:]
         for batch in _batches(iterator):
             infos.append(read_info(batch))
-            marks.append(_mark(batch))
             yield BatchSummary.of(batch["data"], None, missing, forced or batch.get("feature_types", types))
+            marks.append(_mark(batch))
             del batch  # before the next is read
 
     def checked(batch: Batch | None, mark: tuple[int, int] | None) -> Any:
@@ -187,4 +190,35 @@ def _batches(iterator: DataIter) -> Iterator[Batch]:
 def _mark(batch: Batch) -> tuple[int, int]:
     """Labels are read once, so rows that came in another order would meet the wrong ones."""
     labels = np.asarray(to_host(batch.get("label", ())), np.float64)
-    return count_rows(batch["data"]), zlib.crc32(labels.tobytes())
+    checksum = zlib.crc32(repr(list(map(str, batch.get("feature_names", ())))).encode())
+    for array in chain([labels], _contents(batch["data"])):
+        if array.dtype == object:
+            array = _hashes(array.ravel())
+        checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
+    return count_rows(batch["data"]), checksum
+
+
+def _contents(X: Any) -> Iterator[np.ndarray]:
+    """Host arrays that differ if the table does. Of one on a GPU, only some rows are fetched."""
+    if (frame := open_frame(X, "A batch")) is not None:
+        yield _hashes(frame.names)
+        for column in map(frame.column, range(frame.shape[1])):
+            # Codes may be dealt anew in each pass, so it is the rows' values that count.
+            values = _hashes(column.values) if column.is_text else column.values
+            if column.codes is not None:
+                yield column.codes < 0
+                values = values[column.codes[column.codes >= 0]]
+            yield values
+    elif issparse(X):
+        matrix = X.tocsr()
+        yield from (matrix.indptr, matrix.indices, matrix.data)
+    elif is_on_device(X):
+        with device_of(X):
+            rows = to_host(as_device_array(X)[:: count_rows(X) // _FETCHED_ROWS + 1])
+        yield rows
+    else:
+        yield np.asarray(to_host(X), object if isinstance(X, list | tuple) else None)
+
+
+def _hashes(values: Iterable[Any]) -> np.ndarray:
+    return np.fromiter((hash(str(value)) for value in values), np.int64)
