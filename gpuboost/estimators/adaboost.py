@@ -25,7 +25,7 @@ from gpuboost.model.structure import as_shares, impurity_decreases
 from gpuboost.prediction import Finish, Predictor
 from gpuboost.training.cart import read_settings
 from gpuboost.training.cart.adaboost import R2_LOSSES, AdaBoostParams, boost
-from gpuboost.training.params import check_choice, check_number
+from gpuboost.training.params import check_choice, check_number, check_tree_count
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed
 
@@ -59,6 +59,7 @@ class BaseAdaBoost(HasMembers, MetaEstimatorMixin, Estimator, ABC):
         """Boost trees on X, (n_rows, n_features), and y, (n_rows,)."""
         tree = self._read_tree()
         n_rounds = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
+        check_tree_count("n_estimators", n_rounds)
         learning_rate = check_number("learning_rate", self.learning_rate, "(0, 1e100]")
         dataset = tree._read_dataset(X, y, sample_weight)
         if dataset.n_targets > 1:

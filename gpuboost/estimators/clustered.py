@@ -25,7 +25,7 @@ from gpuboost.model import Ensemble
 from gpuboost.model.structure import as_shares
 from gpuboost.native.training import read_options
 from gpuboost.training.member_draws import hold_out
-from gpuboost.training.params import check_number, type_name
+from gpuboost.training.params import check_number, check_tree_count, type_name
 from gpuboost.training.randomness import read_seed
 from gpuboost.training.xgb.clustered import ClusteredPlan, Member, train_clustered
 from gpuboost.training.xgb.model import BoostedModel
@@ -209,6 +209,7 @@ class ClusteredXGBClassifier(Classifier, Estimator):
 
     def _plan(self, settings: dict[str, Any], dataset: Dataset) -> ClusteredPlan:
         n_members = check_number("n_estimators", self.n_estimators, "[1, inf)", Integral)
+        check_tree_count("n_estimators", n_members)
         n_clusters = check_number("n_clusters", self.n_clusters, "[1, inf)", Integral)
         if n_clusters > n_members:
             raise ValueError(f"n_clusters={n_clusters} must not exceed n_estimators={n_members}.")

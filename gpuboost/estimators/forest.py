@@ -26,7 +26,7 @@ from gpuboost.model import Ensemble
 from gpuboost.model.structure import padded_by_target
 from gpuboost.training.cart import read_settings
 from gpuboost.training.cart.forest import Bootstrap, grow_trees, out_of_bag_means
-from gpuboost.training.params import check_flag, check_number
+from gpuboost.training.params import check_flag, check_number, check_tree_count
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import keys_of, read_fresh_seed
 from gpuboost.warnings import warn_caller
@@ -79,6 +79,7 @@ class RandomForest(HasMembers, AveragedTrees):
 
         n_earlier = earlier.n_trees if earlier else 0
         n_trees = check_number("n_estimators", self.n_estimators, f"[{max(n_earlier, 1)}, inf)", Integral)
+        check_tree_count("n_estimators", n_trees)
         keys = keys_of(read_fresh_seed(self.random_state), range(n_earlier, n_trees))
         parts, all_keys = ([earlier], np.append(self._keys, keys)) if earlier else ([], keys)
         with (

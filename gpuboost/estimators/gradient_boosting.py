@@ -23,7 +23,7 @@ from gpuboost.prediction import Finish
 from gpuboost.training.cart import read_settings
 from gpuboost.training.cart.gbdt import GbdtTrainer, Progress, read_gbdt_params, split_validation
 from gpuboost.training.cart.losses import BoostingLoss, choose_loss
-from gpuboost.training.params import check_flag, check_number
+from gpuboost.training.params import check_flag, check_number, check_tree_count
 from gpuboost.training.progress import progress_bar
 from gpuboost.training.randomness import read_fresh_seed
 
@@ -89,6 +89,8 @@ class GradientBoosting(HasMembers, Estimator):
         loss = choose_loss(self.loss, None if classes is None else len(classes), vars(self).get("alpha"))
         n_earlier = earlier.ensemble.n_rounds if earlier else 0
         params = read_gbdt_params(vars(self), n_earlier)
+        if not params.patience and monitor is None:
+            check_tree_count("n_estimators", params.n_rounds)
         seed = earlier.seed if earlier else read_fresh_seed(self.random_state)
         training, validation = (
             split_validation(dataset, seed, params.validation_fraction)

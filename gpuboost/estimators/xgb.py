@@ -14,6 +14,7 @@ from gpuboost.estimators.base import Classifier, Regressor, labels_of
 from gpuboost.estimators.persistence import checked_classes
 from gpuboost.estimators.xgb_base import XGBModel
 from gpuboost.native.booster import Booster
+from gpuboost.training.params import check_tree_count
 from gpuboost.training.xgb.model import BoostedModel
 
 _BINARY_OBJECTIVES = ("binary:logistic", "binary:logitraw", "binary:hinge", "reg:logistic")
@@ -119,6 +120,7 @@ class _Forest(XGBModel):
                 f"{type(self).__name__} grows n_estimators trees in one round, so it takes neither "
                 "early_stopping_rounds nor num_parallel_tree."
             )
+        check_tree_count("n_estimators", int(settings["n_estimators"]))
         return settings | {"n_estimators": 1, "num_parallel_tree": settings["n_estimators"]}
 
     def _sizes_of(self, model: BoostedModel) -> dict[str, Any]:

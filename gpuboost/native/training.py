@@ -10,10 +10,11 @@ from gpuboost.native.booster import Booster
 from gpuboost.native.callbacks import EarlyStopping, EvaluationMonitor, TrainingCallback, are_built_in
 from gpuboost.native.matrix import DMatrix
 from gpuboost.training.config import warn
-from gpuboost.training.params import check_number
+from gpuboost.training.params import check_number, check_tree_count
 from gpuboost.training.progress import write_above_bar
 from gpuboost.training.xgb.custom import CustomMetric, CustomObjective, function_name
 from gpuboost.training.xgb.param_names import Params, canonical
+from gpuboost.training.xgb.params import TreeParams
 from gpuboost.training.xgb.trainer import EvalsLog, Trainer, TrainOptions
 
 _DEFAULT_ROUNDS = 10
@@ -93,6 +94,9 @@ def read_options(
         chosen.append(EvaluationMonitor(period=period, show_stdv=show_stdv, logger=logger))
     if patience:
         chosen.append(EarlyStopping(patience, maximize=maximize))
+    if n_rounds and are_built_in(chosen) and not any(isinstance(each, EarlyStopping) for each in chosen):
+        per_round = TreeParams.checked({"num_parallel_tree": settings.get("num_parallel_tree")})
+        check_tree_count("n_estimators or num_boost_round", n_rounds * per_round.num_parallel_tree)
     return TrainOptions(
         _DEFAULT_ROUNDS if n_rounds is None else n_rounds,
         chosen,

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 UNLIMITED_DEPTH = 2**30
+MAX_TREES = 1_000_000  # for each output, unless training may stop sooner
 
 
 def check_number(name: str, value: Any, interval: str, kind: type = Real) -> Any:
@@ -26,6 +27,12 @@ def check_number(name: str, value: Any, interval: str, kind: type = Real) -> Any
             f"{name} must be {'an integer' if kind is Integral else 'a number'} in {interval}, got {value!r}."
         )
     return int(number) if kind is Integral else float(number)
+
+
+def check_tree_count(name: str, n_trees: int) -> int:
+    if n_trees > MAX_TREES:
+        raise ValueError(f"{name} asks for {n_trees:,} trees; the limit is {MAX_TREES:,}. Lower it.")
+    return n_trees
 
 
 def check_flag(name: str, value: Any) -> bool:

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from gpuboost.backends.layout import EVERY_ROW, NONZERO_ROWS, GrowParams
-from gpuboost.training.params import UNLIMITED_DEPTH, Checked, choice, number
+from gpuboost.training.params import MAX_TREES, UNLIMITED_DEPTH, Checked, choice, number
 from gpuboost.training.randomness import read_seed
 
 
@@ -29,7 +29,7 @@ class TreeParams(Checked):
     colsample_bytree: float = number(1.0, "(0, 1]")
     colsample_bylevel: float = number(1.0, "(0, 1]")
     colsample_bynode: float = number(1.0, "(0, 1]")
-    num_parallel_tree: int = number(1, "[1, 1073741824]", Integral)
+    num_parallel_tree: int = number(1, f"[1, {MAX_TREES}]", Integral)
     max_cat_to_onehot: int = number(2**32 - 1, "[1, inf)", Integral)
     max_cat_threshold: int = number(64, "[1, inf)", Integral)
     monotone_constraints: Any = None  # these three are checked against the features
