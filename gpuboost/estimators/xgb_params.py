@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partialmethod
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -56,7 +56,7 @@ class XGBParameters(Estimator):
         A feature with fewer categories than the first splits one against the rest. Any other splits a set
         of fewer than the second against the rest.
     booster : {"gbtree", "dart", "gblinear"}, default="gbtree"
-    objective : str or function, default=None
+    objective : str or function
         By default the estimator and y decide. A function takes (y, raw scores) and returns the gradient and
         the hessian. If there are weights, it must take `sample_weight` too.
     base_score : float or sequence of float, default=None
@@ -81,8 +81,8 @@ class XGBParameters(Estimator):
         Seeds all sampling. None is seed 0.
     n_jobs : int, default=None
         CPU threads. None and -1 are all that the process may use.
-    device : str, default="auto"
-        "cpu", "cuda" or "cuda:N". "auto" is a GPU if one works, else the CPU.
+    device : str, default=None
+        "cpu", "cuda" or "cuda:N". None or "auto" is a GPU if one works, else the CPU.
     verbosity : int, default=1
         0 silences the warnings of training.
     """
@@ -135,7 +135,7 @@ class XGBParameters(Estimator):
         importance_type: str | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
         n_jobs: int | None = None,
-        device: str | None = "auto",
+        device: str | None = None,
         verbosity: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -143,12 +143,20 @@ class XGBParameters(Estimator):
         if kwargs:
             self.kwargs = kwargs
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Name the default objective, since XGBoost's estimators take None for squared error."""
+        super().__init_subclass__(**options)
+        if "_defaults" in vars(cls) and "__init__" not in vars(cls):
+            cls.__init__ = partialmethod(cls.__init__, **cls._defaults).__get__(None, cls)  # type: ignore[method-assign]
+
     @classmethod
     def _get_param_names(cls) -> list[str]:
         return list(_parameter_names(cast(type, cls)))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return super().get_params(deep) | getattr(self, "kwargs", {})
+        params = super().get_params(deep) | getattr(self, "kwargs", {})
+        # XGBoost has no "auto", and here None means the same.
+        return params | {"device": None} if str(params.get("device")) == "auto" else params
 
     def set_params(self, **params: Any) -> Self:
         names = self._get_param_names()
