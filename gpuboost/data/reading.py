@@ -80,10 +80,13 @@ def read_dense_dataset(
     read_labels: LabelReader,
     schema: Schema | None = None,
     *,
-    ranks_categories: bool = False,
+    ranking_part: Callable[[Dataset], Dataset] | None = None,
     **options: Any,
 ) -> Dataset:
-    """As scikit-learn's ensembles take them. `options` go to `read_table`."""
+    """As scikit-learn's ensembles take them. `options` go to `read_table`.
+
+    `ranking_part` takes the rows whose labels may put the categories in order.
+    """
     X, y, sample_weight = without_blank_lines(X, y, sample_weight)
     table = _read_dense_table(X, schema, **options)
     labels, classes = read_labels(y, len(table.values), "y")
@@ -91,8 +94,8 @@ def read_dense_dataset(
     dataset = Dataset(table, labels, weights, classes=classes)
     if schema is not None or not table.categories:
         return dataset
-    if ranks_categories:
-        return _with_ranked_categories(dataset)
+    if ranking_part is not None:
+        return _with_ranked_categories(dataset, rows=ranking_part(dataset).rows)
     return dataset.with_table(without_weightless_categories(table, weights))
 
 
@@ -165,13 +168,18 @@ def without_weightless_categories(table: Table, weights: np.ndarray | None) -> T
     return _keeping(table, _weighted_categories(table, weights))
 
 
-def _with_ranked_categories(dataset: Dataset, keeps_order: bool = False) -> Dataset:
+def _with_ranked_categories(
+    dataset: Dataset, keeps_order: bool = False, rows: np.ndarray | None = None
+) -> Dataset:
     """As `without_weightless_categories`, for trees that cut a column's codes as if they were numbers.
 
     Categories are put in the order of their mean label, in which the best set of them is one cut away.
+    Only the labels of `rows` count, if those are given.
     """
     table, labels, weights = dataset.table, dataset.labels.ravel(), dataset.weights
     seen = _weighted_categories(table, weights)
+    if rows is not None:
+        weights = np.bincount(rows, None if weights is None else weights[rows], len(labels))
     if not keeps_order and dataset.n_targets == 1 and dataset.n_classes in ((), (2,)):
         for index in seen.keys() - table.ordered:
             if len(seen[index]) > 2:
@@ -187,7 +195,9 @@ def _ranked(
     if len(rows) < _ROWS_TO_RANK * len(seen):
         return seen
     codes, weights = codes[rows].astype(np.intp), weights[rows]
-    totals, sums = (np.bincount(codes, each)[seen] for each in (weights, weights * labels[rows]))
+    totals, sums = (
+        np.bincount(codes, each, seen[-1] + 1)[seen] for each in (weights, weights * labels[rows])
+    )
     whole = math.fsum(totals)
     excess = sums - totals * (math.fsum(sums) / whole)
     return seen[np.argsort(excess / (totals + _PRIOR_ROWS * whole / len(rows)), kind="stable")]

@@ -28,7 +28,8 @@ class AveragedTrees(MultiOutputMixin, Estimator):
         return as_shares(as_shares(impurity_decreases(self.ensemble_)).sum(axis=0))
 
     def _read_dataset(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Dataset:
-        keeps_order = vars(self)["monotonic_cst"] is not None
+        # An order by label would tell each tree of the rows that it did not draw.
+        keeps_order = vars(self)["monotonic_cst"] is not None or bool(vars(self).get("oob_score"))
         return read_tree_dataset(X, y, sample_weight, is_classifier(self), keeps_order=keeps_order, **options)
 
     def _adopt(self, trees: Ensemble, schema: Schema, device: str, classes: list[np.ndarray]) -> None:

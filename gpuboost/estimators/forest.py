@@ -13,6 +13,7 @@ from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.table import Schema, Table
 from gpuboost.estimators import persistence
 from gpuboost.estimators.base import HasMembers
 from gpuboost.estimators.cart_base import AveragedTrees, AveragingClassifier, AveragingRegressor
@@ -73,6 +74,8 @@ class RandomForest(HasMembers, AveragedTrees):
             X, y, sample_weight, schema=schema, class_weight=class_weight, balances_weights=True
         )
         earlier = self._trees_to_keep(whole) if is_resumed else None
+        if schema and schema.categories and self.oob_score and not hasattr(self, "oob_score_"):
+            _check_unranked(schema, self._read_dataset(X, y, sample_weight).table)
         dataset = whole.without_weightless_rows()
         settings = read_settings(vars(self), dataset.values.shape, dataset.n_targets, dataset.n_classes)
         bootstrap = self._read_bootstrap(whole, balances_samples)
@@ -193,6 +196,18 @@ class RandomForest(HasMembers, AveragedTrees):
         score = self.oob_score if callable(self.oob_score) else score
         found = score(labels[has_mean], predictions[has_mean]) if has_mean.any() else np.nan
         return {"oob_score_": found, self._out_of_bag_name: means}
+
+
+def _check_unranked(schema: Schema, unranked: Table) -> None:
+    """Refuse categories that an earlier fit put in the order of their labels."""
+    orders = [each.tolist() for each in unranked.categories.values()]
+    for index, fitted in schema.categories.items():
+        if fitted.tolist() not in [*orders, sorted(fitted.tolist())]:
+            name = schema.feature_names[index] if schema.feature_names else index
+            raise ValueError(
+                f"The last fit ordered the categories of column {name!r} by all rows' labels, so no row is "
+                "out of the bag. Set oob_score from the first fit on."
+            )
 
 
 def _share_of_exact_rows(labels: np.ndarray, predictions: np.ndarray) -> float:

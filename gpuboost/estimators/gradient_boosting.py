@@ -72,9 +72,22 @@ class GradientBoosting(HasMembers, Estimator):
         is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         earlier = self._progress if is_resumed else None
         schema = self._schema if earlier else None
+        n_earlier = earlier.ensemble.n_rounds if earlier else 0
+        params = read_gbdt_params(vars(self), n_earlier)
+        if not params.patience and monitor is None:
+            check_tree_count("n_estimators", params.n_rounds)
+        seed = earlier.seed if earlier else read_fresh_seed(self.random_state)
+
+        def split(rows: Dataset) -> tuple[Dataset, Dataset | None]:
+            return (
+                split_validation(rows, seed, params.validation_fraction) if params.patience else (rows, None)
+            )
+
+        # No row's label may order the categories that it is scored by, and any row may be out of the bag.
+        part = None if params.subsample < 1 else lambda whole: split(_weighted_rows(whole))[0]
         read_labels = class_labels if is_classifier(self) else _one_target
         dataset = _weighted_rows(
-            read_dense_dataset(X, y, sample_weight, read_labels, schema, ranks_categories=True)
+            read_dense_dataset(X, y, sample_weight, read_labels, schema, ranking_part=part)
         )
         classes = dataset.classes[0] if dataset.classes else None
         if earlier and classes is not None and classes.tolist() != self.classes_.tolist():
@@ -87,16 +100,7 @@ class GradientBoosting(HasMembers, Estimator):
             check_number("verbose", self.verbose, "[0, inf)")
 
         loss = choose_loss(self.loss, None if classes is None else len(classes), vars(self).get("alpha"))
-        n_earlier = earlier.ensemble.n_rounds if earlier else 0
-        params = read_gbdt_params(vars(self), n_earlier)
-        if not params.patience and monitor is None:
-            check_tree_count("n_estimators", params.n_rounds)
-        seed = earlier.seed if earlier else read_fresh_seed(self.random_state)
-        training, validation = (
-            split_validation(dataset, seed, params.validation_fraction)
-            if params.patience
-            else (dataset, None)
-        )
+        training, validation = split(dataset)
         tree_params = self._tree_params()
         settings = read_settings(tree_params, training.values.shape, 1, ())
 
