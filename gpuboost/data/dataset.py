@@ -33,6 +33,9 @@ class Dataset:
     feature_weights: np.ndarray | None = None
     is_open_ended: bool = False  # the table is sparse, and stands for any wider one too
     rows: np.ndarray | None = None  # which rows of the table these are, if not all
+    table_weights: np.ndarray | None = (
+        None  # with `rows`, the weights of all the table's, which its bins follow
+    )
     reference: "Dataset | None" = None  # whose bins the table is to have
     cache: dict[str, Any] = field(default_factory=dict)  # the table's binned forms, shared by all that use it
 
@@ -85,6 +88,7 @@ class Dataset:
             starts = np.append(np.flatnonzero(np.diff(groups, prepend=0)), len(rows))
         by_row = {"labels": self.labels, "weights": self.weights, "base_margins": self.base_margins}
         taken: dict[str, Any] = {name: each[rows] for name, each in by_row.items() if each is not None}
+        taken["table_weights"] = self.weights if self.rows is None else self.table_weights
         return replace(
             self, group_starts=starts, rows=rows if self.rows is None else self.rows[rows], **taken
         )
@@ -109,7 +113,7 @@ class Dataset:
 
     def with_table(self, table: Table, reference: "Dataset | None" = None) -> Self:
         """`table` holds just these rows. It is binned anew, in the bins of any `reference`."""
-        return replace(self, table=table, rows=None, reference=reference, cache={})
+        return replace(self, table=table, rows=None, table_weights=None, reference=reference, cache={})
 
     def with_missing(self, missing: float | None) -> Self:
         """With `missing` read as NaN, unless the table was read with such a value of its own."""

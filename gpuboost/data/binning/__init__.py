@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpuboost.backends.arrays import is_on_device
+from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import key_dtype, missing_key, threshold_keys, to_keys, to_values, widest
 from gpuboost.backends.layout import FEATURE, Array, Columns
@@ -18,6 +19,8 @@ from gpuboost.data.binning.pages import bin_rows
 MIN_SAMPLE_ROWS = 2**15
 _FINE_SAMPLE_ROWS = 2**20
 _SAMPLE_ROWS_PER_BIN = 64
+_DRAWS_PER_ROW = 4
+_MOST_REPEATS = 2**40  # of all rows together, so that no sum or product overflows
 MAX_CELLS = 2**30
 _CELLS_AT_ONCE = 2**14  # so that temporary arrays stay in the cache
 
@@ -72,6 +75,7 @@ class BinningParams(NamedTuple):
     n_categories: Mapping[int, int] = {}  # by column, for those that hold the codes of categories
     # (n_rows,) positive int64 on the backend, if the rows are not to count alike
     sketch_weights: Array | None = None
+    row_weights: np.ndarray | None = None  # in place of those: the user's, of this process's rows
 
     @property
     def n_bins(self) -> int:
@@ -95,12 +99,23 @@ def fit_bins(
     kind, n_bins, sketch_weights = kind_of(table), bin_params.n_bins, bin_params.sketch_weights
     n_rows, n_features = kind.n_whole_rows, table.shape[1]
     extremes = None if singled_out is None else Extremes(singled_out)
-    rows = sample_rows(n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS)
+    repeats = as_repeats(bin_params.row_weights, kind.comm)
+    rows: np.ndarray | None
+    if repeats is not None and singled_out is not None:  # picks take no weights, so rows are repeated
+        rows = _draw_rows(min(_FINE_SAMPLE_ROWS, _DRAWS_PER_ROW * n_rows), n_rows, repeats)
+    else:
+        whole = repeats if repeats is None or kind.comm.size == 1 else kind.comm.whole(repeats)
+        rows = sample_rows(
+            n_rows, n_bins, MIN_SAMPLE_ROWS if singled_out is None else _FINE_SAMPLE_ROWS, whole
+        )
+    of_sample = sketch_weights
+    if repeats is not None and rows is None:  # in the order in which `sample` joins the workers' rows
+        of_sample = backend.upload(np.concatenate(kind.comm.allgather(repeats)))
     if rows is not None and singled_out is not None:
         rows = np.append(singled_out, rows)
     sample, rows = kind.sample(rows)
     numeric = np.setdiff1d(np.arange(n_features), np.array(list(bin_params.n_categories), int))
-    cuts = choose_cuts(backend, sample, rows, numeric, n_bins, extremes, sketch_weights)
+    cuts = choose_cuts(backend, sample, rows, numeric, n_bins, extremes, of_sample)
     for feature, n_categories in sorted(bin_params.n_categories.items()):
         cuts.insert(
             feature, FeatureCuts(to_keys(np.arange(n_categories - 1, dtype=table.dtype)), is_exact=False)
@@ -114,8 +129,10 @@ def fit_bins(
         del page
         of_all_rows = None if singled_out is None else Extremes(singled_out, n_rows // n_bins + 1)
         if kind.is_batched:
-            redone = cut_batches(table, missed_values, n_bins)
+            redone = cut_batches(table, missed_values, n_bins, repeats)
         else:
+            if repeats is not None and singled_out is None:
+                sketch_weights = backend.upload(repeats)
             redone = choose_cuts(backend, table, None, missed_values, n_bins, of_all_rows, sketch_weights)
         for place, better in zip(missed_values, redone, strict=True):
             cuts[place] = better
@@ -128,11 +145,31 @@ def apply_bins(backend: Backend, table: Array, bins: Bins) -> Any:
     return bin_rows(backend, table, threshold_keys(bins.thresholds, table.dtype), bins.offsets)[0]
 
 
-def sample_rows(n_rows: int, n_bins: int, least: int) -> np.ndarray | None:
-    """The rows that cuts come from, or None for all: one of each of equal stretches, chosen by a hash."""
-    n_sampled = max(least, _SAMPLE_ROWS_PER_BIN * n_bins)
-    if n_rows <= n_sampled:
+def as_repeats(weights: np.ndarray | None, comm: Communicator = ALONE) -> np.ndarray | None:
+    """How many rows each row counts for, at least 1; None if all count alike. Whole weights are kept."""
+    if weights is None:
         return None
+    own = weights.min(), weights.max(), len(weights), (weights == np.rint(weights)).all()
+    lightest, heaviest, sizes, are_whole = zip(*comm.allgather(own), strict=True)
+    if min(lightest) == max(heaviest):
+        return None
+    most = _MOST_REPEATS // sum(sizes)
+    if not (all(are_whole) and max(heaviest) <= most):
+        weights = np.rint(weights / max(heaviest) * most)
+    return np.maximum(weights, 1).astype(np.int64)
+
+
+def sample_rows(n_rows: int, n_bins: int, least: int, repeats: np.ndarray | None = None) -> np.ndarray | None:
+    """The ascending rows that cuts come from, or None for all."""
+    n_sampled = max(least, _SAMPLE_ROWS_PER_BIN * n_bins)
+    return None if n_rows <= n_sampled else _draw_rows(n_sampled, n_rows, repeats)
+
+
+def _draw_rows(n_sampled: int, n_rows: int, repeats: np.ndarray | None) -> np.ndarray:
+    """One row of each of equal stretches, chosen by a hash, as if each row were there `repeats` times."""
+    if repeats is not None:
+        ends = np.cumsum(repeats)
+        return np.searchsorted(ends, _draw_rows(min(n_sampled, ends[-1]), ends[-1], None), side="right")
     starts = np.arange(n_sampled + 1) * n_rows // n_sampled
     hashes = np.arange(1, n_sampled + 1, dtype=np.uint64)
     for _ in range(2):

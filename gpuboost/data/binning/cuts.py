@@ -65,13 +65,18 @@ def _sample(backend: Backend, table: Array, rows: np.ndarray | None) -> CutSampl
     return CutSample(table if is_on_device(table) else table[rows], backend.upload(rows.astype(np.int64)))
 
 
-def cut_batches(table: BatchTable, features: np.ndarray, n_bins: int) -> list[FeatureCuts]:
+def cut_batches(
+    table: BatchTable, features: np.ndarray, n_bins: int, repeats: np.ndarray | None
+) -> list[FeatureCuts]:
     """What `choose_cuts` would give for the whole table. It suits features of few distinct values."""
     tallies: list[_Tally] = []
+    first = 0
     for block in table.blocks():
         with device_of(block):
             keys = to_keys(to_host(block[:, features.tolist()]).T)
-        found = [np.unique(line[line != missing_key(keys.dtype)], return_counts=True) for line in keys]
+        own = np.ones(len(block)) if repeats is None else repeats[first : (first := first + len(block))]
+        are_present = keys != missing_key(keys.dtype)
+        found = [_merged((line[kept], own[kept])) for line, kept in zip(keys, are_present, strict=True)]
         tallies = list(map(_merged, tallies, found)) if tallies else found
     cuts = []
     for keys, counts in map(_merged, *table.comm.allgather(tallies)):

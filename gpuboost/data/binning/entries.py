@@ -12,7 +12,7 @@ from gpuboost.backends.interface import Backend
 from gpuboost.backends.keys import missing_key
 from gpuboost.backends.layout import Array, Page, SparsePage
 from gpuboost.backends.tables import SparseTable, kind_of
-from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, BinningParams, Bins, sample_rows
+from gpuboost.data.binning import MAX_CELLS, MIN_SAMPLE_ROWS, BinningParams, Bins, as_repeats, sample_rows
 from gpuboost.data.binning.pages import page_of_columns
 
 _ENTRIES_AT_ONCE = 2**16  # so that temporary arrays stay in the cache
@@ -46,8 +46,13 @@ def fit_entries(backend: Backend, table: Array, bin_params: BinningParams | None
     sketch_weights = np.ones((2, n_rows), np.int64)  # of each row: among all rows, and in the sample
     if bin_params and bin_params.sketch_weights is not None:
         sketch_weights *= to_host(bin_params.sketch_weights)
-    if bin_params and (sampled := sample_rows(n_rows, bin_params.n_bins, MIN_SAMPLE_ROWS)) is not None:
-        sketch_weights[1] *= np.bincount(sampled, minlength=n_rows)
+    if bin_params:
+        repeats = as_repeats(bin_params.row_weights)
+        sampled = sample_rows(n_rows, bin_params.n_bins, MIN_SAMPLE_ROWS, repeats)
+        if repeats is not None:
+            sketch_weights[: 2 if sampled is None else 1] = repeats
+        if sampled is not None:
+            sketch_weights[1] *= np.bincount(sampled, minlength=n_rows)
     n_bins, totals = bin_params.n_bins if bin_params else MAX_CELLS, sketch_weights.sum(axis=1)
 
     work = by_column.indptr + np.arange(len(by_column.indptr))

@@ -39,10 +39,12 @@ def boost(
     """Batches of rounds on rows of positive weight, until a tree is perfect or too poor to help."""
     is_samme, centre = params.loss == RowLoss.MISCLASSIFIED, 0.0
     if is_samme:
-        grower = CartGrower(backend, dataset.values, settings)
+        grower = CartGrower(backend, dataset.values, settings, weights=dataset.weights)
     else:
         settings = replace(settings, counts_draws=True)
-        grower = CartGrower(backend, dataset.values, settings, targets=dataset.labels)
+        grower = CartGrower(
+            backend, dataset.values, settings, targets=dataset.labels, weights=dataset.weights
+        )
         centre = weighted_mean(dataset.labels[:, 0], dataset.weights)
     state = _first_state(backend, dataset, params, grower.capacity)
     stages, labels = backend.adaboost_stages(state), Labels(state.labels, backend.upload(np.array([centre])))

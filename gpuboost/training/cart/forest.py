@@ -76,7 +76,7 @@ def grow_trees(
     """A tree for each key, on rows of positive weight. `report` is told as trees are finished."""
     labels, weights = dataset.labels, dataset.weights
     counts_rows, targets = weights is None and bootstrap is None, None if settings.n_classes else labels
-    grower = CartGrower(backend, dataset.values, settings, len(keys), counts_rows, targets)
+    grower = CartGrower(backend, dataset.values, settings, len(keys), counts_rows, targets, weights=weights)
     centre = 0.0 if settings.n_classes else weighted_mean(labels[:, 0], None)
     if len(settings.n_classes) > 1:
         labels = labels + np.cumsum([0, *settings.n_classes[:-1]])

@@ -119,6 +119,7 @@ class GbdtTrainer:
             counts_rows=training.weights is None,
             targets=training.labels,
             n_kept=loss.n_outputs,
+            weights=training.weights,
         )
         self._has_bag = params.subsample < 1
         self._parts = [self._place(training, grower.table, self._has_bag)]

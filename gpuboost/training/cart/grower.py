@@ -76,11 +76,12 @@ class CartGrower:
         counts_rows: bool = False,
         targets: np.ndarray | None = None,
         n_kept: int = 1,
+        weights: np.ndarray | None = None,
     ) -> None:
         """`n_trees` is the most that `grow` could take at once. `counts_rows` promises weights of 0 or 1.
 
         The outliers among regression `targets`, which are on the host, get bins of their own. `capacity` is a
-        multiple of `n_kept`, the trees of a round.
+        multiple of `n_kept`, the trees of a round. The bins follow the rows' `weights`, on the host.
         """
         n_rows, n_features = table.shape
         is_binned = settings.max_bins is not None and n_rows > EXACT_TABLE_ROWS
@@ -103,7 +104,8 @@ class CartGrower:
         self._loop: LevelLoop | None = None
         columns, offsets, ranges = backend.zeros((0, 0), np.uint8), np.empty(0, np.int32), np.empty((2, 0))
         if settings.max_bins is not None and is_binned:
-            bins, page = fit_bins(backend, self.table, BinningParams(settings.max_bins), _outliers(targets))
+            bin_params = BinningParams(settings.max_bins, row_weights=weights)
+            bins, page = fit_bins(backend, self.table, bin_params, _outliers(targets))
             columns, offsets = page.columns, bins.offsets
             if _suits_histograms(settings, params, counts_rows, n_rows, bins.columns().max_bins):
                 self._loop, ranges = self._new_loop(settings, bins, Pages([page]), budget), bins.ranges

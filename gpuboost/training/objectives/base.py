@@ -89,6 +89,11 @@ class Objective(ABC):
         """The rows' weights in training. The methods below take a dataset that has these."""
         return dataset.weights
 
+    def bin_weights(self, dataset: Dataset) -> np.ndarray | None:
+        """The weights that bins follow. With one target, `scale_pos_weight` is part of them."""
+        is_scaled = self.params.scale_pos_weight != 1 and dataset.n_targets == 1
+        return self._columns(dataset)[0].weights if is_scaled else dataset.weights
+
     def _columns(self, dataset: Dataset) -> list[WeightedLabels]:
         """What each target is fitted to."""
         return [WeightedLabels(labels, dataset.weights) for labels in label_columns(dataset)]

@@ -3,6 +3,7 @@
 A table is binned once. The result stays in the dataset's cache, which its subsets share.
 """
 
+import zlib
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -54,11 +55,15 @@ class Binned(NamedTuple):
 
 
 def bin_table(
-    backend: Backend, table: Table, params: TreeParams, sketch_weights: Array | None = None
+    backend: Backend,
+    table: Table,
+    params: TreeParams,
+    row_weights: np.ndarray | None,
+    sketch_weights: Array | None = None,
 ) -> Binned:
-    """With `sketch_weights`, a positive integer for each row, the bins hold equal sums of those."""
+    """The bins hold equal sums of `row_weights`, or else of `sketch_weights`, which are positive integers."""
     values, n_categories = table.values, {column: len(known) for column, known in table.categories.items()}
-    bin_params = BinningParams(params.max_bin, n_categories, sketch_weights)
+    bin_params = BinningParams(params.max_bin, n_categories, sketch_weights, row_weights)
     is_exact = params.tree_method == "exact"
     if not is_exact and not table.kind.is_sparse:
         return Binned(*fit_bins(backend, values, bin_params))
@@ -74,15 +79,19 @@ def bin_table(
     return Binned(bins, (dense_page if suits_histograms else sparse_page)(backend, entries, bins))
 
 
-def bin_dataset(backend: Backend, dataset: Dataset, params: TreeParams) -> Binned:
-    """Rows to train on, in the bins of their whole table or of its reference."""
-    cache, key = dataset.cache, _key(backend, params)
-    if "binned" not in cache or cache["binned"][0] != key:
+def bin_dataset(backend: Backend, dataset: Dataset, params: TreeParams, weights: np.ndarray | None) -> Binned:
+    """Rows to train on, which have these `weights`, in the bins of their whole table or of its reference."""
+    weights = weights if dataset.rows is None else dataset.table_weights
+    cache, key = dataset.cache, _key(backend, params, weights)
+    if "binned" not in cache or cache["binned"][0] not in (key, None):
         cache.pop("binned", None)  # before its successor needs the memory
         if dataset.reference is None or params.tree_method == "exact":
-            whole = bin_table(backend, dataset.table, params)
+            whole = bin_table(backend, dataset.table, params, weights)
         else:
-            whole = bin_dataset(backend, dataset.reference, params).like(backend, dataset.table.values)
+            reference = dataset.reference.checked(needs_labels=False)
+            whole = bin_dataset(backend, reference, params, reference.weights).like(
+                backend, dataset.table.values
+            )
             if isinstance(whole.page, SparsePage):  # training needs the entries by column too
                 whole = whole.take(backend, np.arange(whole.page.n_rows))
         cache["binned"] = key, whole
@@ -97,12 +106,10 @@ def bin_like(backend: Backend, dataset: Dataset, training: Binned) -> Binned:
     return whole.take(backend, dataset.rows)
 
 
-def prebinned(backend: Backend, dataset: Dataset, binned: Binned, params: TreeParams) -> Dataset:
+def prebinned(dataset: Dataset, binned: Binned) -> Dataset:
     """`dataset` with these bins in place of its table, of which only the shape is left."""
     blank = np.broadcast_to(np.float32(0), (len(dataset), len(binned.bins.offsets) - 1))
-    return replace(
-        dataset, table=Table(blank, None), rows=None, cache={"binned": (_key(backend, params), binned)}
-    )
+    return replace(dataset, table=Table(blank, None), rows=None, cache={"binned": (None, binned)})
 
 
 def weighted_part(dataset: Dataset) -> Dataset:
@@ -130,8 +137,11 @@ def column_name(table: Table, index: int) -> str:
     return repr(table.feature_names[index] if table.feature_names else index)
 
 
-def _key(backend: Backend, params: TreeParams) -> tuple[str, str, int]:
-    return backend.name, params.tree_method.replace("auto", "hist"), params.max_bin
+def _key(
+    backend: Backend, params: TreeParams, weights: np.ndarray | None
+) -> tuple[str, str, int, int | None]:
+    checksum = None if weights is None else zlib.crc32(np.ascontiguousarray(weights).data)
+    return backend.name, params.tree_method.replace("auto", "hist"), params.max_bin, checksum
 
 
 def _select_bins(bins: Bins, features: np.ndarray) -> Bins:

@@ -53,7 +53,7 @@ def train_clustered(device: SharedBackend, plan: ClusteredPlan, verbose: bool | 
     require_room(
         backend, n_values, setup.params.max_bin, (plan.drawn_shape[0], len(plan.held_rows)), objective
     )
-    whole = bin_table(backend, setup.whole.own_table(), setup.params)
+    whole = bin_table(backend, setup.whole.own_table(), setup.params, setup.given_weights)
     held = setup.whole.take(plan.held_rows)
     held_values, scorer = backend.upload(held.values), Scorer(backend, objective, held, setup.metrics)
 
@@ -82,12 +82,10 @@ def _train_member(device: SharedBackend, plan: ClusteredPlan, draw: Draw, whole:
     rows = plan.training_rows[draw.rows]
     drawn, binned = setup.whole.take(rows), whole.take(backend, rows, draw.features)
     drawn = replace(drawn, weights=draw.counts * (1.0 if drawn.weights is None else drawn.weights))
-    dtrain, evals = Matrix(prebinned(backend, drawn, binned, setup.params)), []
+    dtrain, evals = Matrix(prebinned(drawn, binned)), []
     if plan.scores_each_round:
         held = whole.take(backend, plan.held_rows, draw.features)._replace(bins=binned.bins)
-        evals = [
-            (Matrix(prebinned(backend, setup.whole.take(plan.held_rows), held, setup.params)), "validation_0")
-        ]
+        evals = [(Matrix(prebinned(setup.whole.take(plan.held_rows), held)), "validation_0")]
 
     trainer = Trainer()
     trainer.params = {**setup.start.params, "random_state": draw.seed, "missing": None, "verbosity": 0}

@@ -32,7 +32,8 @@ class GBTree:
         """The first of `eval_sets` is the one to train on."""
         self._backend, self.setup, self._eval_sets = backend, setup, eval_sets
         params, training = setup.params, eval_sets[0].dataset
-        self._binned = [bin_dataset(backend, training, params)]
+        row_weights = setup.given_weights if setup.is_custom else setup.objective.bin_weights(setup.dataset)
+        self._binned = [bin_dataset(backend, training, params, row_weights)]
         self._binned += [bin_like(backend, each.dataset, self._binned[0]) for each in eval_sets[1:]]
         self._ensemble, self._has_new_trees = setup.start.ensemble, False
         self._n_grown = self._ensemble.n_rounds
@@ -113,7 +114,8 @@ class GBTree:
             return
         self._sketch_weights = sketch_weights
         self._in_earlier_bins.append(self._take_latest())
-        binned = bin_table(backend, self._eval_sets[0].dataset.own_table(), self.setup.params, sketch_weights)
+        table = self._eval_sets[0].dataset.own_table()
+        binned = bin_table(backend, table, self.setup.params, None, sketch_weights)
         self._binned = [binned, *(binned.like(backend, each.dataset.values) for each in self._eval_sets[1:])]
         self._grower = self._new_grower()
 
