@@ -13,6 +13,7 @@ from gpuboost.backends import open_backend
 from gpuboost.backends.arrays import to_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.new_categories import extended_by_input
 from gpuboost.data.table import Schema, Table
 from gpuboost.estimators import persistence
 from gpuboost.estimators.base import HasMembers
@@ -69,13 +70,13 @@ class RandomForest(HasMembers, AveragedTrees):
         if balances_samples:
             class_weight = None if self.bootstrap else "balanced"
         is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        schema = self._schema if is_resumed else None
+        schema = extended_by_input(self._schema, X) if is_resumed else None
         whole = self._read_dataset(
             X, y, sample_weight, schema=schema, class_weight=class_weight, balances_weights=True
         )
         earlier = self._trees_to_keep(whole) if is_resumed else None
         if schema and schema.categories and self.oob_score and not hasattr(self, "oob_score_"):
-            _check_unranked(schema, self._read_dataset(X, y, sample_weight).table)
+            _check_unranked(self._schema, self._read_dataset(X, y, sample_weight).table)
         dataset = whole.without_weightless_rows()
         settings = read_settings(vars(self), dataset.values.shape, dataset.n_targets, dataset.n_classes)
         bootstrap = self._read_bootstrap(whole, balances_samples)

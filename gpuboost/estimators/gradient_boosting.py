@@ -12,6 +12,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from gpuboost.backends import Backend, open_backend
 from gpuboost.backends.layout import Array
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.new_categories import extended_by_input
 from gpuboost.data.reading import Targets, class_labels, read_dense_dataset
 from gpuboost.data.table import Schema
 from gpuboost.data.targets import check_magnitudes, read_numbers
@@ -71,7 +72,7 @@ class GradientBoosting(HasMembers, Estimator):
         """
         is_resumed = check_flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         earlier = self._progress if is_resumed else None
-        schema = self._schema if earlier else None
+        schema = extended_by_input(self._schema, X) if earlier else None
         n_earlier = earlier.ensemble.n_rounds if earlier else 0
         params = read_gbdt_params(vars(self), n_earlier)
         if not params.patience and monitor is None:

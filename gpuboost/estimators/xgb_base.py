@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from gpuboost import prediction
 from gpuboost.backends import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.data.new_categories import extended_by_input
 from gpuboost.data.reading import Targets, numeric_labels, read_dataset
 from gpuboost.data.table import Schema, Table, read_table
 from gpuboost.data.targets import read_known_classes, read_margins
@@ -254,7 +255,10 @@ class XGBModel(XGBFiles, XGBParameters):
         self, given: Arguments, eval_sets: Sequence[Arguments], settings: dict[str, Any], earlier: Any
     ) -> tuple[Any, list[Any], np.ndarray | None]:
         """The matrix to train on, those to watch, and a classifier's classes."""
-        known = None if earlier is None else with_all_codes(Booster(model_file=earlier).model.schema)
+        known = None
+        if earlier is not None:
+            fitted = Booster(model_file=earlier).model.schema
+            known = with_all_codes(extended_by_input(fitted, given[0], settings.get("missing")))
         whole = read_dataset(
             *given,
             read_labels=partial(self._read_labels, earlier=earlier),

@@ -95,6 +95,25 @@ class BoostedModel:
         attributes = {key: text for key, text in self.attributes.items() if key not in BEST}
         return replace(self, learned=Ensemble.joined(parts), tree_weights=weights, attributes=attributes)
 
+    def with_categories(self, schema: Schema) -> Self:
+        """With the further categories of `schema`, which the trees so far still send with missing values."""
+        trees, before = self.learned, self.schema.categories
+        added = {
+            index: np.arange(len(before[index]), len(known), dtype=np.int32)
+            for index, known in schema.categories.items()
+            if len(known) > len(before[index])
+        }
+        if not added:
+            return self
+        if isinstance(trees, Ensemble) and trees.categories is not None:
+            sets = np.split(trees.categories, trees.category_starts()[1:-1])
+            for node in np.flatnonzero(np.isin(trees.feature, list(added)) & ~trees.missing_left):
+                if len(sets[node]):
+                    sets[node] = np.union1d(sets[node], added[trees.feature[node]])
+            sizes = np.array(list(map(len, sets)), np.int32)
+            trees = replace(trees, n_categories=sizes, categories=np.concatenate(sets))
+        return replace(self, schema=schema, learned=trees)
+
     def check_continuable(self, params: Mapping[str, Any]) -> None:
         """Refuse parameters under which the rounds so far would mean something else."""
         was_linear, n_outputs = isinstance(self.learned, LinearModel), self.learned.n_outputs

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuboost.backends import Backend, open_backend
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.new_categories import extended_by_table
 from gpuboost.data.targets import check_size
 from gpuboost.model.linear import LinearModel
 from gpuboost.training.config import n_jobs_of
@@ -60,6 +61,7 @@ class Setup:
         if earlier is None:
             schema, n_targets = whole.table.schema("Booster"), settings.get("num_target", whole.n_targets)
         else:
+            earlier = earlier.with_categories(extended_by_table(earlier.schema, whole.table))
             schema, n_targets = with_codes_of(whole, earlier.schema), earlier.n_targets
             whole = whole.conformed(schema, "dtrain")
         self.objective = objective = objective_of(settings, n_targets)
