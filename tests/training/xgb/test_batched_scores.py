@@ -70,7 +70,9 @@ def assert_same_training(capsys, params, n_rounds=40, **options):
 )
 def test_early_stopping_ends_at_the_same_round(cuda, capsys, reads, params, callbacks):
     log = assert_same_training(capsys, params, early_stopping_rounds=4, verbose_eval=3, callbacks=callbacks)
-    assert len(reads) < len(log["held"]["rmse"]) < 40
+    n_rounds = len(log["held"]["rmse"])
+    assert n_rounds < 40
+    assert len(reads) == n_rounds if "rate_drop" in params else len(reads) < n_rounds  # dart waits anyway
     assert sum(reads) == sum(len(scores) for metrics in log.values() for scores in metrics.values())
 
 
@@ -80,12 +82,12 @@ def test_a_continued_model_counts_its_earlier_rounds(cuda, capsys):
     assert len(log["held"]["rmse"]) < 40
 
 
-def test_a_linear_model_stops_with_the_weights_of_its_last_round(cuda):
+def test_a_linear_model_stops_with_the_weights_of_its_best_round(cuda):
     training, held = matrices()
     params, options = {"booster": "gblinear", "learning_rate": 0.2}, {"verbose_eval": False}
     stopping = [callback.EarlyStopping(3, min_delta=0.02)]
     stopped = gpuboost.train(params, training, 40, [(held, "held")], callbacks=stopping, **options)
-    assert stopped.num_boosted_rounds() == stopped.best_iteration + 4
+    assert stopped.num_boosted_rounds() == stopped.best_iteration + 1
     expected = gpuboost.train(params, training, stopped.num_boosted_rounds())
     np.testing.assert_allclose(stopped.model.learned.weights, expected.model.learned.weights, rtol=1e-12)
 
