@@ -155,7 +155,8 @@ class GradientBoosting(HasMembers, Estimator):
     def apply(self, X: Any) -> Array:
         """Each row's leaf in each tree, (n_rows, n_estimators_); a classifier has a third axis, by output."""
         leaves = self._leaves(X)
-        return leaves.reshape(len(leaves), self.n_estimators_, -1) if is_classifier(self) else leaves
+        shape = (len(leaves), self.n_estimators_, self.ensemble_.trees_per_round)
+        return leaves.reshape(shape) if is_classifier(self) else leaves
 
     def _learning_log(self) -> dict[str, Any]:
         scores = {"train": self.train_score_, "out of bag": vars(self).get("oob_scores_")}

@@ -291,7 +291,8 @@ class XGBModel(XGBFiles, XGBParameters):
         self._Booster, self.evals_result_, self._hardware = Booster.of(model), log, (self.device, self.n_jobs)
 
     def _read(self, X: Any, validate_features: bool = True) -> Table:
-        return read_table(X, schema=self._model.schema_for(validate_features), keeps_columns=True)
+        schema = self._model.schema_for(validate_features)
+        return read_table(X, schema=schema, keeps_columns=True, may_be_empty=True)
 
     def _rounds(self, iteration_range: tuple[int, int] | None, ntree_limit: int | None = None) -> range:
         model = self._model

@@ -231,7 +231,7 @@ def test_marks_that_may_be_labels():
     assert_reads_as(in_pandas(["NA", "a", "b", "null"], "category"), given, [3, 2, NAN, 0, NAN])
 
 
-METHODS = ["predict", "predict_proba", "predict_log_proba", "decision_function", "shap_values"]
+METHODS = ["predict", "predict_proba", "predict_log_proba", "decision_function", "apply", "shap_values"]
 
 
 def assert_predicts_nothing(model, X, empties):
@@ -244,7 +244,7 @@ def assert_predicts_nothing(model, X, empties):
                 np.testing.assert_array_equal(getattr(model, name)(empty), expected, strict=True)
 
 
-@pytest.mark.parametrize("family", [*CART_FAMILIES, "ClusteredXGB"])
+@pytest.mark.parametrize("family", [*CART_FAMILIES, "ClusteredXGB", "XGB"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_no_rows_give_an_empty_result(device, family, n_classes):
     values, y = make_table(120, 2, n_classes=n_classes)

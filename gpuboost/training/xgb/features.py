@@ -13,8 +13,9 @@ from gpuboost.data.table import Schema, Table
 
 
 def read_names(names: Sequence[str] | None, n_features: int) -> tuple[str, ...] | None:
-    if names is not None and not len(names) == len(set(names)) == n_features:
-        raise ValueError(f"feature_names must be {n_features} different names, got {len(set(names))}.")
+    if names is not None and not len(names) == len(set(map(str, names))) == n_features:
+        n_different = len(set(map(str, names)))
+        raise ValueError(f"feature_names must be {n_features} different names, got {n_different}.")
     return None if names is None else tuple(np.asarray(names, object).tolist())
 
 
