@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from gpuboost.backends.arrays import take_rows
 from gpuboost.backends.communicator import ALONE, Communicator
 from gpuboost.backends.layout import Array
+from gpuboost.data.columns import Column
 from gpuboost.data.table import Schema, Table, conform, read_table
 from gpuboost.data.targets import row_weights
 
@@ -36,6 +37,8 @@ class Dataset:
     table_weights: np.ndarray | None = (
         None  # with `rows`, the weights of all the table's, which its bins follow
     )
+    texts: dict[int, Column] = field(default_factory=dict)  # those of a DMatrix that became numbers or dates
+    doubt: str | None = None  # why only a model can tell what the table's texts are
     reference: "Dataset | None" = None  # whose bins the table is to have
     cache: dict[str, Any] = field(default_factory=dict)  # the table's binned forms, shared by all that use it
 
@@ -111,9 +114,24 @@ class Dataset:
         """A table of just these rows."""
         return self.table if self.rows is None else self.table._replace(values=self.values)
 
+    def own_texts(self) -> dict[int, Column]:
+        """The `texts` of just these rows."""
+        if (rows := self.rows) is None:
+            return self.texts
+        return {
+            index: each._replace(codes=rows if each.codes is None else each.codes[rows])
+            for index, each in self.texts.items()
+        }
+
+    def refuse_doubt(self) -> None:
+        if self.doubt is not None:
+            raise ValueError(self.doubt)
+
     def with_table(self, table: Table, reference: "Dataset | None" = None) -> Self:
         """`table` holds just these rows. It is binned anew, in the bins of any `reference`."""
-        return replace(self, table=table, rows=None, table_weights=None, reference=reference, cache={})
+        return replace(
+            self, table=table, rows=None, table_weights=None, texts={}, reference=reference, cache={}
+        )
 
     def with_missing(self, missing: float | None) -> Self:
         """With `missing` read as NaN, unless the table was read with such a value of its own."""
@@ -134,11 +152,13 @@ class Dataset:
     def conformed(self, schema: Schema, name: str) -> Self:
         """With the columns of `schema`. If it has them already, its bins are kept."""
         dataset = self._widened(schema.n_features)
-        table = conform(dataset.table, schema, name)
+        table = conform(dataset.table, schema, name, dataset.texts)
         if table.values is dataset.table.values:
             return dataset
         is_whole = dataset.rows is None
-        return dataset.with_table(table if is_whole else conform(dataset.own_table(), schema, name))
+        return dataset.with_table(
+            table if is_whole else conform(dataset.own_table(), schema, name, dataset.own_texts())
+        )
 
     def _widened(self, n_features: int) -> Self:
         if not self.is_open_ended or self.n_features >= n_features:

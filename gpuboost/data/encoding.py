@@ -1,6 +1,6 @@
 """Turning columns into floats: as a model's schema says, or by what they hold."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ from gpuboost.data.schema import Schema
 from gpuboost.data.text import interpreted, without_placeholders
 
 
+class TextNotes(NamedTuple):
+    """What a table that is read without a model keeps for one, which knows better what its texts are."""
+
+    converted: dict[int, Column]  # the text columns that became numbers or dates
+    doubts: list[str]  # why others, left as categories, cannot start a fit
+
+
 class Encoder:
     """Without a schema, it gathers what one needs from the columns that it is given."""
 
@@ -30,9 +37,10 @@ class Encoder:
         schema: Schema | None,
         missing: float,
         is_categorical: dict[int, bool],
+        notes: TextNotes | None = None,
     ) -> None:
         self.name, self.feature_names, self.missing = name, feature_names, missing
-        self._is_fitted, self._is_categorical = schema is not None, is_categorical
+        self._is_fitted, self._is_categorical, self._notes = schema is not None, is_categorical, notes
         self.categories = {} if schema is None else schema.categories
         self.origins = {} if schema is None else schema.origins
         self.times = () if schema is None else schema.times
@@ -79,7 +87,7 @@ class Encoder:
             self.numerals += (index,)
             return column._replace(values=np.full(len(column.values), np.nan, np.float32))
         if column.is_text and not is_categorical:
-            column = self._without_marker(interpreted(column, self.label(index), is_categorical is None))
+            column = self._without_marker(self._interpreted(index, column, is_categorical is None))
             self.numerals += (index,) * (not (column.is_text or column.is_time))
         if is_categorical or (column.is_text and is_categorical is None):
             self.categories[index] = find_categories(column, self.label(index))
@@ -91,6 +99,18 @@ class Encoder:
             self.times += (index,)
         if origin := choose_origin(column.values, self.label(index)):
             self.origins[index] = origin
+        return column
+
+    def _interpreted(self, index: int, texts: Column, may_be_labels: bool) -> Column:
+        try:
+            column = interpreted(texts, self.label(index), may_be_labels)
+        except ValueError as error:
+            if self._notes is None or not may_be_labels:
+                raise
+            self._notes.doubts.append(str(error))
+            return texts
+        if self._notes is not None and not column.is_text:
+            self._notes.converted[index] = texts._replace(values=texts.values.copy())
         return column
 
     def _converted(self, index: int, column: Column) -> Column:

@@ -1,6 +1,6 @@
 """Reading X, whatever holds it, into a table of floats."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from numbers import Real
@@ -23,7 +23,7 @@ from gpuboost.backends.tables import SparseTable, kind_of
 from gpuboost.data import sparse
 from gpuboost.data.categories import codes_among, decoded_texts
 from gpuboost.data.columns import Column, column_of
-from gpuboost.data.encoding import Encoder
+from gpuboost.data.encoding import Encoder, TextNotes
 from gpuboost.data.frames import check_distinct_as_text, open_frame
 from gpuboost.data.limits import MAX_CATEGORIES, MAX_ROWS, check_shape
 from gpuboost.data.numbers import (
@@ -77,6 +77,7 @@ def read_table(
     feature_types: Sequence[str] | None = None,
     keeps_columns: bool = False,
     may_be_empty: bool = False,
+    notes: TextNotes | None = None,
 ) -> Table:
     """Check X and bring it to floats, without a copy if it is a float32 or float64 array already.
 
@@ -100,7 +101,7 @@ def read_table(
         names = schema.feature_names or names
     elif names is not None:
         check_distinct_as_text(names, name)
-    encoder = Encoder(name, names, schema, missing, read_feature_types(feature_types, n_features))
+    encoder = Encoder(name, names, schema, missing, read_feature_types(feature_types, n_features), notes)
 
     values: Array
     if source.shape[0] == 0:  # whose columns may have any type
@@ -141,10 +142,11 @@ def _is_ready(X: Any, schema: Schema, missing: float | None) -> bool:
     )
 
 
-def conform(table: Table, schema: Schema, name: str = "X") -> Table:
+def conform(table: Table, schema: Schema, name: str = "X", texts: Mapping[int, Column] = {}) -> Table:
     """A table that was read without `schema`, with its columns ordered and coded as that says.
 
-    If they are so already, the result has the very same `values`.
+    If they are so already, the result has the very same `values`. `texts` are the columns that became
+    its numbers or dates, in case the schema has them as categories.
     """
     kind, n_features = table.kind, table.values.shape[1]
     if kind.is_batched:
@@ -165,6 +167,12 @@ def conform(table: Table, schema: Schema, name: str = "X") -> Table:
         )
 
     def recode(index: int, column: Column) -> np.ndarray:
+        if (
+            order[index] in texts
+            and index in schema.categories
+            and schema.categories[index].dtype.kind == "U"
+        ):
+            return encoder.encode(index, texts[order[index]])
         column = _decoded(table, order[index], column)
         if index in schema.coded and order[index] in table.declared:
             declared = table.declared[order[index]]

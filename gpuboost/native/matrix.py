@@ -13,6 +13,7 @@ from gpuboost.backends.arrays import device_of, placed_like, to_host
 from gpuboost.backends.layout import Array
 from gpuboost.backends.tables import kind_of
 from gpuboost.data.dataset import Dataset
+from gpuboost.data.encoding import TextNotes
 from gpuboost.data.reading import without_blank_lines
 from gpuboost.data.table import read_table
 from gpuboost.data.targets import (
@@ -86,8 +87,10 @@ class DMatrix(Matrix):
             self.set_info(**info)
         else:
             data, label, weight = without_blank_lines(data, label, weight)
-            table = read_table(data, "data", missing=missing, feature_types=feature_types)
-            self._dataset = Dataset.of(table._replace(values=table.kind.copy()))
+            notes = TextNotes({}, [])
+            table = read_table(data, "data", missing=missing, feature_types=feature_types, notes=notes)
+            table = table._replace(values=table.kind.copy())
+            self._dataset = Dataset.of(table, texts=notes.converted, doubt=next(iter(notes.doubts), None))
         self.set_info(label=label, weight=weight, base_margin=base_margin, group=group, qid=qid)
         self.set_info(feature_names=feature_names, feature_weights=feature_weights)
 
@@ -191,6 +194,7 @@ class DMatrix(Matrix):
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads quickly. XGBoost cannot read it."""
         self._dataset.table.kind.whole("save_binary")
+        self._dataset.refuse_doubt()
         write_binary(self._dataset, fname)
 
     def num_row(self) -> int:
@@ -209,7 +213,7 @@ class DMatrix(Matrix):
         if self._dataset.group_starts is not None and not allow_groups:
             raise ValueError("This DMatrix has groups. Pass allow_groups=True to slice it.")
         part = subset(self._dataset, read_indices(rindex, self.num_row(), "rindex"))
-        return DMatrix.of(part.with_table(part.own_table()))
+        return DMatrix.of(replace(part.with_table(part.own_table()), texts=part.own_texts()))
 
     @property
     def feature_names(self) -> list[str] | None:

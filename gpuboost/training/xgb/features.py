@@ -1,6 +1,7 @@
 """The names, types and codes of columns, as XGBoost shows and sets them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,7 +32,8 @@ def types_of(schema: Schema) -> list[str] | None:
 
 def renamed(dataset: Dataset, names: Sequence[str] | None) -> Dataset:
     table = dataset.own_table()
-    return dataset.with_table(table._replace(feature_names=read_names(names, table.values.shape[1])))
+    table = table._replace(feature_names=read_names(names, table.values.shape[1]))
+    return replace(dataset.with_table(table), texts=dataset.own_texts())
 
 
 def retyped(dataset: Dataset, types: Sequence[str]) -> Dataset:

@@ -59,6 +59,7 @@ class Setup:
             settings["feature_weights"] = self.given.feature_weights.tolist()
         whole = self.given.with_missing(settings.get("missing"))
         if earlier is None:
+            whole.refuse_doubt()
             schema, n_targets = whole.table.schema("Booster"), settings.get("num_target", whole.n_targets)
         else:
             earlier = earlier.with_categories(extended_by_table(earlier.schema, whole.table))
