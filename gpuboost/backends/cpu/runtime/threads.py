@@ -75,12 +75,13 @@ class ThreadPool:
         self.state = np.zeros(_FIRST_QUEUE + size * _QUEUE, np.int64)
         self.state[_SIZE] = size
         self._helpers: list[threading.Thread] = []
-        self._n_woken = 0
+        self._n_woken = self._n_failures = 0
 
     def run(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a compiled `function(state, *arguments)`, which may pass the state to `parallel_for`."""
         if is_pending(function):  # rather than have helpers spin while it compiles
             specialised(function, (self.state, *arguments))
+        n_failures = self._n_failures
         if self.size == 1:
             function(self.state, *arguments)
         else:
@@ -88,6 +89,9 @@ class ThreadPool:
             function(self.state, *arguments)
             self.state[_IN_CALL] = 0
         if self.state.item(_FAILED):
+            self._n_failures += 1  # first, since the failure may be that of another thread's call
+            self.state[_FAILED] = 0
+        if self._n_failures != n_failures:
             raise RuntimeError("A task of a compiled loop raised an exception")
 
     def for_each(self, loop: Callable[..., None], n_tasks: int, *arguments: Any) -> None:
