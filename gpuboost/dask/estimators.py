@@ -56,6 +56,8 @@ class _OnDask(XGBModel):
                 if hasattr(X, "divisions") and hasattr(values, "index"):
                     index, given[name] = dask.compute(X.index, values, traverse=False)
                     check_order(index, given[name], name)
+                elif dask.is_dask_collection(values):  # an array's length may be unknown until then
+                    given[name] = values.compute()
             return super().score(X, **given)
 
     def _lazily(self, method: str, X: Any, **options: Any) -> Any:

@@ -463,6 +463,11 @@ def test_labels_with_an_unrelated_index_are_paired_by_position(client):
     frame, labels = dd.from_pandas(pd.DataFrame(X), 4), dd.from_pandas(pd.Series(y), 4)
     matrix = dgb.DaskDMatrix(client, frame, labels.reset_index(drop=True))
     assert_as_in_memory(client, {}, [matrix], [gb.DMatrix(X, y)])
+    model, array = dgb.DaskXGBRegressor(n_estimators=2), labels.to_dask_array()
+    model.client = client
+    assert model.fit(frame, array).score(frame, array) == gb.XGBRegressor(n_estimators=2).fit(X, y).score(
+        X, y
+    )
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)])
