@@ -326,6 +326,7 @@ def test_a_large_table(hardware):
 
 def test_k_means_has_one_thread_without_a_new_search_for_the_libraries(monkeypatch):
     X, y = make_table(100, 3, 2)
+    k_means._thread_pools.cache_clear()  # other tests load libraries that K-means does not use
     small().fit(X, y)
     pools, fit, seen = ThreadpoolController(), k_means.KMeans.fit, []
 
